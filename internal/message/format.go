@@ -1,0 +1,122 @@
+package message
+
+import (
+	"bytes"
+
+	"github.com/weir/weir/internal/codec"
+	"github.com/weir/weir/sinks"
+)
+
+// Format is the version of the formats in this file.
+const Format = 1
+
+// Marshal returns the whole message, as dead letters and blobs keep it.
+func Marshal(m *Message) []byte {
+	whole := *m
+	whole.ByReference = false
+	w := append(make(codec.Writer, 0, m.Size()+128), Format)
+	write(&w, &whole, m.Body)
+	return w
+}
+
+// Unmarshal reads what Marshal wrote. The message shares memory with data.
+func Unmarshal(data []byte) (*Message, error) {
+	r := codec.Open(data, Format)
+	m := read(&r)
+	return m, r.Close()
+}
+
+// Pack adds a message to an inbox record, which starts as nil. Of a message passed by
+// reference it leaves out what the store keeps.
+func Pack(record []byte, m *Message) []byte {
+	var scratch [512]byte
+	one := append(codec.Writer(scratch[:0]), Format)
+	write(&one, m, m.Body)
+	w := codec.Writer(record)
+	if len(w) == 0 {
+		w = append(w, Format)
+	}
+	w.Bytes(one)
+	return w
+}
+
+// Unpack reads an inbox record. Each message gets its own memory, so that one that waits does
+// not keep the whole record alive.
+func Unpack(record []byte) ([]*Message, error) {
+	var messages []*Message
+	r := codec.Open(record, Format)
+	for r.More() {
+		m, err := Unmarshal(bytes.Clone(r.Bytes()))
+		if err != nil {
+			return nil, err
+		}
+		messages = append(messages, m)
+	}
+	return messages, r.Close()
+}
+
+// Wrap splits a message into the envelope and body of a delay record.
+func Wrap(m *Message) (envelope, body []byte) {
+	w := append(make(codec.Writer, 0, m.Size()-len(m.Body)+128), Format)
+	write(&w, m, m.Body[:0])
+	if m.ByReference {
+		return w, nil
+	}
+	return w, m.Body
+}
+
+// Unwrap joins what Wrap split.
+func Unwrap(envelope, body []byte) (*Message, error) {
+	m, err := Unmarshal(envelope)
+	if len(body) > 0 {
+		m.Body = body
+	}
+	return m, err
+}
+
+// WrapBound is at least the number of bytes that any format here adds to the message's Size.
+func WrapBound(m *Message) int {
+	return 96 + len(m.Origin.Partition) + len(m.Tenant) + len(m.Problem) + 10*len(m.Headers)
+}
+
+func write(w *codec.Writer, m *Message, body []byte) {
+	w.Text(m.Tenant)
+	w.Text(m.Origin.Partition)
+	w.Int(m.Origin.Offset)
+	w.Int(m.Origin.Time)
+	w.Int(m.Received - m.Origin.Time)
+	w.Int(m.Cost)
+	w.Uint(m.OrderKey)
+	w.Text(m.Problem)
+	w.Bool(m.ByReference)
+	if m.ByReference {
+		return
+	}
+	w.Text(m.Subject)
+	w.Text(m.Topic)
+	w.Bytes(m.Key)
+	w.Count(len(m.Headers))
+	for _, h := range m.Headers {
+		w.Text(h.Name)
+		w.Bytes(h.Value)
+	}
+	w.Bytes(body)
+}
+
+func read(r *codec.Reader) *Message {
+	m := &Message{Tenant: r.Text(), Origin: Origin{Partition: r.Text(), Offset: r.Int(), Time: r.Int()}}
+	m.Received = m.Origin.Time + r.Int()
+	m.Cost, m.OrderKey, m.Problem, m.ByReference = r.Int(), r.Uint(), r.Text(), r.Bool()
+	if m.ByReference {
+		return m
+	}
+	m.Subject, m.Topic, m.Key = r.Text(), r.Text(), r.Bytes()
+	if n := r.Count(); n > 0 {
+		m.Headers = make([]sinks.Header, n)
+		for i := range m.Headers {
+			m.Headers[i] = sinks.Header{Name: r.Text(), Value: r.Bytes()}
+		}
+	}
+	m.Body = r.Bytes()
+	return m
+}

@@ -1,0 +1,84 @@
+// Package policy works out what applies to a tenant from the rules stored for its pool.
+package policy
+
+import (
+	"time"
+
+	"github.com/weir/weir/throttle"
+)
+
+// Kind says what a rule is about.
+type Kind string
+
+// A tenant's policy is built field by field from these, each later one winning: Environment,
+// Default, the most specific matching Pattern, and Tenant. A temporary rule lies just above the
+// lasting one of its kind and name, and a Plan just below the last rule that names one.
+const (
+	Environment Kind = "environment" // the default from the environment of the worker that started last
+	Default     Kind = "default"
+	Plan        Kind = "plan"
+	Pattern     Kind = "pattern" // the name is matched against tenants, with * for any text
+	Tenant      Kind = "tenant"
+	Cap         Kind = "cap"   // Limit is shared by all tenants
+	Pause       Kind = "pause" // holds the named tenant or, with no name, the pool
+)
+
+// Overflow says what becomes of a message past a tenant's maximum backlog or age.
+type Overflow string
+
+// The ways to overflow.
+const (
+	OverflowDead Overflow = "dead-letter"
+	OverflowDrop Overflow = "drop"
+)
+
+// Settings are the fields a rule sets. Nil leaves a field to the rule below. Stored as JSON.
+type Settings struct {
+	Limit         *throttle.Limits `json:"limit,omitempty"`
+	Plan          *string          `json:"plan,omitempty"`
+	Concurrency   *int             `json:"concurrency,omitempty"`
+	Weight        *int             `json:"weight,omitempty"`
+	MaxBacklog    *int64           `json:"max_backlog,omitempty"`
+	MaxAgeSeconds *int64           `json:"max_age_seconds,omitempty"`
+	Overflow      *Overflow        `json:"overflow,omitempty"`
+	Adaptive      *bool            `json:"adaptive,omitempty"`
+	Shadow        *bool            `json:"shadow,omitempty"`
+	URL           *string          `json:"url,omitempty"`
+	Secrets       []string         `json:"secrets,omitempty"`
+}
+
+// Key identifies a rule within a pool. Environment, Default and Cap have no Name.
+type Key struct {
+	Kind Kind
+	Name string
+	// Temporary rules end at ExpiresAt, and uncover the lasting rule.
+	Temporary bool
+}
+
+// Rule is one stored piece of policy.
+type Rule struct {
+	Key
+	Settings  Settings
+	ExpiresAt time.Time
+	// Deleted marks a removal in a list of changes.
+	Deleted bool
+}
+
+// Policy is what applies to one tenant at one time. Its slices are shared: do not change them.
+type Policy struct {
+	Limits      throttle.Limits
+	Concurrency int // at least 1
+	Weight      int // at least 1
+	Paused      bool
+	MaxBacklog  int64         // 0 keeps everything
+	MaxAge      time.Duration // 0 keeps everything
+	Overflow    Overflow
+	Adaptive    bool
+	Shadow      bool
+	URL         string
+	Secrets     []string
+	// Plan is the tenant's plan, if any.
+	Plan string
+	// LimitFrom is the rule that Limits came from.
+	LimitFrom Key
+}

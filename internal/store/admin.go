@@ -1,0 +1,138 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/weir/weir/internal/policy"
+)
+
+// Errors of the operator's side.
+var (
+	ErrNotFound = errors.New("not found")
+	ErrRunning  = errors.New("the pool has running workers")
+	ErrBacklog  = errors.New("the pool has messages waiting")
+)
+
+// Admin is the side that operators use, beside Rules and EditRules. All of it works on a pool
+// that no worker has defined yet, except where it says otherwise.
+type Admin interface {
+	// Pool returns ErrNotFound until a worker has defined the pool.
+	Pool(ctx context.Context) (Pool, error)
+	View(ctx context.Context) (View, error)
+	// Redefine replaces the definition; it needs a defined pool with no live worker (ErrRunning)
+	// and nothing waiting (ErrBacklog). Tenants keep their counters and limiter state, and shards
+	// whose number remains keep their ShardState.
+	Redefine(ctx context.Context, d Definition) error
+	// NextGeneration raises the pool's generation. It needs a defined pool with no live worker.
+	NextGeneration(ctx context.Context) error
+	// DeletePool removes all the pool's rows. It needs a pool with no live worker.
+	DeletePool(ctx context.Context) error
+
+	// History returns the latest edits of rules, newest first; of one name, if name is set.
+	History(ctx context.Context, name string, limit int) ([]Edit, error)
+
+	// Tenant returns ErrNotFound for a tenant that has had no message.
+	Tenant(ctx context.Context, name string) (Tenant, error)
+	// Tenants returns one page, and the number that match. Ties go by name, bytewise.
+	Tenants(ctx context.Context, q TenantQuery) ([]Tenant, int64, error)
+	// Totals adds up all tenants, without reading each.
+	Totals(ctx context.Context) (Counters, error)
+	// Minutes returns the minutes that had traffic in [from, to), oldest first: the tenant's,
+	// or the pool's if tenant is empty.
+	Minutes(ctx context.Context, tenant string, from, to time.Time) ([]Minute, error)
+	// Usage adds up each tenant's minutes in [from, to), most delivered first.
+	Usage(ctx context.Context, from, to time.Time, page Page) ([]Usage, error)
+
+	// PlaceOrder returns the new order's ID.
+	PlaceOrder(ctx context.Context, o Order) (int64, error)
+	// Answer returns ErrNotFound until the order is answered.
+	Answer(ctx context.Context, order int64) (Answer, error)
+	// WithdrawOrder removes an order, answered or not.
+	WithdrawOrder(ctx context.Context, order int64) error
+
+	// DeadLetters returns one page, newest first and without Message, and the number that match.
+	DeadLetters(ctx context.Context, f DeadFilter, page Page) ([]DeadLetter, int64, error)
+	DeadLetter(ctx context.Context, id int64) (DeadLetter, error)
+	// ReplayDeadLetters queues those that match and are not queued yet, oldest first, and counts them.
+	ReplayDeadLetters(ctx context.Context, f DeadFilter) (int64, error)
+	DeleteDeadLetters(ctx context.Context, f DeadFilter) (int64, error)
+}
+
+// Page selects part of a list. Limit is at least 1.
+type Page struct{ Offset, Limit int }
+
+// Edit is one change of a rule. Before or After is nil where there was or is no rule.
+// Both have their Secrets replaced by as many empty strings.
+type Edit struct {
+	At time.Time
+	By string
+	policy.Key
+	Before, After *policy.Settings
+	ExpiresAt     time.Time
+}
+
+// Tenant is a tenant's row.
+type Tenant struct {
+	TenantState
+	Shard       int
+	Counters    Counters
+	LastError   string
+	LastErrorAt time.Time
+	// UpdatedAt is the Status.Clock of the last commit that named the tenant.
+	UpdatedAt time.Time
+}
+
+// TenantSort orders a list of tenants: by name from A, by anything else from the worst or most.
+type TenantSort string
+
+// The orders of tenants.
+const (
+	ByName      TenantSort = "name"
+	ByBacklog   TenantSort = "backlog" // Backlog plus Held
+	ByOldest    TenantSort = "oldest"
+	ByETA       TenantSort = "eta"
+	ByRate      TenantSort = "rate" // 0 for a tenant not updated within RateLifetime
+	ByReceived  TenantSort = "received"
+	ByDelivered TenantSort = "delivered"
+	ByDead      TenantSort = "dead"
+)
+
+// RateLifetime is how long after UpdatedAt a tenant's Rate still holds.
+const RateLifetime = 10 * time.Second
+
+// TenantQuery selects tenants.
+type TenantQuery struct {
+	// Search is plain text that the name contains, in any case.
+	Search string
+	// Waiting keeps only tenants with a backlog.
+	Waiting bool
+	Sort    TenantSort
+	Reverse bool
+	Page
+}
+
+// Minute holds the counters of the minute that starts At.
+type Minute struct {
+	At time.Time
+	Counters
+}
+
+// Usage holds a tenant's counters over a span.
+type Usage struct {
+	Tenant string
+	Counters
+}
+
+// DeadFilter selects dead letters. Zero fields select everything.
+type DeadFilter struct {
+	IDs    []int64
+	Tenant string
+	// Reason is plain text that the reason contains, in any case.
+	Reason string
+	// From and To bound At: [From, To).
+	From, To time.Time
+	// Replaying keeps only those queued for replay.
+	Replaying bool
+}

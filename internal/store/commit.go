@@ -1,0 +1,202 @@
+package store
+
+import (
+	"time"
+
+	"github.com/weir/weir/internal/message"
+)
+
+// Commit is everything a worker stores in one tick. Its parts apply in the order of the fields.
+// The store keeps no reference to it and does not change it.
+type Commit struct {
+	Worker WorkerID
+	// Number rises by one with each new commit of a session, from 1. A retry keeps it.
+	Number int64
+	Status WorkerStatus
+	// Shards must all be leased to the worker, or the commit fails with ErrFenced.
+	Shards []ShardCommit
+	// Release frees leases: shard numbers or Lead.
+	Release []int
+	// Evict ends other sessions and frees their leases, unless they were renewed since that beat
+	// or are inside a transaction. It never waits for them.
+	Evict []Eviction
+	// Acquire takes those of the leases that are free. The View tells which.
+	Acquire []int
+	// Leave ends the session and frees its leases. A retry then fails with ErrFenced.
+	Leave bool
+}
+
+// Eviction names a session as it was last seen.
+type Eviction struct {
+	Worker WorkerID
+	Beat   int64
+}
+
+// ShardState is what a shard's next owner starts from. It is zero for a new shard.
+type ShardState struct {
+	ShardSummary
+	// State is the owner's own versioned format.
+	State []byte
+}
+
+// ShardCommit holds one shard's changes. Its parts apply in the order of the fields.
+type ShardCommit struct {
+	Shard int
+	ShardState
+	// Tenants names each tenant at most once.
+	Tenants []TenantCommit
+	// Purge deletes each tenant's runs up to and including First.
+	Purge []RunKey
+	// PutRuns adds runs, or replaces those with the same key. Each key appears at most once.
+	PutRuns    []Run
+	DeleteRuns []RunKey
+	// Dead get rising IDs in this order. Their ID and Replaying are ignored.
+	Dead      []DeadLetter
+	FreeBlobs []message.ID
+	Answers   []Answer
+}
+
+// RunKey identifies a run. A tenant's runs are ordered by First, which is at least 1.
+type RunKey struct {
+	Tenant string
+	First  int64
+}
+
+// Run is one row of the backlog index: consecutive messages of one tenant.
+type Run struct {
+	RunKey
+	// Low is the least delay log offset in the run.
+	Low   int64
+	Count int
+	// Entries is the owner's own versioned format.
+	Entries []byte
+}
+
+// TenantState is what a lane's next owner starts from.
+type TenantState struct {
+	Tenant string
+	// Limiter is a marshalled throttle.Limiter, or nil.
+	Limiter []byte
+	// State is the owner's own versioned format, or nil.
+	State []byte
+	// KeepUntil is when the next owner stops needing this. It may be zero, or the year 9999.
+	KeepUntil time.Time
+	Status    TenantStatus
+}
+
+// TenantCommit replaces a tenant's state and adds to its counters: the totals, and those of the
+// minute of the commit's Status.Clock.
+type TenantCommit struct {
+	TenantState
+	Add Counters
+	// LastError replaces the stored one unless it is empty. It may hold any bytes.
+	LastError   string
+	LastErrorAt time.Time
+}
+
+// WaitingOn says why a tenant's next message has not been sent.
+type WaitingOn string
+
+// The reasons to wait.
+const (
+	WaitingOnNothing     WaitingOn = "nothing"
+	WaitingOnLimit       WaitingOn = "limit"
+	WaitingOnCap         WaitingOn = "shared-cap"
+	WaitingOnPause       WaitingOn = "pause"
+	WaitingOnSink        WaitingOn = "sink"
+	WaitingOnConcurrency WaitingOn = "concurrency"
+	WaitingOnSlots       WaitingOn = "slots"
+	WaitingOnDelayLog    WaitingOn = "delay-log"
+)
+
+// TenantStatus is a lane as operators see it. Times are zero where there is nothing to say.
+type TenantStatus struct {
+	// Backlog counts the messages in the delay log or on their way there; Held, the other open ones.
+	Backlog, Held int64
+	// Cost adds up both.
+	Cost int64
+	// Oldest is when the first of them was received.
+	Oldest    time.Time
+	WaitingOn WaitingOn
+	// NotBefore is the end of a wait that the sink caused.
+	NotBefore time.Time
+	// Rate is deliveries per second over the last few seconds.
+	Rate float64
+	// Throttle is the share of its limit that an adaptive tenant is using, else 1.
+	Throttle float64
+	// DrainAt is when the owner expects the last message to go.
+	DrainAt time.Time
+}
+
+// Counters count a tenant's messages. Received is Delivered, Dead, Dropped, Lost and what still waits.
+type Counters struct {
+	Received  int64 `json:"received"`
+	Delivered int64 `json:"delivered"`
+	Deferred  int64 `json:"deferred"`
+	Dead      int64 `json:"dead"`
+	// Dropped were purged, or overflowed under a policy that drops.
+	Dropped int64 `json:"dropped"`
+	// Lost were removed from the broker by somebody else.
+	Lost int64 `json:"lost"`
+	// Retried counts sends that failed and will be made again.
+	Retried int64 `json:"retried"`
+	// Repeats were read from the source more than once, and not counted as received again.
+	Repeats int64 `json:"repeats"`
+	// Shadowed would have waited, but for shadow mode.
+	Shadowed int64 `json:"shadowed"`
+	// Cost adds up the cost of delivered messages.
+	Cost int64 `json:"cost"`
+}
+
+// Add adds d to c.
+func (c *Counters) Add(d Counters) {
+	c.Received += d.Received
+	c.Delivered += d.Delivered
+	c.Deferred += d.Deferred
+	c.Dead += d.Dead
+	c.Dropped += d.Dropped
+	c.Lost += d.Lost
+	c.Retried += d.Retried
+	c.Repeats += d.Repeats
+	c.Shadowed += d.Shadowed
+	c.Cost += d.Cost
+}
+
+// DeadLetter is a message that will not be delivered unless it is replayed.
+type DeadLetter struct {
+	ID     int64
+	Tenant string
+	At     time.Time
+	// Reason may hold any bytes.
+	Reason   string
+	Attempts int
+	// Message is in the format of message.Marshal.
+	Message   []byte
+	Replaying bool
+}
+
+// OrderKind says what an operator wants of a tenant's owner.
+type OrderKind string
+
+// The orders.
+const (
+	Purge OrderKind = "purge" // drop every waiting message
+	Peek  OrderKind = "peek"  // return the first Count waiting messages
+)
+
+// Order is a request that only the tenant's owner can carry out.
+type Order struct {
+	ID     int64
+	Kind   OrderKind
+	Tenant string
+	Count  int
+}
+
+// Answer closes an order. An answer to an order that is closed or withdrawn is ignored.
+type Answer struct {
+	Order int64
+	// Count is how many messages were dropped or returned.
+	Count int64
+	// Messages is in the format of message.Pack, for Peek.
+	Messages []byte
+}

@@ -1,0 +1,197 @@
+// Package store is what Weir keeps outside the broker: leases, policies, the backlog index,
+// limiter state, counters and dead letters. A store serves one pool, and is safe for concurrent use.
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/policy"
+)
+
+// Store is both sides of a pool's store.
+type Store interface {
+	Worker
+	Admin
+}
+
+// ErrFenced means that the worker's session has ended. Nothing was stored, and it holds no lease.
+var ErrFenced = errors.New("the worker's leases were taken")
+
+// Worker is the side that workers use. Any call may have been applied although it failed.
+type Worker interface {
+	// Define stores the pool's definition unless it has one, and returns the stored one.
+	Define(ctx context.Context, d Definition) (stored Pool, created bool, err error)
+	// Join starts a session that holds no lease yet. It fails if the pool is no longer as given.
+	Join(ctx context.Context, p Pool, info WorkerInfo) (WorkerID, View, error)
+	// Commit renews the session and applies c, all or nothing. If c.Number is not above the last
+	// one applied, it only renews. It fails with ErrFenced if the session has ended.
+	Commit(ctx context.Context, c *Commit) (View, error)
+	// LoadShard returns the shard's state, and its tenants whose KeepUntil is after now.
+	LoadShard(ctx context.Context, shard int, now time.Time) (ShardState, []TenantState, error)
+	// Runs returns, for each query, the tenant's first runs after the given one, in order: up to
+	// and including the run that brings their Count to entries.
+	Runs(ctx context.Context, after []RunKey, entries int) ([][]Run, error)
+	// Floors returns, for each query, the least Low of the tenant's runs after the given one,
+	// or math.MaxInt64 if there are none.
+	Floors(ctx context.Context, after []RunKey) ([]int64, error)
+	// LowestRuns returns the shard's first runs in order of Low.
+	LowestRuns(ctx context.Context, shard, limit int) ([]Run, error)
+
+	// Rules returns the rules changed or deleted after a version (0: all, without deletions),
+	// and the version they are complete for. Expired rules may be among them.
+	Rules(ctx context.Context, after int64) ([]policy.Rule, int64, error)
+	// EditRules stores or deletes the rules in one transaction. Rules that would not change are
+	// skipped; the others enter the history under by, and raise the version.
+	EditRules(ctx context.Context, by string, rules []policy.Rule) error
+	// Orders returns the orders without an answer, oldest first.
+	Orders(ctx context.Context) ([]Order, error)
+
+	// PutBlob keeps a message that is too large for the broker. It does nothing if the ID is
+	// stored, or was freed in the last 7 days: intake may read a message again after its delivery.
+	PutBlob(ctx context.Context, id message.ID, data []byte) error
+	// Blob returns nil if the ID is unknown or freed.
+	Blob(ctx context.Context, id message.ID) ([]byte, error)
+
+	// Replays returns the first dead letters waiting to be replayed, in order of Serial, up to
+	// about maxBytes and at least one. A serial never appears after a higher one has.
+	Replays(ctx context.Context, maxBytes int) ([]Replay, error)
+	// FinishReplays removes the dead letters replayed up to and including that serial.
+	FinishReplays(ctx context.Context, through int64) error
+
+	// UpdateCap replaces the shared cap's ledger (nil at first) with what update returns, with
+	// no other update in between. It fails with ErrFenced if the session has ended. live lists
+	// the pool's sessions.
+	UpdateCap(ctx context.Context, w WorkerID, update func(ledger []byte, live []WorkerID) []byte) error
+
+	// Prune removes, in bounded batches, what is past its retention, and old orders and freed blobs.
+	Prune(ctx context.Context, keep Retention) error
+}
+
+// Definition is what all workers of a pool must agree on.
+type Definition struct {
+	// Source names the broker kind and the stream or topics.
+	Source     string `json:"source"`
+	TenantFrom string `json:"tenant_from"`
+	// Delay is the delay subject or topic.
+	Delay  string `json:"delay"`
+	Shards int    `json:"shards"`
+	Hash   string `json:"hash"`
+	Format int    `json:"format"`
+}
+
+// Pool is a stored definition.
+type Pool struct {
+	Definition
+	// Generation rises with each rewind, so that messages read again do not count as repeats.
+	Generation int64 `json:"generation"`
+}
+
+// WorkerID names a session. Later sessions have higher IDs, and 0 is nobody.
+type WorkerID int64
+
+// WorkerInfo is fixed for a session.
+type WorkerInfo struct {
+	Name    string        `json:"name"`
+	Version string        `json:"version"`
+	TTL     time.Duration `json:"ttl_ns"`
+}
+
+// WorkerStatus is what a worker last said of itself. It is stored as JSON.
+type WorkerStatus struct {
+	// Leaving workers take no shards.
+	Leaving bool `json:"leaving,omitempty"`
+	// Clock is the worker's time when it sent the commit.
+	Clock      time.Time `json:"clock"`
+	Problems   []string  `json:"problems,omitempty"`
+	Slots      int       `json:"slots"`
+	SlotsUsed  int       `json:"slots_used"`
+	Buffer     int64     `json:"buffer"`
+	BufferUsed int64     `json:"buffer_used"`
+	// Lag is measured by the lead alone.
+	Lag *Lag `json:"lag,omitempty"`
+}
+
+// Lag is work that could go on and has not, as measured at the broker.
+type Lag struct {
+	At     time.Time `json:"at"`
+	Source int64     `json:"source"`
+	// Inbox has one element per shard.
+	Inbox []InboxLag `json:"inbox"`
+}
+
+// InboxLag counts a shard's unread records, each of one or more messages.
+type InboxLag struct {
+	Records       int64   `json:"records"`
+	OldestSeconds float64 `json:"oldest_seconds"`
+}
+
+// Lead is the lease, taken like a shard's, of the worker that does what only one may:
+// read a leased source, replay dead letters, measure lag and prune.
+const Lead = -1
+
+// View is the pool as of the end of a transaction.
+type View struct {
+	// Now is the database's clock.
+	Now time.Time
+	// Version rises with each edit of rules, order and replay.
+	Version int64
+	// Workers are in order of ID.
+	Workers []WorkerRow
+	Lead    WorkerID
+	// Shards has one element per shard.
+	Shards []ShardRow
+}
+
+// WorkerRow is a session. Its leases last until it leaves or is evicted.
+type WorkerRow struct {
+	ID WorkerID
+	WorkerInfo
+	Status WorkerStatus
+	// Beat rises with every renewal, and SeenAt is the database's time of the last.
+	Beat   int64
+	SeenAt time.Time
+}
+
+// Live reports whether the session was renewed within its TTL.
+func (w WorkerRow) Live(now time.Time) bool { return now.Sub(w.SeenAt) < w.TTL }
+
+// ShardRow is a shard's lease and summary.
+type ShardRow struct {
+	Owner WorkerID
+	// Epoch rises each time the lease is taken.
+	Epoch int64
+	ShardSummary
+}
+
+// ShardSummary is the part of a shard's state that everybody reads. It is stored as JSON.
+type ShardSummary struct {
+	// InboxLog and InboxOffset are the position of the next record to read.
+	InboxLog    int64 `json:"inbox_log"`
+	InboxOffset int64 `json:"inbox_offset"`
+	// Backlog and Held add up the tenants' TenantStatus.
+	Backlog int64 `json:"backlog"`
+	Held    int64 `json:"held"`
+	// Bytes is the size of those messages, wrapped.
+	Bytes int64 `json:"bytes"`
+	// Ready counts the tenants that wait for nothing but a slot.
+	Ready int64 `json:"ready"`
+	// Stalled asks intake to stop, since the owner cannot read on.
+	Stalled bool `json:"stalled,omitempty"`
+}
+
+// Retention says how long Prune keeps things. Zero keeps them for ever.
+type Retention struct {
+	Minutes     time.Duration
+	DeadLetters time.Duration
+}
+
+// Replay is a dead letter on its way back.
+type Replay struct {
+	Serial int64
+	// At is when the replay was asked for.
+	At      time.Time
+	Message []byte
+}
