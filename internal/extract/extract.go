@@ -1,5 +1,151 @@
 // Package extract finds a message's tenant, cost and order key.
 package extract
 
-// Rules say where to look.
-type Rules struct{}
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/weir/weir/internal/message"
+)
+
+// What applies where no tenant rule or fallback is given.
+const (
+	DefaultTenantFrom = "header:Tenant"
+	DefaultFallback   = "_unknown"
+)
+
+// MaxCost is the highest cost that a message may state.
+const MaxCost = 1_000_000_000_000
+
+var defaultTenant = []place{{kind: inHeader, name: "Tenant", spelling: DefaultTenantFrom}}
+
+// Rules say where to look. They are safe for concurrent use, and the zero value has the defaults.
+type Rules struct {
+	tenant, order []place
+	fallback      string
+	cost          place
+}
+
+// Parse reads the four rules. An empty one takes its default, so each can be checked alone.
+func Parse(tenantFrom, fallback, costFrom, orderBy string) (Rules, error) {
+	r := Rules{fallback: strings.TrimSpace(fallback)}
+	var errs [4]error
+	r.tenant, errs[0] = parsePlaces(tenantFrom)
+	if r.fallback != "" {
+		errs[1] = message.CheckTenant(r.fallback)
+	}
+	r.cost, errs[2] = parseCost(costFrom)
+	r.order, errs[3] = parsePlaces(orderBy)
+	if err := errors.Join(errs[:]...); err != nil {
+		return Rules{}, err
+	}
+	return r, nil
+}
+
+// TenantFrom spells the tenant rule the same way however it was typed.
+func (r Rules) TenantFrom() string {
+	var parts []string
+	for _, p := range r.tenantPlaces() {
+		parts = append(parts, p.spelling)
+	}
+	return strings.Join(parts, "+")
+}
+
+// ReadsSubject reports whether a rule needs a subject, which only NATS has.
+func (r Rules) ReadsSubject() bool { return r.reads(inSubject) }
+
+// ReadsKey reports whether a rule needs a key, which only Kafka has.
+func (r Rules) ReadsKey() bool { return r.reads(inKey) }
+
+func (r Rules) reads(k kind) bool {
+	return slices.ContainsFunc(slices.Concat(r.tenant, r.order), func(p place) bool { return p.kind == k })
+}
+
+func (r Rules) tenantPlaces() []place {
+	if r.tenant == nil {
+		return defaultTenant
+	}
+	return r.tenant
+}
+
+// Apply sets the message's Tenant, Cost, OrderKey and Problem. Whatever the message holds, the
+// tenant is a valid name, the cost is at least 1, and the problem is short, valid text.
+func (r Rules) Apply(m *message.Message) {
+	var tenantErr, costErr error
+	m.Tenant, tenantErr = r.tenantOf(m)
+	m.Cost, costErr = r.costOf(m)
+	m.OrderKey = r.orderKeyOf(m)
+	m.Problem = ""
+	if err := cmp.Or(tenantErr, costErr); err != nil {
+		m.Problem = err.Error()
+	}
+}
+
+func (r Rules) tenantOf(m *message.Message) (string, error) {
+	fallback := cmp.Or(r.fallback, DefaultFallback)
+	joined, found := make([]byte, 0, message.MaxTenantBytes), false
+	for i, p := range r.tenantPlaces() {
+		if i > 0 {
+			joined = append(joined, ':')
+		}
+		value := p.find(m)
+		found = found || value != ""
+		joined = append(joined, cmp.Or(value, fallback)...)
+	}
+	if !found {
+		return fallback, nil
+	}
+	name := string(joined)
+	if err := message.CheckTenant(name); err != nil {
+		return fallback, err
+	}
+	return name, nil
+}
+
+func (r Rules) costOf(m *message.Message) (int64, error) {
+	switch r.cost.kind {
+	case nowhere:
+		return 1, nil
+	case inSize:
+		return int64(max(len(m.Body), 1)), nil
+	}
+	text := r.cost.find(m)
+	if text == "" {
+		return 1, fmt.Errorf("cost is missing: no number at %s", r.cost.spelling)
+	}
+	cost, err := strconv.ParseFloat(text, 64)
+	var cause string
+	switch {
+	case errors.Is(err, strconv.ErrSyntax) || strings.ContainsAny(text, "xXnN_"): // hexadecimal, NaN, Inf
+		cause = "not a number"
+	case cost <= 0:
+		cause = "not positive"
+	case cost > MaxCost:
+		cause = "more than 10^12"
+	default:
+		return int64(math.Ceil(cost)), nil
+	}
+	return 1, fmt.Errorf("cost %.40q at %s is %s", text, r.cost.spelling, cause)
+}
+
+// orderKeyOf must give the same hash in every version, because waiting messages carry it.
+func (r Rules) orderKeyOf(m *message.Message) uint64 {
+	var hash uint64
+	found := false
+	for _, p := range r.order {
+		value := p.find(m)
+		found = found || value != ""
+		hash = hash*0x9e3779b97f4a7c15 + xxhash.Sum64String(value)
+	}
+	if !found {
+		return 0
+	}
+	return max(hash, 1)
+}
