@@ -1,0 +1,165 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"unicode/utf8"
+
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+
+	"github.com/weir/weir/internal/message"
+)
+
+// The defaults and bounds of a policy's fields.
+const (
+	DefaultConcurrency = 16
+	MaxConcurrency     = 10_000
+	MaxWeight          = 1_000
+	MaxSecrets         = 8
+
+	maxBacklog    = 1_000_000_000_000
+	maxAgeSeconds = 10 * 365 * 24 * 60 * 60
+	maxTextBytes  = 2048
+)
+
+// Check says why the rule cannot be stored, with all causes on one line and no secret among them.
+// Of a deletion it checks only the key.
+func (r Rule) Check() error {
+	problems := []error{r.checkName()}
+	if !r.Deleted {
+		problems = append(problems, r.checkExpiry(), r.checkFields())
+		problems = append(problems, r.Settings.check()...)
+	}
+	var causes []string
+	for _, err := range problems {
+		if err != nil {
+			causes = append(causes, err.Error())
+		}
+	}
+	if len(causes) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(causes, "; "))
+}
+
+func (r Rule) checkName() error {
+	switch r.Kind {
+	case Environment, Default, Cap:
+		if r.Name != "" {
+			return fmt.Errorf("the %s has no name", r.Kind)
+		}
+		return nil
+	case Pause:
+		if r.Name == "" {
+			return nil
+		}
+		return message.CheckTenant(r.Name)
+	case Tenant:
+		return message.CheckTenant(r.Name)
+	case Plan:
+		return checkNameOf(Plan, r.Name)
+	case Pattern:
+		if !strings.Contains(r.Name, "*") {
+			return errors.New("a pattern needs a *")
+		}
+		return checkNameOf(Pattern, r.Name)
+	}
+	return fmt.Errorf("unknown kind %.40q", r.Kind)
+}
+
+func checkNameOf(kind Kind, name string) error {
+	if err := message.CheckTenant(name); err != nil {
+		return fmt.Errorf("a %s is named like a tenant: %w", kind, err)
+	}
+	return nil
+}
+
+func (r Rule) checkExpiry() error {
+	switch {
+	case r.Temporary && r.ExpiresAt.IsZero():
+		return errors.New("a temporary rule needs a time to expire")
+	case !r.Temporary && !r.ExpiresAt.IsZero():
+		return errors.New("only a temporary rule expires")
+	}
+	return nil
+}
+
+func (r Rule) checkFields() error {
+	s := r.Settings
+	switch {
+	case r.Kind == Plan && s.Plan != nil:
+		return errors.New("a plan cannot name a plan")
+	case r.Kind == Cap && (s.Limit == nil || !s.Equal(Settings{Limit: s.Limit})):
+		return errors.New("the cap takes a limit and nothing else")
+	case r.Kind == Pause && !s.Equal(Settings{}):
+		return errors.New("a pause takes no settings")
+	}
+	return nil
+}
+
+func (s Settings) check() []error {
+	problems := []error{
+		within("concurrency", s.Concurrency, 1, MaxConcurrency),
+		within("weight", s.Weight, 1, MaxWeight),
+		within("maximum backlog", s.MaxBacklog, 0, maxBacklog),
+		within("maximum age in seconds", s.MaxAgeSeconds, 0, maxAgeSeconds),
+		CheckSecrets(s.Secrets),
+	}
+	if s.Plan != nil {
+		problems = append(problems, checkNameOf(Plan, *s.Plan))
+	}
+	if o := s.Overflow; o != nil && *o != OverflowDead && *o != OverflowDrop {
+		problems = append(problems, fmt.Errorf("overflow is %.40q, not %s or %s", *o, OverflowDead, OverflowDrop))
+	}
+	if s.URL != nil {
+		problems = append(problems, CheckURL(*s.URL))
+	}
+	return problems
+}
+
+func within[T int | int64](field string, v *T, low, high T) error {
+	if v != nil && (*v < low || *v > high) {
+		return fmt.Errorf("%s is %d, not from %d to %d", field, *v, low, high)
+	}
+	return nil
+}
+
+// ErrRedacted means that a URL is one that was shown, with Placeholder for its secret parts.
+var ErrRedacted = errors.New("the URL holds the placeholder " + Placeholder + ": give the whole URL")
+
+// CheckURL says why text is not an http or https URL, without repeating it.
+func CheckURL(text string) error {
+	if len(text) > maxTextBytes {
+		return fmt.Errorf("the URL is longer than %d bytes", maxTextBytes)
+	}
+	u, err := url.Parse(text)
+	switch {
+	case err != nil || !utf8.ValidString(text) || strings.Contains(text, " "):
+		return errors.New("the URL is malformed: percent-encode spaces and special characters")
+	case u.Scheme != "http" && u.Scheme != "https":
+		return errors.New("the URL must start with http:// or https://")
+	case u.Hostname() == "":
+		return errors.New("the URL has no host")
+	case u.RawQuery == Placeholder || u.User.String() == Placeholder:
+		return ErrRedacted
+	}
+	return nil
+}
+
+// CheckSecrets says why these are not Standard Webhooks signing secrets, without repeating them.
+func CheckSecrets(secrets []string) error {
+	if len(secrets) > MaxSecrets {
+		return fmt.Errorf("%d signing secrets, more than %d", len(secrets), MaxSecrets)
+	}
+	for i, secret := range secrets {
+		if secret == Placeholder {
+			return fmt.Errorf("signing secret %d is the placeholder %s", i+1, Placeholder)
+		}
+		if _, err := standardwebhooks.NewWebhook(secret); err != nil || len(secret) > maxTextBytes {
+			return fmt.Errorf("signing secret %d is not whsec_ followed by a key in base64", i+1)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+package policy
+
+import (
+	"slices"
+	"time"
+
+	"github.com/weir/weir/throttle"
+)
+
+// layer is a rule that applies.
+type layer struct {
+	Key
+	*Settings
+}
+
+// class is all that tells apart the policies of tenants with no rule of their own.
+type class struct {
+	pattern string
+	paused  bool
+}
+
+// Resolve returns the tenant's policy, which the caller must not change. Tenants with no rule of
+// their own share one, until rules change or expire. With no limit anywhere, Limits is zero.
+func (s *Set) Resolve(tenant string, now time.Time) *Policy {
+	c := class{pattern: s.patternFor(tenant, now), paused: s.applies(Pause, "", now) || s.applies(Pause, tenant, now)}
+	if s.applies(Tenant, tenant, now) {
+		return s.build(c, tenant, now)
+	}
+	if expired := s.expiredBy(now); expired != s.expired || s.common == nil {
+		s.common, s.expired = map[class]*Policy{}, expired
+	}
+	p := s.common[c]
+	if p == nil {
+		p = s.build(c, tenant, now)
+		s.common[c] = p
+	}
+	return p
+}
+
+// Cap returns the limit that all tenants share, which is zero if there is none.
+func (s *Set) Cap(now time.Time) (limits throttle.Limits) {
+	for _, l := range s.stack(make([]layer, 0, 2), Cap, "", now) {
+		if l.Limit != nil {
+			limits = *l.Limit
+		}
+	}
+	return limits
+}
+
+// HasDefaultLimit reports whether lasting rules give every tenant a limit, be it unlimited: the
+// environment's, the default, or a plan that one of them names.
+func (s *Set) HasDefaultLimit() bool {
+	var afterAll time.Time
+	if n := len(s.expiries); n > 0 {
+		afterAll = s.expiries[n-1]
+	}
+	return s.build(class{}, "", afterAll).LimitFrom != Key{}
+}
+
+func (s *Set) applies(kind Kind, name string, now time.Time) bool {
+	return len(s.stack(make([]layer, 0, 2), kind, name, now)) > 0
+}
+
+// stack appends the lasting and then the temporary rule of that kind and name, as far as they apply.
+func (s *Set) stack(layers []layer, kind Kind, name string, now time.Time) []layer {
+	t := s.tables[kind]
+	if t == nil {
+		return layers
+	}
+	if one := t.lasting[name]; one != nil {
+		layers = append(layers, layer{Key{kind, name, false}, &one.Settings})
+	}
+	if one, ok := t.temporary[name]; ok && one.at.After(now) {
+		layers = append(layers, layer{Key{kind, name, true}, &one.Settings})
+	}
+	return layers
+}
+
+func (s *Set) patternFor(tenant string, now time.Time) string {
+	for _, p := range s.patterns {
+		if p.matches(tenant) && s.applies(Pattern, p.name, now) {
+			return p.name
+		}
+	}
+	return ""
+}
+
+func (s *Set) build(c class, tenant string, now time.Time) *Policy {
+	layers := s.stack(make([]layer, 0, 10), Environment, "", now)
+	layers = s.stack(layers, Default, "", now)
+	layers = s.stack(layers, Pattern, c.pattern, now)
+	layers = s.stack(layers, Tenant, tenant, now)
+
+	p := &Policy{Paused: c.paused}
+	for i := len(layers) - 1; i >= 0 && p.Plan == ""; i-- {
+		if name := layers[i].Plan; name != nil && s.applies(Plan, *name, now) {
+			p.Plan = *name
+			layers = slices.Insert(layers, i, s.stack(make([]layer, 0, 2), Plan, *name, now)...)
+		}
+	}
+	var merged Settings
+	for _, l := range layers {
+		merged = merged.Merge(*l.Settings)
+		if l.Limit != nil {
+			p.Limits, p.LimitFrom = *l.Limit, l.Key
+		}
+	}
+	p.fill(merged)
+	return p
+}
+
+func (p *Policy) fill(s Settings) {
+	p.Concurrency = max(valueOr(s.Concurrency, DefaultConcurrency), 1)
+	p.Weight = max(valueOr(s.Weight, 1), 1)
+	p.MaxBacklog = valueOr(s.MaxBacklog, 0)
+	p.MaxAge = time.Duration(valueOr(s.MaxAgeSeconds, 0)) * time.Second
+	p.Overflow = valueOr(s.Overflow, OverflowDead)
+	p.Adaptive = valueOr(s.Adaptive, false)
+	p.Shadow = valueOr(s.Shadow, false)
+	p.URL = valueOr(s.URL, "")
+	p.Secrets = s.Secrets
+}
+
+func valueOr[T any](v *T, otherwise T) T {
+	if v == nil {
+		return otherwise
+	}
+	return *v
+}

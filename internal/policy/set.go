@@ -1,0 +1,201 @@
+package policy
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"sort"
+	"time"
+)
+
+// Set holds a pool's rules. The zero value is empty. It is not safe for concurrent use, not even
+// by readers. Settings passed in or handed out are shared: do not change what they point to.
+type Set struct {
+	tables map[Kind]*table
+	// distinct holds each different Settings once, by its JSON, since most overrides are alike.
+	distinct map[string]*shared
+
+	// Apply derives these from the tables.
+	patterns []pattern   // most specific first
+	expiries []time.Time // sorted
+
+	// common caches the policies of tenants with no rule of their own. It is valid while exactly
+	// expired of the expiries have passed.
+	common  map[class]*Policy
+	expired int
+}
+
+// table holds the rules of one kind, by name.
+type table struct {
+	lasting   map[string]*shared
+	temporary map[string]expiring
+}
+
+type shared struct {
+	Settings
+	id    string
+	users int
+}
+
+type expiring struct {
+	*shared
+	at time.Time
+}
+
+// Apply stores the rules in order, and removes those marked Deleted.
+func (s *Set) Apply(changes []Rule) {
+	if len(changes) == 0 {
+		return
+	}
+	if s.tables == nil {
+		s.tables, s.distinct = map[Kind]*table{}, map[string]*shared{}
+	}
+	var patterns, expiries bool
+	for _, r := range changes {
+		s.change(r)
+		patterns = patterns || r.Kind == Pattern
+		expiries = expiries || r.Temporary
+	}
+	if patterns {
+		s.indexPatterns()
+	}
+	if expiries {
+		s.indexExpiries()
+	}
+	clear(s.common)
+}
+
+func (s *Set) change(r Rule) {
+	t := s.tables[r.Kind]
+	if t == nil {
+		t = &table{lasting: map[string]*shared{}, temporary: map[string]expiring{}}
+		s.tables[r.Kind] = t
+	}
+	if r.Temporary {
+		s.release(t.temporary[r.Name].shared)
+		delete(t.temporary, r.Name)
+	} else {
+		s.release(t.lasting[r.Name])
+		delete(t.lasting, r.Name)
+	}
+	switch {
+	case r.Deleted:
+	case r.Temporary:
+		t.temporary[r.Name] = expiring{s.share(r.Settings), r.ExpiresAt}
+	default:
+		t.lasting[r.Name] = s.share(r.Settings)
+	}
+}
+
+func (s *Set) share(settings Settings) *shared {
+	id, err := json.Marshal(settings)
+	if err != nil {
+		return &shared{Settings: settings, users: 1} // without an identity it stays unshared
+	}
+	one := s.distinct[string(id)]
+	if one == nil {
+		one = &shared{Settings: settings, id: string(id)}
+		s.distinct[one.id] = one
+	}
+	one.users++
+	return one
+}
+
+func (s *Set) release(one *shared) {
+	if one == nil {
+		return
+	}
+	if one.users--; one.users == 0 {
+		delete(s.distinct, one.id)
+	}
+}
+
+func (s *Set) indexPatterns() {
+	t := s.tables[Pattern]
+	s.patterns = s.patterns[:0]
+	for name := range t.lasting {
+		s.patterns = append(s.patterns, compile(name))
+	}
+	for name := range t.temporary {
+		if t.lasting[name] == nil {
+			s.patterns = append(s.patterns, compile(name))
+		}
+	}
+	slices.SortFunc(s.patterns, mostSpecificFirst)
+}
+
+func (s *Set) indexExpiries() {
+	s.expiries = s.expiries[:0]
+	for _, t := range s.tables {
+		for _, e := range t.temporary {
+			s.expiries = append(s.expiries, e.at)
+		}
+	}
+	slices.SortFunc(s.expiries, time.Time.Compare)
+}
+
+// expiredBy counts the temporary rules that no longer apply.
+func (s *Set) expiredBy(now time.Time) int {
+	return sort.Search(len(s.expiries), func(i int) bool { return s.expiries[i].After(now) })
+}
+
+// NextExpiry is the first time after now at which a rule expires, or zero if there is none.
+func (s *Set) NextExpiry(now time.Time) time.Time {
+	if i := s.expiredBy(now); i < len(s.expiries) {
+		return s.expiries[i]
+	}
+	return time.Time{}
+}
+
+// Get returns a stored rule, expired or not.
+func (s *Set) Get(key Key) (Rule, bool) {
+	t := s.tables[key.Kind]
+	if t == nil {
+		return Rule{}, false
+	}
+	found := expiring{shared: t.lasting[key.Name]}
+	if key.Temporary {
+		found = t.temporary[key.Name]
+	}
+	if found.shared == nil {
+		return Rule{}, false
+	}
+	return Rule{Key: key, Settings: found.Settings, ExpiresAt: found.at}, true
+}
+
+// Rules returns every stored rule, expired or not, in the order of Key.Compare.
+func (s *Set) Rules() []Rule {
+	var keys []Key
+	for kind, t := range s.tables {
+		for name := range t.lasting {
+			keys = append(keys, Key{kind, name, false})
+		}
+		for name := range t.temporary {
+			keys = append(keys, Key{kind, name, true})
+		}
+	}
+	slices.SortFunc(keys, Key.Compare)
+	rules := make([]Rule, len(keys))
+	for i, key := range keys {
+		rules[i], _ = s.Get(key)
+	}
+	return rules
+}
+
+var kindOrder = []Kind{Environment, Default, Cap, Plan, Pattern, Tenant, Pause}
+
+// Compare orders keys by kind, from the whole pool's to one tenant's and then pauses, next by
+// name, and lasting before temporary.
+func (k Key) Compare(o Key) int {
+	switch {
+	case k.Kind != o.Kind:
+		return cmp.Or(slices.Index(kindOrder, k.Kind)-slices.Index(kindOrder, o.Kind), cmp.Compare(k.Kind, o.Kind))
+	case k.Name != o.Name:
+		return cmp.Compare(k.Name, o.Name)
+	case k.Temporary == o.Temporary:
+		return 0
+	case k.Temporary:
+		return 1
+	}
+	return -1
+}
