@@ -1,0 +1,132 @@
+package settings
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/weir/weir/internal/policy"
+)
+
+const (
+	sinkForms  = "http(s)://…, nats:SUBJECT, kafka:TOPIC, postgres:TABLE or stdout"
+	tenantSlot = "{tenant}"
+)
+
+func (r *reader) sink(s *Settings) Sink {
+	text := strings.TrimSpace(r.required(&r.Sink, sinkForms))
+	kind, target, _ := strings.Cut(text, ":")
+	kind, target = strings.ToLower(strings.TrimSpace(kind)), strings.TrimSpace(target)
+	sink := Sink{Kind: kind, Target: Secret(target)}
+	sample := strings.ReplaceAll(target, tenantSlot, "t")
+	switch {
+	case kind == "http" || kind == "https":
+		if err := policy.CheckURL(kind + ":" + sample); err != nil {
+			r.fail(&r.Sink, "is wrong: %v", err)
+		}
+		return r.httpSink(kind + ":" + target)
+	case kind == "stdout" && target == "":
+	case target == "" || !slices.Contains([]string{"nats", "kafka", "postgres"}, kind):
+		r.fail(&r.Sink, "is not one of %s", sinkForms)
+		return Sink{}
+	case strings.HasPrefix(target, "//"):
+		r.fail(&r.Sink, "takes a subject, topic or table, as in %s:orders; the server goes in %s, %s or %s",
+			kind, r.NATSURL.name, r.KafkaBrokers.name, r.SinkDatabaseURL.name)
+	case kind == "nats" && !isSubject(sample, false):
+		r.fail(&r.Sink, "needs a subject without wildcards or spaces after nats:")
+	case kind == "kafka" && !topicName.MatchString(sample):
+		r.fail(&r.Sink, "is wrong: %s", topicRule)
+	case kind == "kafka" && s.Source == "kafka" && loops(target, s.Kafka):
+		r.fail(&r.Sink, "can name one of %s or the delay topic, which would be a loop", r.KafkaTopics.name)
+	case kind == "postgres":
+		sink.DatabaseURL = cmp.Or(r.database(&r.SinkDatabaseURL, r.text(&r.SinkDatabaseURL)), s.DatabaseURL)
+	}
+	return sink
+}
+
+// loops reports whether some tenant's name turns the sink's topic into one that Weir reads.
+func loops(topic string, k Kafka) bool {
+	form := regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(topic), regexp.QuoteMeta(tenantSlot), ".+") + "$")
+	return slices.ContainsFunc(k.Topics, form.MatchString) || topic == k.DelayTopic
+}
+
+func (r *reader) httpSink(url string) Sink {
+	sink := Sink{Kind: "http", Target: Secret(url), TLS: r.tls(&r.SinkCA, &r.SinkCert, &r.SinkKey)}
+	var err error
+	if sink.Headers, err = parseHeaders(r.text(&r.SinkHeaders)); err != nil {
+		r.fail(&r.SinkHeaders, "is wrong: %v", err)
+	}
+	secrets := r.list(&r.SinkSecrets)
+	if err := policy.CheckSecrets(secrets); err != nil {
+		r.fail(&r.SinkSecrets, "is wrong: %v", err)
+	}
+	for _, secret := range secrets {
+		sink.SigningSecrets = append(sink.SigningSecrets, Secret(secret))
+	}
+	return sink
+}
+
+// parseHeaders reads a JSON object, or "Name: value" entries. Its errors repeat none of the text.
+func parseHeaders(text string) (http.Header, error) {
+	entries, err := headerEntries(strings.TrimSpace(text))
+	if err != nil || len(entries) == 0 {
+		return nil, err
+	}
+	headers := http.Header{}
+	for i, entry := range entries {
+		name, value, ok := strings.Cut(entry, ":")
+		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
+		if !ok || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+			return nil, fmt.Errorf("header %d is not Name: value, in printable text", i+1)
+		}
+		headers.Add(name, value)
+	}
+	return headers, nil
+}
+
+var nextHeader = regexp.MustCompile(`,\s*([A-Za-z][\w-]*):(//|\s)?`)
+
+func headerEntries(text string) ([]string, error) {
+	switch {
+	case text == "":
+		return nil, nil
+	case strings.HasPrefix(text, "{"):
+		var object map[string]string
+		if json.Unmarshal([]byte(text), &object) != nil {
+			return nil, errors.New("it is not a JSON object of strings")
+		}
+		var entries []string
+		for name, value := range object {
+			entries = append(entries, name+":"+value)
+		}
+		slices.Sort(entries)
+		return entries, nil
+	case strings.Contains(text, "\n"):
+		return slices.DeleteFunc(strings.Split(text, "\n"), func(line string) bool { return strings.TrimSpace(line) == "" }), nil
+	}
+	return splitHeaderLine(strings.TrimSuffix(text, ",")), nil
+}
+
+// splitHeaderLine cuts at the commas that a header's name follows. That keeps values such as
+// "a, b", "read:a, write:b" and "a, https://b" whole.
+func splitHeaderLine(line string) []string {
+	_, firstValue, _ := strings.Cut(line, ":")
+	compact := !strings.HasPrefix(firstValue, " ")
+	var entries []string
+	start := 0
+	for _, at := range nextHeader.FindAllStringSubmatchIndex(line, -1) {
+		after := line[at[3]+1 : at[1]]
+		if after != "//" && (after != "" || compact || unicode.IsUpper(rune(line[at[2]]))) {
+			entries, start = append(entries, line[start:at[0]]), at[2]
+		}
+	}
+	return append(entries, line[start:])
+}
