@@ -136,8 +136,11 @@ func (p *projection) windows(n, first int64) (wait time.Duration, last int64) {
 		return pace.Add(left, p.periods(full)), last
 	}
 	each := p.messagesIn(p.Count - 1)
-	if each == 0 { // a message needs the window before its own to be empty
-		return pace.Add(p.meter.window.wait(p.Limit, left, p.Count), p.periods(2*(n-1))), 1
+	if each == 0 { // a message needs its own window and the one before to be empty
+		if wait = p.meter.window.wait(p.Limit, left, p.Count); wait == 0 {
+			return pace.Add(left, p.periods(2*n-3)), 1 // the first goes now, in mid-window
+		}
+		return pace.Add(wait, p.periods(2*n-2)), 1
 	}
 	full, last := split(n-first, each)
 	final := window{previous: p.unitsOf(each)}

@@ -204,7 +204,7 @@ func (p *parser) period() (*big.Rat, error) {
 		return nil, errors.New("the period is missing: add one such as /s or /min")
 	}
 	total := new(big.Rat)
-	for more := true; more; more = numberPattern.MatchString(p.peek()) {
+	for more := true; more; more = p.periodGoesOn() {
 		n, ok := p.number()
 		if !ok {
 			n = big.NewRat(1, 1)
@@ -216,6 +216,10 @@ func (p *parser) period() (*big.Rat, error) {
 		total.Add(total, n.Mul(n, big.NewRat(int64(unit), 1)))
 	}
 	return total, nil
+}
+
+func (p *parser) periodGoesOn() bool {
+	return len(p.tokens) > 1 && numberPattern.MatchString(p.tokens[0]) && periodUnits[p.tokens[1]] > 0
 }
 
 func unitError(word string) error {
