@@ -1,0 +1,106 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/policy"
+)
+
+// maxRowErrors is how many bad rows one error spells out.
+const maxRowErrors = 20
+
+// ApplyRules replaces whole rules. A rule keeps its stored secrets unless it gives others.
+type ApplyRules struct {
+	Rules  []RuleRow `json:"rules"`
+	Prune  bool      `json:"prune,omitempty" doc:"Also delete the lasting rules that are not given."`
+	DryRun bool      `json:"dry_run,omitempty" doc:"Only return the changes."`
+}
+
+// RuleRow is a rule and its place in a file.
+type RuleRow struct {
+	Rule
+	Row int `json:"row,omitempty" doc:"What errors call it: its place in the list, from 1, unless given."`
+}
+
+// Applied is the outcome of ApplyRules.
+type Applied struct {
+	DryRun    bool     `json:"dry_run"`
+	Changes   []Change `json:"changes"`
+	Unchanged int      `json:"unchanged" doc:"Given rules that were stored already, or have expired."`
+}
+
+func (s *Service) ApplyRules(ctx context.Context, req ApplyRules) (Applied, error) {
+	if req.Prune && len(req.Rules) == 0 {
+		return Applied{}, Invalid.errorf("no rules are given, so pruning would delete them all")
+	}
+	changes, err := s.edit(ctx, req.DryRun, req.draft)
+	if err != nil {
+		return Applied{}, err
+	}
+	result := Applied{DryRun: req.DryRun, Changes: changes, Unchanged: len(req.Rules)}
+	for _, c := range changes {
+		if c.After != nil {
+			result.Unchanged--
+		}
+	}
+	return result, nil
+}
+
+func (req ApplyRules) draft(rules *policy.Set, now time.Time) ([]policy.Rule, error) {
+	first := make(map[policy.Key]int, len(req.Rules))
+	for i, row := range req.Rules {
+		if key := row.Stored().Key; first[key] == 0 {
+			first[key] = i + 1
+		}
+	}
+	planExists := func(name string) bool {
+		return first[policy.Key{Kind: policy.Plan, Name: name}] > 0 || !req.Prune && hasPlan(rules, name)
+	}
+	var edits []policy.Rule
+	var problems []string
+	for i, row := range req.Rules {
+		r := row.Stored()
+		if expired(r, now) {
+			continue
+		}
+		old, _ := current(rules, r.Key, now)
+		r.Settings = r.Settings.WithSecretsOf(old.Settings)
+		if twin := first[r.Key] - 1; twin != i {
+			problems = append(problems, fmt.Sprintf("row %d: %s is also in row %d", req.row(i), row.RuleName, req.row(twin)))
+		} else if err := checkRule(r, planExists); err != nil {
+			problems = append(problems, fmt.Sprintf("row %d (%s): %v", req.row(i), row.RuleName, err))
+		}
+		edits = append(edits, r)
+	}
+	if len(problems) > 0 {
+		return nil, rowErrors(problems)
+	}
+	if req.Prune {
+		edits = append(edits, pruned(rules, first)...)
+	}
+	return edits, nil
+}
+
+func (req ApplyRules) row(i int) int { return cmp.Or(req.Rules[i].Row, i+1) }
+
+// pruned spares temporary rules and pauses: they answer an incident, which no file knows of.
+func pruned(rules *policy.Set, given map[policy.Key]int) []policy.Rule {
+	var removals []policy.Rule
+	for _, r := range rules.Rules() {
+		if given[r.Key] == 0 && !r.Temporary && r.Kind != policy.Environment && r.Kind != policy.Pause {
+			removals = append(removals, policy.Rule{Key: r.Key, Deleted: true})
+		}
+	}
+	return removals
+}
+
+func rowErrors(problems []string) error {
+	if more := len(problems) - maxRowErrors; more > 0 {
+		problems = append(problems[:maxRowErrors], fmt.Sprintf("and %d more rows", more))
+	}
+	return Invalid.errorf("nothing was changed:\n%s", strings.Join(problems, "\n"))
+}

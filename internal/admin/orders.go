@@ -1,0 +1,134 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/store"
+)
+
+// The bounds of an order.
+const (
+	DefaultPeek         = 10
+	MaxPeek             = 100
+	DefaultOrderTimeout = 10 * time.Second
+	MaxOrderTimeout     = time.Minute
+
+	answerPoll = 50 * time.Millisecond
+)
+
+// Peek asks for a tenant's first waiting messages.
+type Peek struct {
+	Tenant         string  `query:"tenant" required:"true"`
+	Count          int     `query:"count" doc:"10 unless given, 100 at most."`
+	TimeoutSeconds float64 `query:"timeout_seconds" doc:"How long to wait for the owner: 10 unless given, 60 at most."`
+}
+
+// Purge asks to drop all of a tenant's waiting messages.
+type Purge struct {
+	Tenant         string  `json:"tenant"`
+	DryRun         bool    `json:"dry_run,omitempty" doc:"Only count them."`
+	TimeoutSeconds float64 `json:"timeout_seconds,omitempty" doc:"How long to wait for the owner: 10 unless given, 60 at most."`
+}
+
+func (s *Service) Peek(ctx context.Context, req Peek) ([]Message, error) {
+	if req.Count < 0 || req.Count > MaxPeek {
+		return nil, Invalid.errorf("count %d is not between 1 and %d", req.Count, MaxPeek)
+	}
+	if req.Count == 0 {
+		req.Count = DefaultPeek
+	}
+	if _, err := s.Tenant(ctx, TenantName{req.Tenant}); err != nil {
+		return nil, err
+	}
+	answer, err := s.ask(ctx, store.Order{Kind: store.Peek, Tenant: req.Tenant, Count: req.Count}, req.TimeoutSeconds)
+	if err != nil {
+		return nil, err
+	}
+	if len(answer.Messages) == 0 {
+		return []Message{}, nil
+	}
+	messages, err := message.Unpack(answer.Messages)
+	if err != nil {
+		return nil, fmt.Errorf("decode the owner's answer: %w", err)
+	}
+	return s.withBlobs(ctx, messages)
+}
+
+// withBlobs fetches the messages that are passed by reference, and leaves out those of them
+// that have been delivered since.
+func (s *Service) withBlobs(ctx context.Context, messages []*message.Message) ([]Message, error) {
+	whole := make([]Message, 0, len(messages))
+	for _, m := range messages {
+		if m.ByReference {
+			blob, err := s.store.Blob(ctx, m.Origin.ID())
+			if err != nil {
+				return nil, fmt.Errorf("read large message: %w", err)
+			}
+			if blob == nil {
+				continue
+			}
+			if m, err = message.Unmarshal(blob); err != nil {
+				return nil, fmt.Errorf("decode large message: %w", err)
+			}
+		}
+		whole = append(whole, newMessage(m))
+	}
+	return whole, nil
+}
+
+func (s *Service) Purge(ctx context.Context, req Purge) (Count, error) {
+	t, err := s.Tenant(ctx, TenantName{req.Tenant})
+	if err != nil || req.DryRun {
+		return Count{t.Backlog + t.Held}, err
+	}
+	answer, err := s.ask(ctx, store.Order{Kind: store.Purge, Tenant: req.Tenant}, req.TimeoutSeconds)
+	return Count{answer.Count}, err
+}
+
+// ask places an order and waits for its answer. It always withdraws the order, so that a purge
+// that the operator saw fail does not strike when a worker starts hours later.
+func (s *Service) ask(ctx context.Context, order store.Order, seconds float64) (store.Answer, error) {
+	if !(seconds >= 0 && seconds <= MaxOrderTimeout.Seconds()) {
+		return store.Answer{}, Invalid.errorf("the time-out must be between 0 and %s", MaxOrderTimeout)
+	}
+	timeout := time.Duration(seconds * float64(time.Second))
+	if timeout == 0 {
+		timeout = DefaultOrderTimeout
+	}
+	id, err := s.store.PlaceOrder(ctx, order)
+	if err != nil {
+		return store.Answer{}, fmt.Errorf("place order: %w", err)
+	}
+	answer, err := s.awaitAnswer(ctx, id, timeout)
+
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	// An answered order that stays is harmless, and is pruned later.
+	if withdrawErr := s.store.WithdrawOrder(ctx, id); withdrawErr != nil && err != nil {
+		return answer, fmt.Errorf("the %s got no answer and could not be withdrawn, so it may still happen: %w", order.Kind, withdrawErr)
+	}
+	if errors.Is(err, store.ErrNotFound) {
+		return answer, Unanswered.errorf("no worker answered within %s, so the %s was withdrawn; `weir pool` shows whether the tenant's shard has an owner", timeout, order.Kind)
+	}
+	return answer, err
+}
+
+// awaitAnswer returns store.ErrNotFound if the time runs out.
+func (s *Service) awaitAnswer(ctx context.Context, id int64, timeout time.Duration) (store.Answer, error) {
+	deadline := time.Now().Add(timeout)
+	for {
+		select {
+		case <-ctx.Done():
+			return store.Answer{}, ctx.Err()
+		case <-time.After(answerPoll):
+		}
+		answer, err := s.store.Answer(ctx, id)
+		if !errors.Is(err, store.ErrNotFound) || time.Now().After(deadline) {
+			return answer, err
+		}
+	}
+}

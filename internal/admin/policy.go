@@ -1,0 +1,108 @@
+package admin
+
+import (
+	"context"
+	"time"
+
+	"github.com/weir/weir/internal/policy"
+)
+
+// PolicyQuery names a tenant, which need not have had any message.
+type PolicyQuery struct {
+	Tenant string `query:"tenant" doc:"The default policy unless given."`
+}
+
+// Policy is what applies to a tenant.
+type Policy struct {
+	Tenant     string    `json:"tenant"`
+	Limit      string    `json:"limit" doc:"Empty while no rule gives one."`
+	WorstCase  string    `json:"worst_case" doc:"The most that can pass, in plain words."`
+	LimitFrom  *RuleName `json:"limit_from,omitempty"`
+	LimitUntil time.Time `json:"limit_until,omitzero" doc:"Set if the limit comes from a temporary rule."`
+	SharedCap  string    `json:"shared_cap" doc:"Empty if there is none."`
+
+	Plan          string          `json:"plan"`
+	Concurrency   int             `json:"concurrency"`
+	Weight        int             `json:"weight"`
+	Paused        bool            `json:"paused"`
+	MaxBacklog    int64           `json:"max_backlog" doc:"0 keeps everything."`
+	MaxAgeSeconds int64           `json:"max_age_seconds" doc:"0 keeps everything."`
+	Overflow      policy.Overflow `json:"overflow"`
+	Adaptive      bool            `json:"adaptive"`
+	Shadow        bool            `json:"shadow"`
+	URL           string          `json:"url" doc:"Without its credentials and query."`
+	Secrets       int             `json:"secrets" doc:"How many signing secrets it has."`
+}
+
+func (s *Service) Policy(ctx context.Context, q PolicyQuery) (Policy, error) {
+	if q.Tenant != "" {
+		if err := checkTenant(q.Tenant); err != nil {
+			return Policy{}, err
+		}
+	}
+	view, err := s.view(ctx)
+	if err != nil {
+		return Policy{}, err
+	}
+	var p Policy
+	err = s.withRules(ctx, func(rules *policy.Set) error {
+		p = policyOf(rules, q.Tenant, view.Now)
+		return nil
+	})
+	return p, err
+}
+
+// policyOf returns the default policy if tenant is empty.
+func policyOf(rules *policy.Set, tenant string, now time.Time) Policy {
+	from := rules
+	if tenant == "" {
+		from = defaultsOf(rules)
+	}
+	p := from.Resolve(tenant, now)
+	shown := Policy{
+		Tenant: tenant, Limit: limitText(p), Plan: p.Plan, Concurrency: p.Concurrency, Weight: p.Weight,
+		Paused: p.Paused, MaxBacklog: p.MaxBacklog, MaxAgeSeconds: int64(p.MaxAge / time.Second),
+		Overflow: p.Overflow, Adaptive: p.Adaptive, Shadow: p.Shadow,
+		URL: policy.RedactURL(p.URL), Secrets: len(p.Secrets),
+	}
+	if source, ok := rules.Get(p.LimitFrom); ok {
+		shown.WorstCase, shown.LimitFrom, shown.LimitUntil = p.Limits.Describe(), new(nameOf(source.Key)), source.ExpiresAt.UTC()
+	}
+	if shared := rules.Cap(now); len(shared) > 0 {
+		shown.SharedCap = shared.String()
+	}
+	return shown
+}
+
+// defaultsOf returns the rules that apply to a tenant that no pattern matches.
+func defaultsOf(rules *policy.Set) *policy.Set {
+	var kept []policy.Rule
+	keep := func(name RuleName) {
+		for _, temporary := range []bool{false, true} {
+			if r, ok := rules.Get(name.key(temporary)); ok {
+				kept = append(kept, r)
+			}
+		}
+	}
+	keep(RuleName{Kind: policy.Environment})
+	keep(RuleName{Kind: policy.Default})
+	keep(RuleName{Kind: policy.Pause})
+	for _, r := range kept {
+		if plan := r.Settings.Plan; plan != nil {
+			keep(RuleName{Kind: policy.Plan, Name: *plan})
+		}
+	}
+	defaults := new(policy.Set)
+	defaults.Apply(kept)
+	return defaults
+}
+
+func hasLimit(p *policy.Policy) bool { return p.LimitFrom != policy.Key{} }
+
+// limitText tells "unlimited" apart from no limit yet, which is empty.
+func limitText(p *policy.Policy) string {
+	if !hasLimit(p) {
+		return ""
+	}
+	return p.Limits.String()
+}

@@ -1,0 +1,162 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/policy"
+)
+
+// RuleName identifies a lasting rule, and the temporary one above it.
+type RuleName struct {
+	Kind policy.Kind `json:"kind" enum:"environment,default,cap,plan,pattern,tenant,pause"`
+	Name string      `json:"name,omitempty" doc:"Absent for the default and the cap."`
+}
+
+// String returns a phrase such as `plan "gold"`.
+func (n RuleName) String() string {
+	switch n.Kind {
+	case policy.Environment:
+		return "the workers' environment"
+	case policy.Default:
+		return "the default"
+	case policy.Cap:
+		return "the shared cap"
+	}
+	return fmt.Sprintf("%s %q", n.Kind, n.Name)
+}
+
+func (n RuleName) key(temporary bool) policy.Key {
+	return policy.Key{Kind: n.Kind, Name: n.Name, Temporary: temporary}
+}
+
+func nameOf(k policy.Key) RuleName { return RuleName{Kind: k.Kind, Name: k.Name} }
+
+// Rule is one stored piece of policy. In results, policy.Placeholder stands for its secrets.
+type Rule struct {
+	RuleName
+	policy.Settings
+	ExpiresAt time.Time `json:"expires_at,omitzero" doc:"Set on a temporary rule, which covers the lasting one until then."`
+}
+
+// RuleOf returns r in the form of requests and results, with whatever secrets it holds.
+func RuleOf(r policy.Rule) Rule {
+	return Rule{RuleName: nameOf(r.Key), Settings: r.Settings, ExpiresAt: r.ExpiresAt.UTC()}
+}
+
+// Stored is the reverse of RuleOf.
+func (r Rule) Stored() policy.Rule {
+	return policy.Rule{Key: r.key(!r.ExpiresAt.IsZero()), Settings: r.Settings, ExpiresAt: r.ExpiresAt}
+}
+
+func shownRule(r policy.Rule) Rule {
+	r.Settings = r.Settings.Redacted()
+	return RuleOf(r)
+}
+
+// RuleQuery selects rules that have not expired.
+type RuleQuery struct {
+	Kind   policy.Kind `query:"kind" enum:"environment,default,cap,plan,pattern,tenant,pause" doc:"All but pauses unless given."`
+	Search string      `query:"search" doc:"Text that the name contains, in any case."`
+}
+
+// Change is the difference that an edit makes to one rule.
+type Change struct {
+	RuleName
+	Temporary bool             `json:"temporary"`
+	Before    *policy.Settings `json:"before,omitempty" doc:"Absent if the rule is new."`
+	After     *policy.Settings `json:"after,omitempty" doc:"Absent if the rule is deleted."`
+	ExpiresAt time.Time        `json:"expires_at,omitzero"`
+}
+
+func newChange(key policy.Key, before, after *policy.Settings, expiresAt time.Time) Change {
+	c := Change{RuleName: nameOf(key), Temporary: key.Temporary, ExpiresAt: expiresAt.UTC()}
+	if before != nil {
+		c.Before = new(before.Redacted())
+	}
+	if after != nil {
+		c.After = new(after.Redacted())
+	}
+	return c
+}
+
+// HistoryQuery selects the latest edits.
+type HistoryQuery struct {
+	Name  string `query:"name" doc:"Only the edits of this tenant, pattern or plan."`
+	Limit int    `query:"limit" doc:"100 unless given, 10,000 at most."`
+}
+
+// Edit is a change that was made.
+type Edit struct {
+	At time.Time `json:"at"`
+	By string    `json:"by"`
+	Change
+}
+
+func (s *Service) ListRules(ctx context.Context, q RuleQuery) ([]Rule, error) {
+	view, err := s.view(ctx)
+	if err != nil {
+		return nil, err
+	}
+	found, search := []Rule{}, strings.ToLower(q.Search)
+	err = s.withRules(ctx, func(rules *policy.Set) error {
+		for _, r := range rules.Rules() {
+			wanted := r.Kind == q.Kind || q.Kind == "" && r.Kind != policy.Pause
+			if wanted && !expired(r, view.Now) && strings.Contains(strings.ToLower(r.Name), search) {
+				found = append(found, shownRule(r))
+			}
+		}
+		return nil
+	})
+	return found, err
+}
+
+func (s *Service) RuleHistory(ctx context.Context, q HistoryQuery) ([]Edit, error) {
+	page, err := Page{Limit: q.Limit}.forStore()
+	if err != nil {
+		return nil, err
+	}
+	if err := checkSearch("name", q.Name); err != nil {
+		return nil, err
+	}
+	rows, err := s.store.History(ctx, q.Name, page.Limit)
+	if err != nil {
+		return nil, fmt.Errorf("read the history of rules: %w", err)
+	}
+	edits := make([]Edit, len(rows))
+	for i, e := range rows {
+		edits[i] = Edit{At: e.At.UTC(), By: e.By, Change: newChange(e.Key, e.Before, e.After, e.ExpiresAt)}
+	}
+	return edits, nil
+}
+
+// withRules brings the copy of the rules up to date, and calls use with sole access to it.
+func (s *Service) withRules(ctx context.Context, use func(*policy.Set) error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	changes, version, err := s.store.Rules(ctx, s.version)
+	if err == nil && version < s.version { // the pool was deleted, or its database restored
+		s.forgetRules()
+		changes, version, err = s.store.Rules(ctx, 0)
+	}
+	if err != nil {
+		return fmt.Errorf("read rules: %w", err)
+	}
+	s.rules.Apply(changes)
+	s.version = version
+	return use(s.rules)
+}
+
+func (s *Service) forgetRules() { s.rules, s.version = new(policy.Set), 0 }
+
+func expired(r policy.Rule, now time.Time) bool { return r.Temporary && !r.ExpiresAt.After(now) }
+
+// current returns a rule unless it has expired.
+func current(rules *policy.Set, key policy.Key, now time.Time) (policy.Rule, bool) {
+	if r, ok := rules.Get(key); ok && !expired(r, now) {
+		return r, true
+	}
+	return policy.Rule{}, false
+}

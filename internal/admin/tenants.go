@@ -1,0 +1,169 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/store"
+)
+
+// WaitingOnOwner is the one reason to wait that no worker can report: the shard has no live owner.
+const WaitingOnOwner store.WaitingOn = "owner"
+
+// TenantName names one tenant.
+type TenantName struct {
+	Tenant string `query:"tenant" required:"true"`
+}
+
+// Tenant is a lane as of its owner's last commit, under the policy that applies now.
+type Tenant struct {
+	Tenant      string `json:"tenant"`
+	Shard       int    `json:"shard"`
+	Limit       string `json:"limit" doc:"Empty while no rule gives one."`
+	Plan        string `json:"plan"`
+	Concurrency int    `json:"concurrency"`
+	Paused      bool   `json:"paused"`
+
+	Backlog       int64           `json:"backlog" doc:"Messages in the delay log, or on their way there."`
+	Held          int64           `json:"held" doc:"Messages in memory or in flight."`
+	OldestSeconds float64         `json:"oldest_seconds"`
+	ETASeconds    *float64        `json:"eta_seconds" doc:"Until the last of those can start. Null if paused or not knowable."`
+	WaitingOn     store.WaitingOn `json:"waiting_on" doc:"nothing, limit, shared-cap, pause, sink, concurrency, slots, delay-log or owner."`
+	Rate          float64         `json:"rate" doc:"Deliveries per second over the last few seconds."`
+	Throttle      float64         `json:"throttle" doc:"The share of its limit that an adaptive tenant is using, else 1."`
+
+	store.Counters
+	LastError   string    `json:"last_error,omitempty"`
+	LastErrorAt time.Time `json:"last_error_at,omitzero"`
+	UpdatedAt   time.Time `json:"updated_at,omitzero" doc:"Absent if it has had no message."`
+}
+
+// TenantSorts lists the orders of tenants.
+var TenantSorts = []store.TenantSort{
+	store.ByBacklog, store.ByName, store.ByOldest, store.ByETA, store.ByRate, store.ByReceived, store.ByDelivered, store.ByDead,
+}
+
+// TenantQuery asks for a page of the tenants that have had messages.
+type TenantQuery struct {
+	Search  string           `query:"search" doc:"Text that the name contains, in any case."`
+	Waiting bool             `query:"waiting" doc:"Only tenants with a backlog."`
+	Sort    store.TenantSort `query:"sort" doc:"backlog (unless given), name, oldest, eta, rate, received, delivered or dead. Names go from A, the rest from the most."`
+	Reverse bool             `query:"reverse"`
+	Page
+}
+
+// TenantPage is part of a list of tenants.
+type TenantPage struct {
+	Tenants []Tenant `json:"tenants"`
+	Total   int64    `json:"total" doc:"How many match."`
+}
+
+func (s *Service) Tenant(ctx context.Context, name TenantName) (Tenant, error) {
+	if err := checkTenant(name.Tenant); err != nil {
+		return Tenant{}, err
+	}
+	row, err := s.store.Tenant(ctx, name.Tenant)
+	if errors.Is(err, store.ErrNotFound) {
+		row, err = store.Tenant{TenantState: store.TenantState{Tenant: name.Tenant}}, s.checkHasRule(ctx, name.Tenant)
+	} else if err != nil {
+		err = fmt.Errorf("read tenant: %w", err)
+	}
+	if err != nil {
+		return Tenant{}, err
+	}
+	tenants, err := s.describe(ctx, []store.Tenant{row})
+	if err != nil {
+		return Tenant{}, err
+	}
+	return tenants[0], nil
+}
+
+func (s *Service) checkHasRule(ctx context.Context, tenant string) error {
+	return s.withRules(ctx, func(rules *policy.Set) error {
+		name := RuleName{Kind: policy.Tenant, Name: tenant}
+		_, lasting := rules.Get(name.key(false))
+		_, temporary := rules.Get(name.key(true))
+		if !lasting && !temporary && !isPaused(rules, tenant) {
+			return NotFound.errorf("%s has had no message and has no rule; names are case-sensitive", name)
+		}
+		return nil
+	})
+}
+
+func (s *Service) ListTenants(ctx context.Context, q TenantQuery) (TenantPage, error) {
+	page, err := q.forStore()
+	if err = errors.Join(err, checkSearch("search", q.Search)); err != nil {
+		return TenantPage{}, err
+	}
+	q.Sort = cmp.Or(q.Sort, store.ByBacklog)
+	if !slices.Contains(TenantSorts, q.Sort) {
+		return TenantPage{}, Invalid.errorf("cannot sort by %.40q: choose one of %v", q.Sort, TenantSorts)
+	}
+	rows, total, err := s.store.Tenants(ctx, store.TenantQuery{Search: q.Search, Waiting: q.Waiting, Sort: q.Sort, Reverse: q.Reverse, Page: page})
+	if err != nil {
+		return TenantPage{}, fmt.Errorf("list tenants: %w", err)
+	}
+	tenants, err := s.describe(ctx, rows)
+	return TenantPage{Tenants: tenants, Total: total}, err
+}
+
+func (s *Service) describe(ctx context.Context, rows []store.Tenant) ([]Tenant, error) {
+	view, err := s.view(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var tenants []Tenant
+	err = s.withRules(ctx, func(rules *policy.Set) error {
+		tenants = mapped(rows, func(row store.Tenant) Tenant {
+			return newTenant(row, rules.Resolve(row.Tenant, view.Now), view)
+		})
+		return nil
+	})
+	return tenants, err
+}
+
+func newTenant(row store.Tenant, p *policy.Policy, view store.View) Tenant {
+	status := row.Status
+	t := Tenant{
+		Tenant: row.Tenant, Limit: limitText(p), Plan: p.Plan, Concurrency: p.Concurrency, Paused: p.Paused,
+		Backlog: status.Backlog, Held: status.Held, Throttle: cmp.Or(status.Throttle, 1), Counters: row.Counters,
+		LastError: asText(row.LastError), LastErrorAt: row.LastErrorAt.UTC(), UpdatedAt: row.UpdatedAt.UTC(),
+	}
+	owned := false
+	if len(view.Shards) > 0 {
+		t.Shard = message.ShardOf(row.Tenant, len(view.Shards))
+		_, owned = liveWorker(view, view.Shards[t.Shard].Owner)
+	}
+	if view.Now.Sub(row.UpdatedAt) <= store.RateLifetime {
+		t.Rate = status.Rate
+	}
+	if t.Backlog+t.Held > 0 && !status.Oldest.IsZero() {
+		t.OldestSeconds = seconds(view.Now.Sub(status.Oldest))
+	}
+	t.WaitingOn = waitingOn(status, p.Paused, owned)
+	if wait, known := eta(t, row.TenantState, p, view.Now); known {
+		t.ETASeconds = &wait
+	}
+	return t
+}
+
+// waitingOn corrects the owner's last word by what has happened since.
+func waitingOn(status store.TenantStatus, paused, owned bool) store.WaitingOn {
+	switch {
+	case paused:
+		return store.WaitingOnPause
+	case status.Backlog+status.Held == 0:
+		return store.WaitingOnNothing
+	case !owned:
+		return WaitingOnOwner
+	case status.WaitingOn == store.WaitingOnPause: // resumed a moment ago
+		return store.WaitingOnLimit
+	}
+	return cmp.Or(status.WaitingOn, store.WaitingOnNothing)
+}
