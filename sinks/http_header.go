@@ -1,0 +1,133 @@
+package sinks
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	webhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+	"golang.org/x/net/http/httpguts"
+)
+
+// isReserved reports whether a header belongs to the connection or to Weir.
+func isReserved(name string) bool {
+	// CGI-style servers read Weir_Tenant as Weir-Tenant.
+	switch name = strings.ReplaceAll(strings.ToLower(name), "_", "-"); name {
+	case "connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "http2-settings",
+		"content-length", "expect", "accept-encoding", "proxy", "idempotency-key",
+		webhooks.HeaderWebhookID, webhooks.HeaderWebhookTimestamp, webhooks.HeaderWebhookSignature:
+		return true
+	}
+	return strings.HasPrefix(name, "weir-") || strings.HasPrefix(name, "proxy-")
+}
+
+// configuredHeader checks header and returns a copy with canonical names.
+func configuredHeader(header http.Header) (http.Header, error) {
+	checked := http.Header{}
+	for name, values := range header {
+		if !httpguts.ValidHeaderFieldName(name) {
+			// Not quoted: a mistyped name may hold the value.
+			return nil, errors.New("a header's name is empty or has a character that HTTP forbids, such as a space or colon")
+		}
+		if isReserved(name) {
+			return nil, fmt.Errorf("header %s cannot be configured: it belongs to Weir or to the connection", name)
+		}
+		for _, value := range values {
+			if value = strings.TrimSpace(value); !httpguts.ValidHeaderFieldValue(value) {
+				return nil, fmt.Errorf("the value of header %s has a control character", name)
+			}
+			checked.Add(name, value)
+		}
+	}
+	return checked, nil
+}
+
+// messageHeader returns those of m's headers that may pass, and Weir's own.
+func messageHeader(m *Message) http.Header {
+	header := make(http.Header, len(m.Headers)+8)
+	var hopByHop []string
+	for _, h := range m.Headers {
+		value := string(h.Value)
+		if strings.EqualFold(h.Name, "Connection") {
+			hopByHop = append(hopByHop, strings.Split(value, ",")...)
+		}
+		if httpguts.ValidHeaderFieldName(h.Name) && httpguts.ValidHeaderFieldValue(value) && !isReserved(h.Name) {
+			header.Add(h.Name, value)
+		}
+	}
+	for _, name := range append(hopByHop, "Host", "Authorization") {
+		header.Del(strings.TrimSpace(name))
+	}
+	if header.Get("User-Agent") == "" {
+		header.Set("User-Agent", "weir")
+	}
+	header.Set(headerIdempotencyKey, idempotencyValue(m))
+	header.Set(headerTenant, percentEncode(m.Tenant))
+	header.Set("Weir-Attempt", strconv.Itoa(m.Attempt))
+	if m.Subject != "" {
+		header.Set("Weir-Subject", percentEncode(m.Subject))
+	}
+	if m.Topic != "" {
+		header.Set("Weir-Topic", percentEncode(m.Topic))
+	}
+	return header
+}
+
+// idempotencyValue is m's idempotency key, encoded only if a text header cannot hold it.
+func idempotencyValue(m *Message) string {
+	if httpguts.ValidHeaderFieldValue(m.IdempotencyKey) {
+		return m.IdempotencyKey
+	}
+	return percentEncode(m.IdempotencyKey)
+}
+
+// hideFromTransport respells the headers that make Go's transport repeat a POST without a body.
+// It looks for the canonical spelling only, and servers ignore case.
+func hideFromTransport(header http.Header) {
+	for _, name := range []string{headerIdempotencyKey, "X-Idempotency-Key"} {
+		if values, ok := header[name]; ok {
+			delete(header, name)
+			header[strings.ToLower(name)] = values
+		}
+	}
+}
+
+type signers []*webhooks.Webhook
+
+func newSigners(secrets []string) (signers, error) {
+	all := make(signers, len(secrets))
+	for i, secret := range secrets {
+		var err error
+		if all[i], err = webhooks.NewWebhook(strings.TrimSpace(secret)); err != nil {
+			return nil, fmt.Errorf("signing secret %d is not whsec_ followed by base64", i+1)
+		}
+	}
+	return all, nil
+}
+
+// sign adds the Standard Webhooks headers, if there is a secret.
+func (h *HTTP) sign(header http.Header, m *Message) (err error) {
+	all := h.signers
+	if len(m.Webhook.Secrets) > 0 {
+		if all, err = newSigners(m.Webhook.Secrets); err != nil {
+			return err
+		}
+	}
+	if len(all) == 0 {
+		return nil
+	}
+	now := time.Now()
+	signatures := make([]string, len(all))
+	for i, signer := range all {
+		if signatures[i], err = signer.Sign(m.ID, now, m.Body); err != nil {
+			return fmt.Errorf("sign: %w", err)
+		}
+	}
+	header.Set(webhooks.HeaderWebhookID, m.ID)
+	header.Set(webhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
+	header.Set(webhooks.HeaderWebhookSignature, strings.Join(signatures, " "))
+	return nil
+}

@@ -1,0 +1,124 @@
+package sinks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/weir/weir/internal/subject"
+)
+
+// maxSubjectBytes leaves room in the server's 4,096-byte control line, past which it closes the connection.
+const maxSubjectBytes = 3072
+
+// JetStream's error codes that nats.go does not name.
+const (
+	natsMessageTooLarge jetstream.ErrorCode = 10054
+	natsStoreFailed     jetstream.ErrorCode = 10077
+	natsHeadersTooLarge jetstream.ErrorCode = 10097
+)
+
+var literalSubject = regexp.MustCompile(`^[^.*>{}\s\x00]+(\.[^.*>{}\s\x00]+)*$`)
+
+// NATS publishes to JetStream, and counts a message as delivered when a stream acknowledges it.
+type NATS struct {
+	js      jetstream.JetStream
+	subject template
+	atomic  atomicSupport
+}
+
+// NewNATS returns a sink that publishes to subject, in which {tenant} is filled in.
+// The connection must have no reconnect buffer (nats.ReconnectBufSize(-1)), or it would send
+// messages long after their turn.
+func NewNATS(js jetstream.JetStream, subject string) (*NATS, error) {
+	if js == nil {
+		return nil, errors.New("NATS sink: no JetStream client")
+	}
+	t := parseTemplate(subject)
+	if sample := t.fill("t"); len(sample) > maxSubjectBytes || !literalSubject.MatchString(sample) {
+		return nil, fmt.Errorf("NATS sink: subject %.100q must be up to %d bytes of tokens joined by dots, "+
+			"with no space, wildcard or placeholder but {tenant}", subject, maxSubjectBytes)
+	}
+	return &NATS{js: js, subject: t}, nil
+}
+
+// Send publishes m.
+func (n *NATS) Send(ctx context.Context, m Message) error { return sendOne(ctx, n, m) }
+
+// SendBatch publishes batch in order: in atomic batches where the stream allows them, else with
+// one publish in flight, since after a failed asynchronous publish the later ones are still stored.
+func (n *NATS) SendBatch(ctx context.Context, batch []Message) (int, error) {
+	if len(batch) == 0 {
+		return 0, nil
+	}
+	to := n.subject.fill(subject.Token(batch[0].Tenant))
+	if len(to) > maxSubjectBytes {
+		return 0, rejected(fmt.Errorf("the tenant's name makes the subject longer than %d bytes", maxSubjectBytes))
+	}
+	reconnects := n.js.Conn().Stats().Reconnects
+	sent := 0
+	for sent < len(batch) {
+		count, err := n.sendRun(ctx, to, leadingRun(batch[sent:], atomicMaxBytes))
+		if sent += count; err != nil {
+			return sent, n.outcome(fmt.Errorf("publish to %s: %w", to, err), reconnects)
+		}
+	}
+	return sent, nil
+}
+
+// sendRun publishes a start of run, and returns its length.
+func (n *NATS) sendRun(ctx context.Context, to string, run []Message) (int, error) {
+	run = run[:min(len(run), atomicMaxMessages)]
+	switch stored, err := n.tryAtomic(ctx, to, run); {
+	case err != nil:
+		return 0, err
+	case stored:
+		return len(run), nil
+	}
+	for i := range run {
+		if err := n.publish(ctx, to, &run[i]); err != nil {
+			return i, err
+		}
+	}
+	return len(run), nil
+}
+
+// publish sheds Weir's headers while m is refused for its size. A refused message is not stored.
+func (n *NATS) publish(ctx context.Context, to string, m *Message) (err error) {
+	for _, header := range []func(*Message) nats.Header{fullNATSHeader, ownNATSHeader, plainNATSHeader} {
+		msg := &nats.Msg{Subject: to, Header: header(m), Data: m.Body}
+		if _, err = n.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0)); !isTooLargeForNATS(err) {
+			break
+		}
+	}
+	return err
+}
+
+// outcome sorts a failed publish. reconnects is the connection's count from before it.
+func (n *NATS) outcome(err error, reconnects uint64) error {
+	conn := n.js.Conn()
+	switch {
+	case isTooLargeForNATS(err):
+		return rejected(err)
+	case errors.Is(err, jetstream.ErrNoStreamResponse), errors.Is(err, nats.ErrNoResponders):
+		return busy(fmt.Errorf("%w: no stream takes this subject, or it has no leader", err))
+	case !conn.IsConnected() || conn.Stats().Reconnects != reconnects:
+		return busy(fmt.Errorf("disconnected from NATS: %w", err))
+	case isTimeout(err):
+		return err
+	}
+	return busy(err)
+}
+
+func isTooLargeForNATS(err error) bool {
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return refusal.ErrorCode == natsMessageTooLarge || refusal.ErrorCode == natsHeadersTooLarge ||
+			refusal.ErrorCode == natsStoreFailed && strings.Contains(refusal.Description, "too large")
+	}
+	return errors.Is(err, nats.ErrMaxPayload)
+}
