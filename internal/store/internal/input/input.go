@@ -1,0 +1,120 @@
+// Package input holds what both stores do to their arguments, so that they agree.
+package input
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/store"
+)
+
+const (
+	// OrderLifetime is how long Prune keeps an order, answered or not.
+	OrderLifetime = time.Hour
+	// FreedBlobLifetime is how long a freed blob's ID is remembered.
+	FreedBlobLifetime = 7 * 24 * time.Hour
+	// MaxReplays is the most that one call of Replays returns.
+	MaxReplays = 1000
+
+	maxNameBytes = 1024
+)
+
+// ErrPoolChanged is Join's refusal.
+var ErrPoolChanged = errors.New("the pool was changed or deleted since its definition was read")
+
+// IsText reports whether s can be stored as a name. What cannot matches no stored name.
+func IsText(s string) bool {
+	return len(s) <= maxNameBytes && utf8.ValidString(s) && !strings.ContainsRune(s, 0)
+}
+
+// Fold removes differences of case. It is done here since Postgres's idea of case follows its locale.
+func Fold(s string) string { return strings.ToLower(strings.ToUpper(s)) }
+
+// CheckPage refuses a page that selects nothing.
+func CheckPage(p store.Page) error {
+	if p.Limit < 1 || p.Offset < 0 {
+		return fmt.Errorf("a page needs a limit from 1 and an offset from 0, not %d and %d", p.Limit, p.Offset)
+	}
+	return nil
+}
+
+// CheckDefinition refuses a pool without shards.
+func CheckDefinition(d store.Definition) error {
+	if d.Shards < 1 {
+		return fmt.Errorf("a pool needs at least 1 shard, not %d", d.Shards)
+	}
+	return nil
+}
+
+// CheckOrder refuses an order that no owner could carry out.
+func CheckOrder(o store.Order) error {
+	if o.Kind != store.Purge && o.Kind != store.Peek {
+		return fmt.Errorf("unknown kind of order %q", o.Kind)
+	}
+	return message.CheckTenant(o.Tenant)
+}
+
+// Rule is a rule as it is stored. A deleted one has only its Key.
+type Rule struct {
+	policy.Key
+	// Settings is JSON; Redacted is the same with the secrets blanked.
+	Settings, Redacted []byte
+	ExpiresAt          time.Time
+}
+
+// EncodeRules checks and encodes rules. Of those with the same key, the last wins.
+func EncodeRules(rules []policy.Rule) ([]Rule, error) {
+	encoded := make([]Rule, 0, len(rules))
+	index := make(map[policy.Key]int, len(rules))
+	for _, r := range rules {
+		e, err := encodeRule(r)
+		if err != nil {
+			return nil, fmt.Errorf("%s rule %.64q: %w", r.Kind, r.Name, err)
+		}
+		if i, ok := index[r.Key]; ok {
+			encoded[i] = e
+			continue
+		}
+		index[r.Key] = len(encoded)
+		encoded = append(encoded, e)
+	}
+	return encoded, nil
+}
+
+func encodeRule(r policy.Rule) (e Rule, err error) {
+	if !IsText(r.Name) {
+		return e, fmt.Errorf("a name must be UTF-8 without NUL, of at most %d bytes", maxNameBytes)
+	}
+	e.Key = r.Key
+	if r.Deleted {
+		return e, nil
+	}
+	e.ExpiresAt = r.ExpiresAt.Truncate(time.Microsecond)
+	if e.Settings, err = json.Marshal(r.Settings); err != nil {
+		return e, err
+	}
+	e.Redacted = e.Settings
+	if n := len(r.Settings.Secrets); n > 0 {
+		r.Settings.Secrets = make([]string, n)
+		e.Redacted, err = json.Marshal(r.Settings)
+	}
+	return e, err
+}
+
+// Decode returns the rule that was encoded.
+func (e Rule) Decode() (policy.Rule, error) {
+	r := policy.Rule{Key: e.Key, ExpiresAt: e.ExpiresAt, Deleted: e.Settings == nil}
+	if r.Deleted {
+		return r, nil
+	}
+	if err := json.Unmarshal(e.Settings, &r.Settings); err != nil {
+		return r, fmt.Errorf("stored %s rule %q: %w", e.Kind, e.Name, err)
+	}
+	return r, nil
+}

@@ -1,0 +1,113 @@
+package memstore
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/internal/store"
+)
+
+func (s *Store) Commit(ctx context.Context, c *store.Commit) (store.View, error) {
+	if err := s.lock(ctx); err != nil {
+		return store.View{}, err
+	}
+	defer s.mu.Unlock()
+	w := s.session(c.Worker)
+	if w == nil {
+		return store.View{}, store.ErrFenced
+	}
+	if c.Number > w.lastCommit {
+		if err := s.check(c); err != nil {
+			return store.View{}, err
+		}
+		w.lastCommit, w.Status = c.Number, cloneStatus(c.Status)
+		for i := range c.Shards {
+			s.commitShard(&c.Shards[i], w.Status.Clock)
+		}
+		s.moveLeases(c)
+	}
+	w.Beat++
+	w.SeenAt = s.now()
+	return s.view(), nil
+}
+
+// check refuses what Postgres would, so that a simulation finds it too.
+func (s *Store) check(c *store.Commit) error {
+	for i := range c.Shards {
+		sc := &c.Shards[i]
+		if l := s.lease(sc.Shard); l == nil || sc.Shard == store.Lead || l.Owner != c.Worker {
+			return store.ErrFenced
+		}
+		if name, ok := repeated(sc.Tenants, func(t *store.TenantCommit) string { return t.Tenant }); ok {
+			return fmt.Errorf("commit names tenant %q twice", name)
+		}
+		if key, ok := repeated(sc.PutRuns, func(r *store.Run) store.RunKey { return r.RunKey }); ok {
+			return fmt.Errorf("commit puts run %v twice", key)
+		}
+		for _, r := range sc.PutRuns {
+			if r.First < 1 || r.Count < 0 {
+				return fmt.Errorf("run %v of %d messages is out of range", r.RunKey, r.Count)
+			}
+		}
+	}
+	return nil
+}
+
+func repeated[T any, K comparable](items []T, key func(*T) K) (k K, found bool) {
+	seen := make(map[K]bool, len(items))
+	for i := range items {
+		if k = key(&items[i]); seen[k] {
+			return k, true
+		}
+		seen[k] = true
+	}
+	return k, false
+}
+
+func (s *Store) commitShard(c *store.ShardCommit, clock time.Time) {
+	sh := &s.shards[c.Shard]
+	sh.ShardSummary, sh.state = c.ShardSummary, bytes.Clone(c.State)
+	for i := range c.Tenants {
+		s.putTenant(c.Shard, &c.Tenants[i], clock)
+	}
+	for _, k := range c.Purge {
+		s.setRuns(k.Tenant, s.runsAfter(k))
+	}
+	for _, r := range c.PutRuns {
+		s.putRun(c.Shard, r)
+	}
+	for _, k := range c.DeleteRuns {
+		s.deleteRun(k)
+	}
+	for _, d := range c.Dead {
+		s.addDeadLetter(d)
+	}
+	for _, id := range c.FreeBlobs {
+		s.freeBlob(id)
+	}
+	for _, a := range c.Answers {
+		s.answer(a)
+	}
+}
+
+func (s *Store) moveLeases(c *store.Commit) {
+	for _, n := range c.Release {
+		s.release(c.Worker, n)
+	}
+	for _, e := range c.Evict {
+		if w := s.session(e.Worker); w != nil && w.ID != c.Worker && w.Beat == e.Beat {
+			s.end(w.ID)
+		}
+	}
+	for _, n := range c.Acquire {
+		if l := s.lease(n); l != nil && l.Owner == 0 {
+			l.Owner = c.Worker
+			l.Epoch++
+		}
+	}
+	if c.Leave {
+		s.end(c.Worker)
+	}
+}

@@ -1,0 +1,109 @@
+// Package memstore keeps a pool's store in memory, for the demo and the simulation.
+// It starts no goroutine, and shares no memory with its callers.
+package memstore
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/store/internal/input"
+)
+
+// Store implements store.Store.
+type Store struct {
+	mu     sync.Mutex
+	offset time.Duration
+	// IDs outlive DeletePool, so that a session from before it stays fenced.
+	lastWorker          store.WorkerID
+	lastOrder, lastDead int64
+	rows
+}
+
+var _ store.Store = (*Store)(nil)
+
+// rows is what DeletePool removes.
+type rows struct {
+	pool       *store.Pool
+	version    int64
+	lastSerial int64
+	sessions   []*session // in order of ID
+	lead       shard
+	shards     []shard
+	ledger     []byte
+
+	tenants map[string]*tenant
+	totals  store.Counters
+	minutes minutes
+	runs    map[string][]run // in order of First, never empty
+
+	rules   map[policy.Key]rule
+	history []edit
+	orders  []*order      // in order of ID
+	dead    []*deadLetter // in order of ID
+	blobs   map[message.ID]blob
+}
+
+// New returns an empty store.
+func New() *Store { return &Store{rows: noRows()} }
+
+func noRows() rows {
+	return rows{
+		tenants: map[string]*tenant{},
+		runs:    map[string][]run{},
+		rules:   map[policy.Key]rule{},
+		blobs:   map[message.ID]blob{},
+	}
+}
+
+// SetClockOffset puts the store's clock that far ahead of time.Now.
+func (s *Store) SetClockOffset(d time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.offset = d
+}
+
+// now has no monotonic reading, like a time that came from a database.
+func (s *Store) now() time.Time { return time.Now().Add(s.offset).Round(0) }
+
+// lock takes the mutex, unless ctx has ended.
+func (s *Store) lock(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	return nil
+}
+
+func (s *Store) Prune(ctx context.Context, keep store.Retention) error {
+	if err := s.lock(ctx); err != nil {
+		return err
+	}
+	defer s.mu.Unlock()
+	now := s.now()
+	if keep.Minutes > 0 {
+		from := now.Add(-keep.Minutes)
+		s.minutes.prune(from)
+		for _, t := range s.tenants {
+			t.minutes.prune(from)
+		}
+	}
+	if keep.DeadLetters > 0 {
+		s.dead = slices.DeleteFunc(s.dead, func(d *deadLetter) bool {
+			return !d.Replaying && now.Sub(d.At) > keep.DeadLetters
+		})
+	}
+	s.orders = slices.DeleteFunc(s.orders, func(o *order) bool { return now.Sub(o.placedAt) > input.OrderLifetime })
+	maps.DeleteFunc(s.blobs, func(_ message.ID, b blob) bool { return b.forgotten(now) })
+	return nil
+}
+
+func pageOf[T any](all []T, p store.Page) []T {
+	all = all[min(p.Offset, len(all)):]
+	return all[:min(p.Limit, len(all))]
+}

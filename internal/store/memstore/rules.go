@@ -1,0 +1,109 @@
+package memstore
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/store/internal/input"
+)
+
+type rule struct {
+	input.Rule
+	version int64
+}
+
+type edit struct {
+	policy.Key
+	at, expiresAt time.Time
+	by            string
+	before, after []byte
+}
+
+func (s *Store) Rules(ctx context.Context, after int64) ([]policy.Rule, int64, error) {
+	if err := s.lock(ctx); err != nil {
+		return nil, 0, err
+	}
+	defer s.mu.Unlock()
+	var rules []policy.Rule
+	for _, stored := range s.rules {
+		if stored.version <= after || after == 0 && stored.Settings == nil {
+			continue
+		}
+		r, err := stored.Decode()
+		if err != nil {
+			return nil, 0, err
+		}
+		rules = append(rules, r)
+	}
+	slices.SortFunc(rules, compareRules)
+	return rules, s.version, nil
+}
+
+func compareRules(a, b policy.Rule) int {
+	lastingFirst := -1
+	if a.Temporary {
+		lastingFirst = 1
+	}
+	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), lastingFirst)
+}
+
+func (s *Store) EditRules(ctx context.Context, by string, rules []policy.Rule) error {
+	encoded, err := input.EncodeRules(rules)
+	if err != nil {
+		return err
+	}
+	if err := s.lock(ctx); err != nil {
+		return err
+	}
+	defer s.mu.Unlock()
+	next, now := s.version+1, s.now()
+	for _, r := range encoded {
+		old := s.rules[r.Key]
+		if bytes.Equal(old.Settings, r.Settings) && old.ExpiresAt.Equal(r.ExpiresAt) {
+			continue
+		}
+		s.version = next
+		s.rules[r.Key] = rule{r, next}
+		s.history = append(s.history, edit{
+			Key: r.Key, at: now, expiresAt: r.ExpiresAt, by: by, before: old.Redacted, after: r.Redacted,
+		})
+	}
+	return nil
+}
+
+func (s *Store) History(ctx context.Context, name string, limit int) ([]store.Edit, error) {
+	if err := input.CheckPage(store.Page{Limit: limit}); err != nil {
+		return nil, err
+	}
+	if err := s.lock(ctx); err != nil {
+		return nil, err
+	}
+	defer s.mu.Unlock()
+	var edits []store.Edit
+	for _, h := range slices.Backward(s.history) {
+		if name != "" && h.Name != name {
+			continue
+		}
+		e := store.Edit{At: h.at, By: h.by, Key: h.Key, ExpiresAt: h.expiresAt}
+		if err := cmp.Or(decodeSettings(h.before, &e.Before), decodeSettings(h.after, &e.After)); err != nil {
+			return nil, err
+		}
+		if edits = append(edits, e); len(edits) == limit {
+			break
+		}
+	}
+	return edits, nil
+}
+
+func decodeSettings(data []byte, into **policy.Settings) error {
+	if data == nil {
+		return nil
+	}
+	return json.Unmarshal(data, into)
+}
