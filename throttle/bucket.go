@@ -2,6 +2,7 @@ package throttle
 
 import (
 	"fmt"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -66,5 +67,14 @@ func (b *Bucket) Take(now time.Time, cost int64) time.Duration {
 		if b.fullAt.CompareAndSwap(fullAt, pace.Add(max(fullAt, tick), price)) {
 			return 0
 		}
+		b.backOff()
+	}
+}
+
+// backOff spins briefly after a lost race. Retrying at once would pass the cache line from core to
+// core on every decision, and yielding would queue the caller behind every runnable goroutine.
+func (b *Bucket) backOff() {
+	for range 4096 {
+		runtime.KeepAlive(b)
 	}
 }
