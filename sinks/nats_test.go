@@ -1,0 +1,171 @@
+package sinks
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/weir/weir/internal/subject"
+	"github.com/weir/weir/internal/testenv/natstest"
+)
+
+type natsRig struct {
+	t      testing.TB
+	server *natstest.Server
+	stream jetstream.Stream
+	sink   *NATS
+}
+
+func startNATS(t testing.TB, configure func(*jetstream.StreamConfig)) natsRig {
+	server := natstest.Start(t)
+	js := server.JetStream(t)
+	config := jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.*"}}
+	if configure != nil {
+		configure(&config)
+	}
+	return natsRig{t, server, must(js.CreateStream(t.Context(), config)), must(NewNATS(js, "out.{tenant}"))}
+}
+
+func allowAtomic(c *jetstream.StreamConfig) { c.AllowAtomicPublish = true }
+
+func (r natsRig) stored() (all []*jetstream.RawStreamMsg) {
+	for seq := range must(r.stream.Info(r.t.Context())).State.LastSeq {
+		all = append(all, must(r.stream.GetMsg(r.t.Context(), seq+1)))
+	}
+	return all
+}
+
+func (r natsRig) fixture() fixture {
+	return fixture{
+		sink:   r.sink,
+		poison: func(m *Message) { m.Body = make([]byte, r.sink.js.Conn().MaxPayload()+1) },
+		takeDown: func() {
+			r.server.Stop()
+			waitFor(r.t, "the disconnection", func() bool { return !r.sink.js.Conn().IsConnected() })
+		},
+		arrivals: func() (all []arrival) {
+			for _, m := range r.stored() {
+				tenant := must(subject.Tenant(strings.TrimPrefix(m.Subject, "out.")))
+				all = append(all, arrival{tenant, m.Header.Get("Idempotency-Key"), m.Header.Get("Traceparent"), m.Data})
+			}
+			return all
+		},
+	}
+}
+
+func natsFixture(t testing.TB) fixture       { return startNATS(t, nil).fixture() }
+func atomicNATSFixture(t testing.TB) fixture { return startNATS(t, allowAtomic).fixture() }
+
+func TestNATSHeaders(t *testing.T) {
+	r := startNATS(t, nil)
+	batch := numbered("a b", 2)
+	for i := range batch {
+		m := &batch[i]
+		m.Subject, m.Topic, m.Key, m.Body = "", "orders", []byte("k\x00"), nil
+		m.Headers = []Header{
+			{"Nats-Msg-Id", []byte("same")}, {"Nats-Expected-Stream", []byte("IN")}, {"Nats-Sequence", []byte("9")},
+			{"Status", []byte("404")}, {"Weir-Tenant", []byte("evil")}, {"twice", []byte("1")}, {"twice", []byte("2")},
+			{"a:b", []byte("1")}, {"Lines", []byte("1\r\n2")},
+		}
+	}
+	mustDeliver(t, r.sink, batch...)
+	want := nats.Header{
+		"Nats-Msg-Id": {batch[1].ID}, "Idempotency-Key": {batch[1].IdempotencyKey}, "Weir-Tenant": {"a%20b"},
+		"Weir-Key": {"k%00"}, "Weir-Null-Body": {"true"}, "twice": {"1", "2"},
+		"Weir-Original-Nats-Msg-Id": {"same"}, "Weir-Original-Nats-Expected-Stream": {"IN"},
+		"Weir-Original-Nats-Sequence": {"9"}, "Weir-Original-Status": {"404"}, "Weir-Original-Weir-Tenant": {"evil"},
+		"Weir-Encoded-a%3Ab": {"1"}, "Weir-Encoded-Lines": {"1%0D%0A2"},
+	}
+	stored := r.stored()
+	if len(stored) != 2 {
+		t.Fatalf("%d messages stored, want 2", len(stored))
+	}
+	if diff := cmp.Diff(want, stored[1].Header); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestNATSDeliversAMessageThatOnlyJustFits(t *testing.T) {
+	for _, limit := range []int32{1 << 20, 4096} {
+		r := startNATS(t, func(c *jetstream.StreamConfig) { c.MaxMsgSize = limit })
+		m := one()
+		m.Headers = []Header{{"Own", []byte("1")}, {"Nats-Msg-Id", []byte("1")}}
+		m.Body = make([]byte, int(limit)-len("NATS/1.0\r\nOwn: 1\r\nNats-Msg-Id: 1\r\n\r\n")-1)
+		mustDeliver(t, r.sink, m)
+		if stored := r.stored(); len(stored) != 1 || len(stored[0].Data) != len(m.Body) || stored[0].Header.Get("Own") != "1" {
+			t.Errorf("limit %d: the message is not stored once with its own header", limit)
+		}
+		m.Body = make([]byte, limit+1)
+		wantOutcome(t, r.sink.Send(t.Context(), m), "rejected")
+	}
+}
+
+func TestNATSAtomicBatchAndItsRepeat(t *testing.T) {
+	r := startNATS(t, allowAtomic)
+	batch := numbered("acme", 60)
+	mustDeliver(t, r.sink, batch[:30]...)
+	if got := r.stored()[29].Header.Get("Nats-Batch-Commit"); got != "1" {
+		t.Errorf("the batch was not atomic")
+	}
+	mustDeliver(t, r.sink, batch[:45]...) // as after a lost answer
+
+	config := r.stream.CachedInfo().Config
+	config.AllowAtomicPublish = false
+	must(r.sink.js.UpdateStream(t.Context(), config))
+	mustDeliver(t, r.sink, batch[40:]...)
+	wantArrivals(t, r.fixture().arrivals(), "acme", batch)
+}
+
+func TestNATSAtomicBatchOnACluster(t *testing.T) {
+	js := natstest.StartCluster(t, 3)[0].JetStream(t)
+	config := jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.*"}, Replicas: 3, AllowAtomicPublish: true}
+	r := natsRig{t: t, stream: must(js.CreateStream(t.Context(), config)), sink: must(NewNATS(js, "out.{tenant}"))}
+	batch := numbered("acme", 40)
+	waitFor(t, "the stream's subjects to reach every server", func() bool { return r.sink.Send(t.Context(), batch[0]) == nil })
+	mustDeliver(t, r.sink, batch[1:]...)
+	wantArrivals(t, r.fixture().arrivals(), "acme", batch)
+}
+
+func TestNATSFullStreamIsBusy(t *testing.T) {
+	for _, atomic := range []bool{false, true} {
+		r := startNATS(t, func(c *jetstream.StreamConfig) {
+			c.MaxMsgs, c.Discard, c.AllowAtomicPublish = 5, jetstream.DiscardNew, atomic
+		})
+		batch := numbered("acme", 40)
+		n, err := r.sink.SendBatch(t.Context(), batch)
+		wantOutcome(t, err, "busy")
+		if n != 5 {
+			t.Errorf("delivered %d, want 5", n)
+		}
+		wantArrivals(t, r.fixture().arrivals(), "acme", batch[:5])
+	}
+}
+
+func TestNATSWithoutAStream(t *testing.T) {
+	js := natstest.Start(t).JetStream(t)
+	sink := must(NewNATS(js, "nowhere"))
+	wantOutcome(t, sink.Send(t.Context(), one()), "busy")
+	if got := js.Conn().Stats().OutMsgs; got != 1 {
+		t.Errorf("%d publishes, want 1", got)
+	}
+	must(js.Conn().SubscribeSync("nowhere")) // a listener that never answers
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	wantOutcome(t, sink.Send(ctx, one()), "attempt")
+}
+
+func TestNATSSubjects(t *testing.T) {
+	r := startNATS(t, nil)
+	for _, bad := range []string{"", "out.>", "out.*", "out..x", "out.", "a b", "out.{team}", strings.Repeat("x", 5000)} {
+		if _, err := NewNATS(r.sink.js, bad); err == nil {
+			t.Errorf("subject %.20q was accepted", bad)
+		}
+	}
+	wantOutcome(t, r.sink.Send(t.Context(), numbered(strings.Repeat(".", 2000), 1)[0]), "rejected")
+	mustDeliver(t, r.sink, one())
+}
