@@ -1,0 +1,208 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/store/internal/input"
+)
+
+// Commit takes one round trip. It goes to the server as one statement: see migrations/0003_commit.sql.
+func (s *Store) Commit(ctx context.Context, c *store.Commit) (store.View, error) {
+	st := statement{args: []any{s.pool}}
+	st.call("renew", c.Worker, c.Number, c.Status)
+	st.putShards(c)
+	st.countShards(c)
+	st.putTenants(c)
+	st.purge(c)
+	st.putRuns(c)
+	st.deleteRuns(c)
+	st.addDeadLetters(c)
+	st.freeBlobs(c)
+	st.answerOrders(c)
+	st.moveLeases(c)
+
+	var v storedView
+	b := newBatch(begin)
+	b.Queue(beginTick, s.pool, c.Worker)
+	b.Queue("SELECT CASE"+st.calls.String()+" END", st.args...)
+	b.Queue(selectView, s.pool).QueryRow(into(&v))
+	if err := b.commit(ctx, s.ticks); err != nil {
+		return store.View{}, failed("commit", err)
+	}
+	return v.view(), nil
+}
+
+// statement is a CASE, which makes its calls in order until one returns false.
+type statement struct {
+	calls strings.Builder
+	args  []any
+}
+
+// call adds a call of one of the schema's functions, which all take the pool first.
+func (st *statement) call(function string, args ...any) {
+	fmt.Fprintf(&st.calls, " WHEN NOT weir.%s($1", function)
+	for _, arg := range args {
+		st.args = append(st.args, arg)
+		fmt.Fprintf(&st.calls, ", $%d", len(st.args))
+	}
+	st.calls.WriteString(") THEN 0")
+}
+
+// gather lists one part of all shards, and beside each element the number of its shard.
+func gather[T any](c *store.Commit, part func(*store.ShardCommit) []T) (items []*T, shards []int32) {
+	for i := range c.Shards {
+		list := part(&c.Shards[i])
+		for j := range list {
+			items, shards = append(items, &list[j]), append(shards, int32(c.Shards[i].Shard))
+		}
+	}
+	return items, shards
+}
+
+// column makes an array parameter of one field of each item.
+func column[T, F any](items []T, field func(T) F) pgtype.FlatArray[F] {
+	values := make(pgtype.FlatArray[F], len(items))
+	for i, item := range items {
+		values[i] = field(item)
+	}
+	return values
+}
+
+func (st *statement) putShards(c *store.Commit) {
+	if len(c.Shards) == 0 {
+		return
+	}
+	st.call("put_shards", c.Worker,
+		column(c.Shards, func(s store.ShardCommit) int { return s.Shard }),
+		column(c.Shards, func(s store.ShardCommit) store.ShardSummary { return s.ShardSummary }),
+		column(c.Shards, func(s store.ShardCommit) []byte { return s.State }))
+}
+
+func (st *statement) countShards(c *store.Commit) {
+	var shards, adds []int64
+	for _, s := range c.Shards {
+		var sum store.Counters
+		for i := range s.Tenants {
+			sum.Add(s.Tenants[i].Add)
+		}
+		if sum != (store.Counters{}) {
+			shards, adds = append(shards, int64(s.Shard)), appendCounters(adds, sum)
+		}
+	}
+	if len(shards) > 0 {
+		st.call("count_shards", c.Status.Clock.Truncate(time.Minute), shards, adds)
+	}
+}
+
+func (st *statement) putTenants(c *store.Commit) {
+	type row = *store.TenantCommit
+	ts, shards := gather(c, func(s *store.ShardCommit) []store.TenantCommit { return s.Tenants })
+	if len(ts) == 0 {
+		return
+	}
+	var adds []int64
+	for _, t := range ts {
+		adds = appendCounters(adds, t.Add)
+	}
+	st.call("put_tenants", c.Status.Clock, c.Status.Clock.Truncate(time.Minute), adds,
+		column(ts, func(t row) string { return t.Tenant }),
+		column(ts, func(t row) string { return input.Fold(t.Tenant) }),
+		shards,
+		column(ts, func(t row) []byte { return t.Limiter }),
+		column(ts, func(t row) []byte { return t.State }),
+		column(ts, func(t row) pgtype.Timestamptz { return nullable(t.KeepUntil) }),
+		column(ts, func(t row) int64 { return t.Status.Backlog }),
+		column(ts, func(t row) int64 { return t.Status.Held }),
+		column(ts, func(t row) int64 { return t.Status.Cost }),
+		column(ts, func(t row) pgtype.Timestamptz { return nullable(t.Status.Oldest) }),
+		column(ts, func(t row) string { return string(t.Status.WaitingOn) }),
+		column(ts, func(t row) pgtype.Timestamptz { return nullable(t.Status.NotBefore) }),
+		column(ts, func(t row) float64 { return t.Status.Rate }),
+		column(ts, func(t row) float64 { return t.Status.Throttle }),
+		column(ts, func(t row) pgtype.Timestamptz { return nullable(t.Status.DrainAt) }),
+		column(ts, func(t row) []byte { return append([]byte(nil), t.LastError...) }), // null if empty
+		column(ts, func(t row) pgtype.Timestamptz { return nullable(t.LastErrorAt) }))
+}
+
+func keyTenant(k *store.RunKey) string { return k.Tenant }
+func keyFirst(k *store.RunKey) int64   { return k.First }
+
+func (st *statement) purge(c *store.Commit) {
+	if keys, _ := gather(c, func(s *store.ShardCommit) []store.RunKey { return s.Purge }); len(keys) > 0 {
+		st.call("delete_runs", column(keys, keyTenant), make([]int64, len(keys)), column(keys, keyFirst))
+	}
+}
+
+func (st *statement) deleteRuns(c *store.Commit) {
+	if keys, _ := gather(c, func(s *store.ShardCommit) []store.RunKey { return s.DeleteRuns }); len(keys) > 0 {
+		firsts := column(keys, keyFirst)
+		st.call("delete_runs", column(keys, keyTenant), firsts, firsts)
+	}
+}
+
+func (st *statement) putRuns(c *store.Commit) {
+	runs, shards := gather(c, func(s *store.ShardCommit) []store.Run { return s.PutRuns })
+	if len(runs) == 0 {
+		return
+	}
+	st.call("put_runs",
+		column(runs, func(r *store.Run) string { return r.Tenant }),
+		column(runs, func(r *store.Run) int64 { return r.First }),
+		column(runs, func(r *store.Run) int64 { return r.Low }),
+		shards,
+		column(runs, func(r *store.Run) int { return r.Count }),
+		column(runs, func(r *store.Run) []byte { return r.Entries }))
+}
+
+func (st *statement) addDeadLetters(c *store.Commit) {
+	dead, _ := gather(c, func(s *store.ShardCommit) []store.DeadLetter { return s.Dead })
+	if len(dead) == 0 {
+		return
+	}
+	st.call("add_dead_letters",
+		column(dead, func(d *store.DeadLetter) string { return d.Tenant }),
+		column(dead, func(d *store.DeadLetter) time.Time { return d.At }),
+		column(dead, func(d *store.DeadLetter) int { return d.Attempts }),
+		column(dead, func(d *store.DeadLetter) []byte { return []byte(d.Reason) }),
+		column(dead, func(d *store.DeadLetter) []byte { return []byte(input.Fold(d.Reason)) }),
+		column(dead, func(d *store.DeadLetter) []byte { return d.Message }))
+}
+
+func (st *statement) freeBlobs(c *store.Commit) {
+	var ids [][]byte
+	for _, s := range c.Shards {
+		for _, id := range s.FreeBlobs {
+			ids = append(ids, id[:])
+		}
+	}
+	if len(ids) > 0 {
+		st.call("free_blobs", ids)
+	}
+}
+
+func (st *statement) answerOrders(c *store.Commit) {
+	answers, _ := gather(c, func(s *store.ShardCommit) []store.Answer { return s.Answers })
+	if len(answers) == 0 {
+		return
+	}
+	st.call("answer_orders",
+		column(answers, func(a *store.Answer) int64 { return a.Order }),
+		column(answers, func(a *store.Answer) int64 { return a.Count }),
+		column(answers, func(a *store.Answer) []byte { return a.Messages }))
+}
+
+func (st *statement) moveLeases(c *store.Commit) {
+	if len(c.Release)+len(c.Evict)+len(c.Acquire) == 0 && !c.Leave {
+		return
+	}
+	st.call("move_leases", c.Worker, c.Release,
+		column(c.Evict, func(e store.Eviction) int64 { return int64(e.Worker) }),
+		column(c.Evict, func(e store.Eviction) int64 { return e.Beat }),
+		c.Acquire, c.Leave)
+}

@@ -1,0 +1,73 @@
+package postgres
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/store/internal/input"
+)
+
+// counterSums, counterFields and appendCounters follow the order of the type weir.counters.
+var counterSums = func() string {
+	names := strings.Fields("received delivered deferred dead dropped lost retried repeats shadowed cost")
+	for i, name := range names {
+		names[i] = "coalesce(sum((counters)." + name + "), 0)::bigint AS " + name
+	}
+	return strings.Join(names, ", ")
+}()
+
+func counterFields(c *store.Counters) []any {
+	return []any{&c.Received, &c.Delivered, &c.Deferred, &c.Dead, &c.Dropped, &c.Lost, &c.Retried, &c.Repeats, &c.Shadowed, &c.Cost}
+}
+
+func appendCounters(to []int64, c store.Counters) []int64 {
+	return append(to, c.Received, c.Delivered, c.Deferred, c.Dead, c.Dropped, c.Lost, c.Retried, c.Repeats, c.Shadowed, c.Cost)
+}
+
+const (
+	// tenantMinutes joins the past minutes with those still in the tenants' rows.
+	tenantMinutes = `(
+		SELECT pool, tenant, minute, counters FROM weir.tenant_minutes
+		UNION ALL
+		SELECT pool, tenant, minute, minute_counters FROM weir.tenants WHERE weir.had_traffic(minute_counters)) m`
+	inSpan = ` WHERE pool = $1 AND minute >= $2 AND minute < $3 AND minute >= (SELECT minutes_from FROM weir.pools WHERE pool = $1)`
+)
+
+func (s *Store) Totals(ctx context.Context) (c store.Counters, err error) {
+	err = s.db.QueryRow(ctx, `SELECT `+counterSums+` FROM weir.shard_totals WHERE pool = $1`, s.pool).Scan(counterFields(&c)...)
+	return c, failed("read the totals", err)
+}
+
+func (s *Store) Minutes(ctx context.Context, tenant string, from, to time.Time) (minutes []store.Minute, err error) {
+	if !input.IsText(tenant) {
+		return nil, nil
+	}
+	source, args := `weir.shard_minutes`+inSpan, []any{s.pool, from, to}
+	if tenant != "" {
+		source, args = tenantMinutes+inSpan+` AND tenant = $4`, append(args, tenant)
+	}
+	b := newBatch(beginSnapshot, noJIT)
+	b.Queue(`SELECT minute, `+counterSums+` FROM `+source+` GROUP BY minute ORDER BY minute`, args...).
+		Query(collect(&minutes, func(m *store.Minute) []any { return append([]any{&m.At}, counterFields(&m.Counters)...) }))
+	err = b.commit(ctx, s.db)
+	return minutes, failed("read the minutes", err)
+}
+
+func (s *Store) Usage(ctx context.Context, from, to time.Time, page store.Page) (usage []store.Usage, err error) {
+	if err := input.CheckPage(page); err != nil {
+		return nil, err
+	}
+	b := newBatch(beginSnapshot, noJIT, `SET LOCAL work_mem = '32MB'`)
+	// Rank by one counter, and add up all ten only for the page. isfinite chooses an index.
+	b.Queue(`
+		SELECT name, sums.* FROM (
+			SELECT tenant AS name, sum((counters).delivered) AS rank FROM `+tenantMinutes+inSpan+` AND isfinite(minute)
+			GROUP BY tenant ORDER BY rank DESC, name OFFSET $4 LIMIT $5
+		) page, LATERAL (SELECT `+counterSums+` FROM `+tenantMinutes+inSpan+` AND tenant = page.name) sums
+		ORDER BY rank DESC, name`, s.pool, from, to, page.Offset, page.Limit).
+		Query(collect(&usage, func(u *store.Usage) []any { return append([]any{&u.Tenant}, counterFields(&u.Counters)...) }))
+	err = b.commit(ctx, s.db)
+	return usage, failed("read the usage", err)
+}

@@ -1,0 +1,69 @@
+package postgres
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/weir/weir/internal/store"
+)
+
+// SQLSTATE codes.
+const (
+	codeFenced       = "WR001" // raised by the schema's own functions
+	codeProtocol     = "08P01"
+	codeReadOnly     = "25006"
+	codeBadRole      = "28000"
+	codeBadPassword  = "28P01"
+	codeNoDatabase   = "3D000"
+	codeNoSchema     = "3F000"
+	codeNoPermission = "42501"
+	codeNoTable      = "42P01"
+)
+
+var (
+	errBadURL      = errors.New("the database URL is not valid")
+	errNewerSchema = errors.New("the database schema is newer than this build")
+	errNoSchema    = errors.New("the database lacks Weir's tables: start a worker or run `weir migrate`")
+)
+
+// IsSetupError reports whether only an operator can mend err, so that trying again is of no use.
+func IsSetupError(err error) bool {
+	if errors.Is(err, errBadURL) || errors.Is(err, errNewerSchema) || errors.Is(err, errNoSchema) {
+		return true
+	}
+	pg, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok {
+		return false
+	}
+	switch pg.Code {
+	case codeBadRole, codeBadPassword, codeNoDatabase, codeNoPermission:
+		return true
+	case codeProtocol: // PgBouncer's code for everything
+		return strings.Contains(pg.Message, "authentication failed") || strings.HasPrefix(pg.Message, "no such ") ||
+			strings.HasSuffix(pg.Message, "does not exist")
+	}
+	return false
+}
+
+// failed says what was being done, and turns the database's errors into the store's. It keeps nil.
+func failed(doing string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if errors.Is(err, pgx.ErrNoRows) {
+		return store.ErrNotFound
+	}
+	if pg, ok := errors.AsType[*pgconn.PgError](err); ok {
+		switch pg.Code {
+		case codeFenced:
+			return store.ErrFenced
+		case codeNoSchema, codeNoTable:
+			err = errNoSchema
+		}
+	}
+	return fmt.Errorf("%s: %w", doing, err)
+}

@@ -1,0 +1,94 @@
+package postgres
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/store/internal/input"
+)
+
+// beginEdit starts a transaction that may raise the version. It holds the version's row to its
+// end, so no higher version or serial can become visible before this one.
+func (s *Store) beginEdit() *batch {
+	b := newBatch(begin, beginWrite, noJIT)
+	b.Queue(`INSERT INTO weir.versions AS v (pool) VALUES ($1) ON CONFLICT (pool) DO UPDATE SET version = v.version`, s.pool)
+	return b
+}
+
+func (s *Store) Rules(ctx context.Context, after int64) (rules []policy.Rule, version int64, err error) {
+	var stored []input.Rule
+	b := newBatch(beginSnapshot, noJIT)
+	b.Queue(`SELECT coalesce(max(version), 0) FROM weir.versions WHERE pool = $1`, s.pool).QueryRow(into(&version))
+	b.Queue(`
+		SELECT kind, name, temporary, settings, expires_at FROM weir.rules
+		WHERE pool = $1 AND version > $2 AND version > 0 AND ($2 > 0 OR settings IS NOT NULL)
+		ORDER BY kind, name, temporary`, s.pool, after).
+		Query(collect(&stored, func(r *input.Rule) []any {
+			return []any{(*string)(&r.Kind), &r.Name, &r.Temporary, &r.Settings, optional(&r.ExpiresAt)}
+		}))
+	if err := b.commit(ctx, s.db); err != nil {
+		return nil, 0, failed("read the rules", err)
+	}
+	rules = make([]policy.Rule, len(stored))
+	for i, r := range stored {
+		if rules[i], err = r.Decode(); err != nil {
+			return nil, 0, err
+		}
+	}
+	return rules, version, nil
+}
+
+const editRules = `
+	WITH changed AS (
+		SELECT u.*, was.redacted AS before
+		FROM unnest($3::text[], $4::text[], $5::boolean[], $6::json[], $7::json[], $8::timestamptz[])
+			WITH ORDINALITY u (kind, name, temporary, settings, redacted, expires_at, n)
+		LEFT JOIN LATERAL (
+			SELECT settings, redacted, expires_at FROM weir.rules
+			WHERE pool = $1 AND kind = u.kind AND name = u.name AND temporary = u.temporary OFFSET 0) was ON true
+		WHERE (was.settings::text, was.expires_at) IS DISTINCT FROM (u.settings::text, u.expires_at)
+	), raised AS (
+		UPDATE weir.versions SET version = version + 1 WHERE pool = $1 AND EXISTS (SELECT FROM changed) RETURNING version
+	), recorded AS (
+		INSERT INTO weir.edits (pool, at, author, kind, name, temporary, before, after, expires_at)
+		SELECT $1, statement_timestamp(), $2, kind, name, temporary, before, redacted, expires_at FROM changed ORDER BY n
+	)
+	INSERT INTO weir.rules (pool, kind, name, temporary, settings, redacted, expires_at, version)
+	SELECT $1, kind, name, temporary, settings, redacted, expires_at, (SELECT version FROM raised) FROM changed
+	ON CONFLICT (pool, kind, name, temporary) DO UPDATE SET
+		settings = excluded.settings, redacted = excluded.redacted, expires_at = excluded.expires_at, version = excluded.version`
+
+func (s *Store) EditRules(ctx context.Context, by string, rules []policy.Rule) error {
+	encoded, err := input.EncodeRules(rules)
+	if err != nil {
+		return err
+	}
+	b := s.beginEdit()
+	b.Queue(useIndexes)
+	b.Queue(editRules, s.pool, []byte(by),
+		column(encoded, func(r input.Rule) string { return string(r.Kind) }),
+		column(encoded, func(r input.Rule) string { return r.Name }),
+		column(encoded, func(r input.Rule) bool { return r.Temporary }),
+		column(encoded, func(r input.Rule) []byte { return r.Settings }),
+		column(encoded, func(r input.Rule) []byte { return r.Redacted }),
+		column(encoded, func(r input.Rule) pgtype.Timestamptz { return nullable(r.ExpiresAt) }))
+	return failed("edit the rules", b.commit(ctx, s.db))
+}
+
+func (s *Store) History(ctx context.Context, name string, limit int) (edits []store.Edit, err error) {
+	if err := input.CheckPage(store.Page{Limit: limit}); err != nil || !input.IsText(name) {
+		return nil, err
+	}
+	b := newBatch(beginSnapshot, useIndexes)
+	b.Queue(`
+		SELECT at, author, kind, name, temporary, before, after, expires_at FROM weir.edits
+		WHERE pool = $1 AND ($2 = '' OR name = $2) ORDER BY id DESC LIMIT $3`, s.pool, name, limit).
+		Query(collect(&edits, func(e *store.Edit) []any {
+			return []any{&e.At, (*rawText)(&e.By), (*string)(&e.Kind), &e.Name, &e.Temporary, &e.Before, &e.After, optional(&e.ExpiresAt)}
+		}))
+	err = b.commit(ctx, s.db)
+	return edits, failed("read the history", err)
+}

@@ -1,0 +1,92 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/store/internal/input"
+)
+
+const (
+	stateColumns  = `tenant, limiter, state, keep_until, backlog, held, cost, oldest, waiting_on, not_before, rate, throttle, drain_at`
+	tenantColumns = stateColumns + `, shard, last_error, last_error_at, updated_at, (counters).*`
+)
+
+func stateFields(t *store.TenantState) []any {
+	st := &t.Status
+	return []any{
+		&t.Tenant, &t.Limiter, &t.State, optional(&t.KeepUntil), &st.Backlog, &st.Held, &st.Cost,
+		optional(&st.Oldest), (*string)(&st.WaitingOn), optional(&st.NotBefore), &st.Rate, &st.Throttle, optional(&st.DrainAt),
+	}
+}
+
+func tenantFields(t *store.Tenant) []any {
+	own := []any{&t.Shard, (*rawText)(&t.LastError), optional(&t.LastErrorAt), &t.UpdatedAt}
+	return slices.Concat(stateFields(&t.TenantState), own, counterFields(&t.Counters))
+}
+
+func (s *Store) LoadShard(ctx context.Context, shard int, now time.Time) (state store.ShardState, kept []store.TenantState, err error) {
+	b := newBatch(beginSnapshot, noJIT)
+	b.Queue(`SELECT summary, state FROM weir.shards WHERE pool = $1 AND shard = $2 AND shard >= 0`, s.pool, shard).
+		QueryRow(into(&state.ShardSummary, &state.State))
+	b.Queue(`SELECT `+stateColumns+` FROM weir.tenants WHERE pool = $1 AND shard = $2 AND shard >= 0 AND keep_until > $3`,
+		s.pool, shard, now).Query(collect(&kept, stateFields))
+	err = b.commit(ctx, s.db)
+	slices.SortFunc(kept, func(a, b store.TenantState) int { return cmp.Compare(a.Tenant, b.Tenant) })
+	return state, kept, failed("load a shard", err)
+}
+
+func (s *Store) Tenant(ctx context.Context, name string) (t store.Tenant, err error) {
+	if !input.IsText(name) {
+		return t, store.ErrNotFound
+	}
+	err = s.db.QueryRow(ctx, `SELECT `+tenantColumns+` FROM weir.tenants WHERE pool = $1 AND tenant = $2`, s.pool, name).
+		Scan(tenantFields(&t)...)
+	return t, failed("read a tenant", err)
+}
+
+// tenantOrders says what each order sorts by, and whether from the highest.
+var tenantOrders = map[store.TenantSort]struct {
+	key        string
+	descending bool
+}{
+	store.ByName:      {`tenant`, false},
+	store.ByBacklog:   {`backlog + held`, true},
+	store.ByOldest:    {`coalesce(oldest, 'infinity')`, false},
+	store.ByETA:       {`coalesce(drain_at, '-infinity')`, true},
+	store.ByRate:      {fmt.Sprintf(`CASE WHEN updated_at > now() - interval '%d ms' THEN rate ELSE 0 END`, store.RateLifetime.Milliseconds()), true},
+	store.ByReceived:  {`(counters).received`, true},
+	store.ByDelivered: {`(counters).delivered`, true},
+	store.ByDead:      {`(counters).dead`, true},
+}
+
+func (s *Store) Tenants(ctx context.Context, q store.TenantQuery) (page []store.Tenant, total int64, err error) {
+	order, ok := tenantOrders[cmp.Or(q.Sort, store.ByName)]
+	if !ok {
+		return nil, 0, fmt.Errorf("tenants cannot be sorted by %q", q.Sort)
+	}
+	if err := input.CheckPage(q.Page); err != nil || !input.IsText(q.Search) {
+		return nil, 0, err
+	}
+	by := ` ORDER BY key, name`
+	if order.descending != q.Reverse {
+		by = ` ORDER BY key DESC, name`
+	}
+	const matches = ` FROM weir.tenants
+		WHERE pool = $1 AND ($2 = '' OR strpos(coalesce(folded, tenant), $2) > 0) AND (NOT $3 OR backlog > 0)`
+	search := input.Fold(q.Search)
+	b := newBatch(beginSnapshot, noJIT)
+	b.Queue(`SELECT count(*)`+matches, s.pool, search, q.Waiting).QueryRow(into(&total))
+	// Sort the keys alone, and fetch whole rows only for the page.
+	b.Queue(`
+		SELECT `+tenantColumns+`
+		FROM (SELECT `+order.key+` AS key, tenant AS name`+matches+by+` OFFSET $4 LIMIT $5) page,
+			LATERAL (SELECT * FROM weir.tenants WHERE pool = $1 AND tenant = page.name OFFSET 0) t`+by,
+		s.pool, search, q.Waiting, q.Offset, q.Limit).Query(collect(&page, tenantFields))
+	err = b.commit(ctx, s.db)
+	return page, total, failed("list tenants", err)
+}

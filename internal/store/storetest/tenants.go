@@ -1,0 +1,140 @@
+package storetest
+
+import (
+	"time"
+
+	"github.com/weir/weir/internal/store"
+)
+
+// times has a different value in each counter.
+func times(n int64) store.Counters {
+	return store.Counters{
+		Received: n, Delivered: 2 * n, Deferred: 3 * n, Dead: 4 * n, Dropped: 5 * n,
+		Lost: 6 * n, Retried: 7 * n, Repeats: 8 * n, Shadowed: 9 * n, Cost: 10 * n,
+	}
+}
+
+func tenantName(t store.Tenant) string { return t.Tenant }
+
+func (f *fixture) wantTenants(q store.TenantQuery, want ...string) {
+	f.Helper()
+	q.Page = firstPage
+	page, total, err := f.s.Tenants(f.Context(), q)
+	got(each(page, tenantName), err).is(f, want)
+	same(f, total, int64(len(want)))
+}
+
+func tenantRow(f *fixture) {
+	ctx := f.Context()
+	at := func(seconds time.Duration) time.Time { return noon.Add(seconds * time.Second) }
+	full := store.TenantState{
+		Tenant: "Жук", Limiter: []byte(foreign), State: []byte("state"), KeepUntil: forever,
+		Status: store.TenantStatus{
+			Backlog: 1, Held: 2, Cost: 3, Oldest: at(4), WaitingOn: store.WaitingOnSink,
+			NotBefore: at(5), Rate: 6.5, Throttle: 0.7, DrainAt: at(8),
+		},
+	}
+	f.fails(got(f.s.Tenant(ctx, "Жук")).err, store.ErrNotFound)
+	w := f.join(2)
+	var want store.Tenant
+	for i := range int64(2) { // a new row, then a replaced one
+		full.Status.Backlog += i
+		w.Store(at(10), withTenants(2, store.TenantCommit{TenantState: full, Add: times(1), LastError: foreign, LastErrorAt: at(9)}))
+		want = store.Tenant{TenantState: full, Shard: 2, Counters: times(i + 1), LastError: foreign, LastErrorAt: at(9), UpdatedAt: at(10)}
+		got(f.s.Tenant(ctx, "Жук")).is(f, want)
+	}
+
+	w.Store(at(11), withTenants(2, counted("Жук", times(1))))
+	want.TenantState, want.Counters, want.UpdatedAt = store.TenantState{Tenant: "Жук"}, times(3), at(11)
+	got(f.s.Tenant(ctx, "Жук")).is(f, want)
+	page, _, err := f.s.Tenants(ctx, store.TenantQuery{Page: firstPage})
+	got(page, err).is(f, []store.Tenant{want})
+}
+
+func tenantOrders(f *fixture) {
+	a := counted("a", store.Counters{Received: 1, Delivered: 3, Dead: 2})
+	a.Status = store.TenantStatus{Backlog: 2, Oldest: noon, DrainAt: noon, Rate: 1}
+	b := counted("b", store.Counters{Received: 3, Delivered: 1, Dead: 1})
+	b.Status = store.TenantStatus{Held: 3, Oldest: noon.Add(time.Second), DrainAt: noon.Add(time.Hour), Rate: 2}
+	stale := counted("c", store.Counters{Received: 2, Delivered: 2, Dead: 3})
+	stale.Status.Rate = 100
+	w := f.join(0)
+	now := f.view().Now
+	w.Store(now.Add(time.Hour), withTenants(0, a, b, counted("Z", store.Counters{})))
+	w.Store(now.Add(-store.RateLifetime), withTenants(0, stale))
+
+	for by, want := range map[store.TenantSort][]string{
+		store.ByName:      {"Z", "a", "b", "c"},
+		store.ByBacklog:   {"b", "a", "Z", "c"},
+		store.ByOldest:    {"a", "b", "Z", "c"},
+		store.ByETA:       {"b", "a", "Z", "c"},
+		store.ByRate:      {"b", "a", "Z", "c"},
+		store.ByReceived:  {"b", "c", "a", "Z"},
+		store.ByDelivered: {"a", "c", "b", "Z"},
+		store.ByDead:      {"c", "a", "b", "Z"},
+	} {
+		f.Log("by", by)
+		f.wantTenants(store.TenantQuery{Sort: by}, want...)
+	}
+	f.wantTenants(store.TenantQuery{Sort: store.ByName, Reverse: true}, "c", "b", "a", "Z")
+	f.wantTenants(store.TenantQuery{Sort: store.ByOldest, Reverse: true}, "Z", "c", "b", "a")
+	f.wantTenants(store.TenantQuery{Waiting: true}, "a")
+	for offset, want := range map[int][]string{1: {"a", "b"}, 3: {"c"}, 9: nil} {
+		page, total, err := f.s.Tenants(f.Context(), store.TenantQuery{Page: store.Page{Offset: offset, Limit: 2}})
+		got(each(page, tenantName), err).is(f, want)
+		same(f, total, 4)
+	}
+}
+
+func tenantSearch(f *fixture) {
+	names := []string{"100%", "ACME", "a_b", `a\b`, "axb", "o'hara", "Жук"}
+	f.join(0).Store(noon, withTenants(0, each(names, func(n string) store.TenantCommit { return counted(n, times(1)) })...))
+	for search, want := range map[string]string{"%": "100%", "cM": "ACME", "a_": "a_b", `\`: `a\b`, "'": "o'hara", "жУ": "Жук"} {
+		f.wantTenants(store.TenantQuery{Search: search}, want)
+	}
+}
+
+func counters(f *fixture) {
+	ctx := f.Context()
+	minute := func(n time.Duration) time.Time { return noon.Add(n * time.Minute) }
+	w := f.join(0, 1)
+	w.Store(noon.Add(time.Second), withTenants(0, counted("a", times(1)), counted("c", times(5))), withTenants(1, counted("b", times(20))))
+	w.Store(noon.Add(59*time.Second), withTenants(0, counted("a", times(2))))
+	w.Store(minute(1), withTenants(0, counted("a", times(4))))
+	w.Store(minute(2), withTenants(0, counted("a", times(0)), counted("idle", times(0))))
+	w.Store(minute(3), withTenants(0, counted("a", times(8))))
+	w.Store(minute(1), withTenants(0, counted("a", times(16)))) // the next owner's clock may be behind
+
+	want := []store.Minute{{At: noon, Counters: times(3)}, {At: minute(1), Counters: times(20)}, {At: minute(3), Counters: times(8)}}
+	got(f.s.Minutes(ctx, "a", noon, forever)).is(f, want)
+	w.Store(minute(4), withTenants(0, counted("a", times(0))))
+	got(f.s.Minutes(ctx, "a", noon, forever)).is(f, want)
+	got(f.s.Minutes(ctx, "a", minute(1), minute(3))).is(f, want[1:2])
+	got(f.s.Minutes(ctx, "b", minute(1), forever)).is(f, nil)
+	want[0].Counters = times(28)
+	got(f.s.Minutes(ctx, "", time.Time{}, forever)).is(f, want)
+	got(f.s.Minutes(ctx, "", minute(1), minute(3))).is(f, want[1:2])
+	got(f.s.Totals(ctx)).is(f, times(56))
+
+	usage := []store.Usage{{Tenant: "a", Counters: times(31)}, {Tenant: "b", Counters: times(20)}, {Tenant: "c", Counters: times(5)}}
+	got(f.s.Usage(ctx, noon, forever, firstPage)).is(f, usage)
+	got(f.s.Usage(ctx, noon, minute(1), store.Page{Offset: 1, Limit: 2})).is(f, []store.Usage{usage[2], {Tenant: "a", Counters: times(3)}})
+}
+
+func pruneMinutes(f *fixture) {
+	ctx := f.Context()
+	w := f.join(0)
+	recent := f.view().Now.Truncate(time.Minute)
+	w.Store(noon, withTenants(0, counted("busy", times(1)), counted("gone", times(1))))
+	w.Store(recent, withTenants(0, counted("busy", times(2))))
+	f.ok(f.s.Prune(ctx, store.Retention{}))
+	same(f, len(got(f.s.Minutes(ctx, "busy", noon, forever)).must(f)), 2)
+
+	f.ok(f.s.Prune(ctx, store.Retention{Minutes: time.Hour}))
+	for _, tenant := range []string{"busy", ""} {
+		got(f.s.Minutes(ctx, tenant, noon, forever)).is(f, []store.Minute{{At: recent, Counters: times(2)}})
+	}
+	got(f.s.Minutes(ctx, "gone", noon, forever)).is(f, nil)
+	got(f.s.Usage(ctx, noon, forever, firstPage)).is(f, []store.Usage{{Tenant: "busy", Counters: times(2)}})
+	got(f.s.Totals(ctx)).is(f, times(4))
+}
