@@ -1,0 +1,77 @@
+package kafkabroker
+
+import (
+	"encoding/binary"
+	"errors"
+)
+
+var errMalformed = errors.New("malformed data from Kafka")
+
+// cursor reads Kafka's wire types. After the first fault it yields zeros, and err says so.
+type cursor struct {
+	rest []byte
+	err  error
+}
+
+func (c *cursor) fail() { c.rest, c.err = nil, errMalformed }
+
+// take returns the next n bytes without copying them, or nil if n is negative.
+func (c *cursor) take(n int64) []byte {
+	if n > int64(len(c.rest)) {
+		c.fail()
+	}
+	if n < 0 || c.err != nil {
+		return nil
+	}
+	taken := c.rest[:n:n]
+	c.rest = c.rest[n:]
+	return taken
+}
+
+func (c *cursor) fixed(size int64) (n uint64) {
+	for _, b := range c.take(size) {
+		n = n<<8 | uint64(b)
+	}
+	return n
+}
+
+func (c *cursor) int16() int16 { return int16(c.fixed(2)) }
+func (c *cursor) int32() int32 { return int32(c.fixed(4)) }
+func (c *cursor) int64() int64 { return int64(c.fixed(8)) }
+
+func (c *cursor) uvarint() uint64 {
+	n, size := binary.Uvarint(c.rest)
+	if size <= 0 {
+		c.fail()
+		return 0
+	}
+	c.rest = c.rest[size:]
+	return n
+}
+
+func (c *cursor) varint() int64 {
+	n := c.uvarint()
+	return int64(n>>1) ^ -int64(n&1)
+}
+
+// count checks an array's length against the bytes left, so that a bad one cannot run up a loop.
+func (c *cursor) count(n int64) int {
+	if n > int64(len(c.rest)) {
+		c.fail()
+		return 0
+	}
+	return int(max(n, 0))
+}
+
+// compactLength reads the length of a string or array in a flexible version; -1 is null.
+func (c *cursor) compactLength() int64 { return int64(c.uvarint()) - 1 }
+
+func (c *cursor) compactCount() int    { return c.count(c.compactLength()) }
+func (c *cursor) compactBytes() []byte { return c.take(c.compactLength()) }
+
+func (c *cursor) skipTags() {
+	for range c.count(int64(c.uvarint())) {
+		c.uvarint()
+		c.take(int64(c.uvarint()))
+	}
+}
