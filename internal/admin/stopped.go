@@ -84,13 +84,16 @@ func (s *Service) Rewind(ctx context.Context, b broker.Broker, since time.Time) 
 }
 
 // DeletePool removes all that Weir keeps for a stopped pool, waiting messages included.
+// If b is nil, what is in the broker stays.
 func (s *Service) DeletePool(ctx context.Context, b broker.Broker) error {
 	if _, err := s.Stopped(ctx); err != nil {
 		return err
 	}
 	// The broker first: while the pool's row remains, the deletion can be tried again.
-	if err := b.Delete(ctx); err != nil {
-		return fmt.Errorf("delete the pool's inbox and delay log: %w", err)
+	if b != nil {
+		if err := b.Delete(ctx); err != nil {
+			return fmt.Errorf("delete the pool's inbox and delay log: %w", err)
+		}
 	}
 	if err := s.store.DeletePool(ctx); err != nil {
 		return explainPool(err)

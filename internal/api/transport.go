@@ -41,6 +41,9 @@ func NewClient(baseURL, token string) (*Client, error) {
 	}}, nil
 }
 
+// Close ends the client's idle connections.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
 func (r read[In, Out]) call(ctx context.Context, c *Client, in In) (Out, error) {
 	return exchange[Out](ctx, c, http.MethodGet, r.path, queryOf(reflect.ValueOf(in)), nil)
 }

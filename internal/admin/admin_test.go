@@ -1,0 +1,168 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/store/memstore"
+)
+
+var acme = RuleName{Kind: policy.Tenant, Name: "acme"}
+
+func set(t *testing.T, s *Service, name RuleName, limit string, seconds int64) {
+	t.Helper()
+	_, err := s.SetRule(t.Context(), SetRule{RuleName: name, Settings: policy.Settings{Limit: new(limits(t, limit))}, ForSeconds: seconds})
+	check(t, err)
+}
+
+func wantLimit(t *testing.T, s *Service, want string) {
+	t.Helper()
+	p, err := s.Policy(t.Context(), PolicyQuery{Tenant: "acme"})
+	if err != nil || p.Limit != want {
+		t.Errorf("limit is %q (%v), want %q", p.Limit, err, want)
+	}
+}
+
+// countingStore counts the rules that are read.
+type countingStore struct {
+	store.Store
+	read int
+}
+
+func (c *countingStore) Rules(ctx context.Context, after int64) ([]policy.Rule, int64, error) {
+	rules, version, err := c.Store.Rules(ctx, after)
+	c.read += len(rules)
+	return rules, version, err
+}
+
+func TestRulesAreReadOnce(t *testing.T) {
+	db := memstore.New()
+	counted := &countingStore{Store: db}
+	writer, reader := New(db), New(counted)
+	set(t, writer, RuleName{Kind: policy.Default}, "1/s", 0)
+	wantLimit(t, reader, "1/s")
+	set(t, writer, acme, "2/s", 0)
+	wantLimit(t, reader, "2/s")
+	wantLimit(t, reader, "2/s")
+	_, err := writer.DeleteRule(t.Context(), DeleteRule{RuleName: acme})
+	check(t, err)
+	wantLimit(t, reader, "1/s")
+	if counted.read != 3 {
+		t.Errorf("read %d rules for 3 changes", counted.read)
+	}
+	check(t, db.DeletePool(t.Context()))
+	wantLimit(t, reader, "")
+}
+
+func TestTemporaryRulesExpireByTheDatabaseClock(t *testing.T) {
+	db := memstore.New()
+	db.SetClockOffset(-24 * time.Hour)
+	s := New(db)
+	set(t, s, acme, "1/s", 0)
+	set(t, s, acme, "2/s", 3600)
+	wantLimit(t, s, "2/s")
+	db.SetClockOffset(-23 * time.Hour)
+	wantLimit(t, s, "1/s")
+	if rules, err := s.ListRules(t.Context(), RuleQuery{}); err != nil || len(rules) != 1 {
+		t.Errorf("listed %v, %v", rules, err)
+	}
+	_, err := s.SetRule(t.Context(), SetRule{RuleName: acme, Settings: policy.Settings{Weight: new(2)}, ForSeconds: 60})
+	check(t, err)
+	wantLimit(t, s, "1/s") // the expired limit does not come back
+}
+
+func TestConcurrentEditsKeepEachOthersFields(t *testing.T) {
+	s := New(memstore.New())
+	var edits sync.WaitGroup
+	for _, fields := range []policy.Settings{{Weight: new(2)}, {Concurrency: new(3)}, {Shadow: new(true)}, {Adaptive: new(true)}} {
+		edits.Go(func() {
+			if _, err := s.SetRule(t.Context(), SetRule{RuleName: acme, Settings: fields}); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	edits.Wait()
+	if p, err := s.Policy(t.Context(), PolicyQuery{Tenant: "acme"}); err != nil || p.Weight != 2 || p.Concurrency != 3 || !p.Shadow || !p.Adaptive {
+		t.Errorf("got %+v, %v", p, err)
+	}
+}
+
+func TestApplyNamesBadRows(t *testing.T) {
+	rows := []RuleRow{{Rule: Rule{RuleName: acme}}, {Rule: Rule{RuleName: acme}}, {Rule: Rule{RuleName: RuleName{Kind: policy.Pause}}}}
+	for i := range 30 {
+		rows = append(rows, RuleRow{Rule: Rule{RuleName: RuleName{policy.Tenant, fmt.Sprint(i)}, Settings: policy.Settings{Plan: new("gold")}}})
+	}
+	_, err := New(memstore.New()).ApplyRules(t.Context(), ApplyRules{Rules: rows})
+	for _, want := range []string{`row 2: tenant "acme" is also in row 1`, "use pause and resume", `row 4 (tenant "0"): there is no plan`, "and 12 more rows"} {
+		if !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("no %q in: %v", want, err)
+		}
+	}
+}
+
+func defined(t *testing.T) (*memstore.Store, store.Pool) {
+	db := memstore.New()
+	pool, _, err := db.Define(t.Context(), store.Definition{Source: "nats:EVENTS", Shards: 1})
+	check(t, err)
+	return db, pool
+}
+
+func TestTrafficHasEveryMinute(t *testing.T) {
+	db, pool := defined(t)
+	worker, _, err := db.Join(t.Context(), pool, store.WorkerInfo{TTL: time.Hour})
+	check(t, err)
+	then := time.Now().Add(-10 * time.Minute)
+	for i, c := range []store.Commit{{Acquire: []int{0}}, {Shards: []store.ShardCommit{{Tenants: []store.TenantCommit{
+		{TenantState: store.TenantState{Tenant: "a"}, Add: store.Counters{Received: 2}},
+		{TenantState: store.TenantState{Tenant: "b"}, Add: store.Counters{Received: 3}},
+	}}}}} {
+		c.Worker, c.Number, c.Status.Clock = worker, int64(i+1), then
+		_, err := db.Commit(t.Context(), &c)
+		check(t, err)
+	}
+	for tenant, received := range map[string]int64{"": 5, "a": 2} {
+		minutes, err := New(db).Traffic(t.Context(), TrafficQuery{Tenant: tenant})
+		check(t, err)
+		var total int64
+		for i, m := range minutes {
+			total += m.Received
+			if (m.Received > 0) != m.At.Equal(then.Truncate(time.Minute)) || m.At.Sub(minutes[0].At) != time.Duration(i)*time.Minute {
+				t.Errorf("minute %d of %q is %+v", i, tenant, m)
+			}
+		}
+		if len(minutes) != 60 || total != received {
+			t.Errorf("%q has %d messages in %d minutes", tenant, total, len(minutes))
+		}
+	}
+}
+
+// downBroker fails whatever changes it.
+type downBroker struct{ broker.Broker }
+
+var errDown = errors.New("the broker is down")
+
+func (downBroker) Rewind(context.Context, time.Time) error { return errDown }
+func (downBroker) Delete(context.Context) error            { return errDown }
+
+func TestBrokerFailuresLoseNothing(t *testing.T) {
+	db, before := defined(t)
+	s := New(db)
+	if err := s.DeletePool(t.Context(), downBroker{}); !errors.Is(err, errDown) {
+		t.Errorf("delete: %v", err)
+	}
+	if err := s.Rewind(t.Context(), downBroker{}, time.Time{}); !errors.Is(err, errDown) {
+		t.Errorf("rewind: %v", err)
+	}
+	// The rewind may have been applied, so what is read again must not count as a repeat.
+	if after, err := db.Pool(t.Context()); err != nil || after.Generation != before.Generation+1 {
+		t.Errorf("the pool is %+v, %v", after, err)
+	}
+}

@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/units"
+	"github.com/weir/weir/throttle"
+)
+
+const maxSecretFile = 64 << 10
+
+// setFlags are the fields of a rule, as `limit set` and `plan set` take them.
+type setFlags struct {
+	request    admin.SetRule
+	secretFile string
+}
+
+func (f *setFlags) add(cmd *cobra.Command) {
+	flags, r := cmd.Flags(), &f.request
+	flags.Var(optional("int", &r.Concurrency, parseInt), "concurrency", "requests in flight per tenant")
+	flags.Var(optional("int", &r.Weight, parseInt), "weight", "share of send slots and of the shared cap, against other tenants' (1 unless set)")
+	flags.Var(into("duration", &r.ForSeconds, parseLifetime), "for", "let the change expire after this long, such as 2h")
+	flags.Var(optional("int", &r.MaxBacklog, units.Int), "max-backlog", "messages that may wait; 0 keeps everything")
+	flags.Var(optional("duration", &r.MaxAgeSeconds, parseSeconds), "max-age", "how long a message may wait; 0 keeps everything")
+	flags.Var(optional("string", &r.Overflow, parseOverflow), "overflow", "what becomes of a message past either: dead-letter (unless set) or drop")
+	flags.VarPF(optional("bool", &r.Adaptive, units.Bool), "adaptive", "", "slow down when the sink struggles; --adaptive=false ends it").NoOptDefVal = "true"
+	flags.VarPF(optional("bool", &r.Shadow, units.Bool), "shadow", "", "deliver at once and count what would have waited; --shadow=false ends it").NoOptDefVal = "true"
+	// The service checks the URL: an error here would repeat it, with any password.
+	flags.Var(optional("url", &r.URL, parseText), "url", "deliver to this URL in place of the HTTP sink's")
+	flags.Var(into("file", &f.secretFile, parseText), "secret-file", "sign requests with the whsec_ secrets in this file, one a line; - is standard input")
+	flags.StringSliceVar(&r.Unset, "unset", nil, "leave these `fields` to the rules below again, such as limit,url,secrets")
+}
+
+func parseLifetime(text string) (int64, error) {
+	seconds, err := parseSeconds(text)
+	if err == nil && seconds == 0 {
+		err = errors.New("is zero: leave the flag out for a lasting rule")
+	}
+	return seconds, err
+}
+
+func parseOverflow(text string) (policy.Overflow, error) {
+	return policy.Overflow(strings.ToLower(strings.TrimSpace(text))), nil
+}
+
+// set changes the named rule. The words of its limit, if any, need no quotes.
+func (f *setFlags) set(c *call, name admin.RuleName, limit []string) (err error) {
+	req := f.request
+	req.RuleName = name
+	if len(limit) > 0 {
+		limits, err := throttle.Parse(strings.Join(limit, " "))
+		if err != nil {
+			return err
+		}
+		req.Limit = &limits
+	}
+	if f.secretFile != "" {
+		if req.Secrets, err = readSecrets(c, f.secretFile); err != nil {
+			return fmt.Errorf("--secret-file: %w", err)
+		}
+	}
+	result, err := c.op.SetRule(c.ctx, req)
+	if err != nil {
+		return err
+	}
+	return show(c.output, result, printRuleSet)
+}
+
+func readSecrets(c *call, path string) ([]string, error) {
+	if strings.HasPrefix(path, "whsec_") {
+		return nil, errors.New("give the name of a file that holds the secret, or - and the secret on standard input")
+	}
+	file, err := c.open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxSecretFile+1))
+	secrets := strings.Fields(strings.TrimPrefix(string(data), "\uFEFF"))
+	switch {
+	case err != nil:
+		return nil, err
+	case len(data) > maxSecretFile:
+		return nil, errors.New("the file is too large to hold only secrets")
+	case len(secrets) == 0:
+		return nil, errors.New("the file is empty; --unset secrets removes a rule's secrets")
+	}
+	return secrets, nil
+}
+
+func printRuleSet(o *output, set admin.RuleSet) {
+	verb, r := "Set", set.Rule
+	if !set.Changed {
+		verb = "Nothing changed for"
+	}
+	o.line("%s %s%s: %s", verb, r.RuleName, when(!r.ExpiresAt.IsZero(), " until "+moment(r.ExpiresAt)), allFields(&r.Settings))
+	if set.WorstCase != "" {
+		o.line("Worst case: %s", set.WorstCase)
+	}
+	for _, note := range set.Notes {
+		o.line("Note: %s", note)
+	}
+}
+
+// allFields is empty where there is no rule.
+func allFields(s *policy.Settings) string {
+	if s == nil {
+		return ""
+	}
+	limit, other := limitField(*s), otherFields(*s)
+	return cmp.Or(limit+when(limit != "" && other != "", ", ")+other, "(no fields)")
+}
+
+func limitField(s policy.Settings) string {
+	if s.Limit == nil {
+		return ""
+	}
+	return s.Limit.String()
+}
+
+func otherFields(s policy.Settings) string {
+	var parts []string
+	parts = appendField(parts, "plan", s.Plan)
+	parts = appendField(parts, "concurrency", s.Concurrency)
+	parts = appendField(parts, "weight", s.Weight)
+	parts = appendField(parts, "max-backlog", s.MaxBacklog)
+	if s.MaxAgeSeconds != nil {
+		parts = append(parts, "max-age="+age(*s.MaxAgeSeconds))
+	}
+	parts = appendField(parts, "overflow", s.Overflow)
+	parts = appendField(parts, "adaptive", s.Adaptive)
+	parts = appendField(parts, "shadow", s.Shadow)
+	parts = appendField(parts, "url", s.URL)
+	if len(s.Secrets) > 0 {
+		parts = append(parts, fmt.Sprint("secrets=", len(s.Secrets)))
+	}
+	return strings.Join(parts, " ")
+}
+
+func appendField[T any](parts []string, name string, value *T) []string {
+	if value == nil {
+		return parts
+	}
+	return append(parts, fmt.Sprintf("%s=%v", name, *value))
+}

@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/internal/admin"
+)
+
+func poolCommand() *cobra.Command {
+	showCommand := &cobra.Command{
+		Use:   "show",
+		Short: "Show the pool: its definition, lag, backlog and workers",
+		Long: `Show the pool. Lag is work that could go on and has not; backlog is work held on purpose.
+Lag that grows is trouble, and a backlog is not.`,
+		Example: "  weir pool\n  weir pool show --json",
+		Args:    cobra.NoArgs,
+		RunE: operate(func(c *call) error {
+			overview, err := c.op.Overview(c.ctx)
+			if err != nil {
+				return err
+			}
+			return show(c.output, overview, printOverview)
+		}),
+	}
+	cmd := group("pool", "Show the pool, or change a stopped one", showCommand)
+	cmd.RunE = showCommand.RunE
+	return cmd
+}
+
+func printOverview(o *output, p admin.Overview) {
+	fields := []string{"Source", "none yet: the first worker defines the pool"}
+	if d := p.Definition; d != nil {
+		fields = []string{"Source", d.Source, "Tenant from", d.TenantFrom, "Delay log", d.Delay, "Shards", number(d.Shards)}
+	}
+	fields = append(fields,
+		"Default limit", cmp.Or(p.DefaultLimit, "none yet"),
+		"Shared cap", p.SharedCap,
+		"Paused", when(p.Paused, "yes"),
+		"Lag", lag(p.Lag),
+		"Backlog", fmt.Sprintf("%s of %s, and %s held (%s in all)",
+			count(p.Backlog, "message"), count(p.WaitingTenants, "tenant"), number(p.Held), size(p.Bytes)),
+		"Tenants", number(p.Tenants),
+		"Dead letters", number(p.DeadLetters),
+	)
+	o.fields(append(fields, counterFields(p.Totals)...)...)
+	if len(p.Workers) > 0 {
+		o.line("")
+		table(o, "WORKER,VERSION,STATE,SEEN,SLOTS,BUFFER,SHARDS", p.Workers, workerRow, "")
+	}
+	problems := p.Problems
+	for _, w := range p.Workers {
+		for _, problem := range w.Problems {
+			problems = append(problems, w.Name+": "+problem)
+		}
+	}
+	for i, problem := range problems {
+		if i == 0 {
+			o.line("")
+		}
+		o.line("Problem: %s", problem)
+	}
+}
+
+func lag(l admin.Lag) string {
+	if l.MeasuredAt.IsZero() {
+		return "not measured"
+	}
+	return fmt.Sprintf("%s in the source, %s in inboxes%s, %s waiting for a slot", count(l.Source, "message"), count(l.InboxRecords, "record"),
+		when(l.InboxRecords > 0, " (oldest "+span(l.InboxOldestSeconds)+")"), count(l.ReadyTenants, "tenant"))
+}
+
+func workerRow(w admin.Worker) []string {
+	state := cmp.Or(when(!w.Live, "silent"), when(w.Leaving, "leaving"), "live") + when(w.Lead, ", lead")
+	return []string{
+		w.Name, w.Version, state, span(w.SeenSeconds) + " ago", fmt.Sprintf("%d/%d", w.SlotsUsed, w.Slots),
+		size(w.BufferUsed) + "/" + size(w.Buffer), strings.Trim(fmt.Sprint(w.Shards), "[]"),
+	}
+}

@@ -1,0 +1,278 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/units"
+)
+
+func tenantCommand() *cobra.Command {
+	return group("tenant", "See whose messages wait and why, and act on them",
+		tenantListCommand(), tenantShowCommand(), tenantPauseCommand(), tenantResumeCommand(),
+		tenantPeekCommand(), tenantPurgeCommand(), tenantUsageCommand())
+}
+
+func tenantListCommand() *cobra.Command {
+	var q admin.TenantQuery
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List the tenants that have had messages, largest backlog first",
+		Example: "  weir tenant list --waiting\n  weir tenant list --search acme --sort name --json",
+		Args:    arguments(0, 0),
+		RunE: operate(func(c *call) error {
+			page, err := c.op.ListTenants(c.ctx, q)
+			if err != nil {
+				return err
+			}
+			defer c.noteMore(len(page.Tenants), q.Offset, page.Total)
+			return show(c.output, page.Tenants, printTenants)
+		}),
+	}
+	cmd.Flags().StringVar(&q.Search, "search", "", "only names that contain this text")
+	cmd.Flags().BoolVar(&q.Waiting, "waiting", false, "only tenants with a backlog")
+	cmd.Flags().StringVar((*string)(&q.Sort), "sort", string(store.ByBacklog), fmt.Sprint("one of ", admin.TenantSorts))
+	cmd.Flags().BoolVar(&q.Reverse, "reverse", false, "reverse the order")
+	addPageFlags(cmd, &q.Page)
+	return cmd
+}
+
+func printTenants(o *output, tenants []admin.Tenant) {
+	table(o, "TENANT,LIMIT,RATE,BACKLOG,HELD,OLDEST,ETA,WAITING ON,DELIVERED,DEAD", tenants, func(t admin.Tenant) []string {
+		return []string{
+			t.Tenant, t.Limit, rate(t.Rate), number(t.Backlog), number(t.Held), oldest(t), eta(t),
+			when(t.WaitingOn != store.WaitingOnNothing, string(t.WaitingOn)), number(t.Delivered), number(t.Dead),
+		}
+	}, "No tenants.")
+}
+
+func rate(perSecond float64) string { return humanize.CommafWithDigits(perSecond, 2) + "/s" }
+
+func oldest(t admin.Tenant) string { return when(t.Backlog+t.Held > 0, span(t.OldestSeconds)) }
+
+func eta(t admin.Tenant) string {
+	switch {
+	case t.Backlog+t.Held == 0:
+		return ""
+	case t.ETASeconds == nil:
+		return "unknown"
+	}
+	return span(*t.ETASeconds)
+}
+
+func tenantShowCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "show TENANT",
+		Short:   "Show a tenant's backlog, what it waits on, its ETA and its counters",
+		Example: "  weir tenant show acme\n  weir tenant show acme --json | jq .eta_seconds",
+		Args:    oneTenant,
+		RunE: operate(func(c *call) error {
+			t, err := c.op.Tenant(c.ctx, admin.TenantName{Tenant: c.args[0]})
+			if err != nil {
+				return err
+			}
+			return show(c.output, t, printTenant)
+		}),
+	}
+}
+
+func printTenant(o *output, t admin.Tenant) {
+	o.fields(append([]string{
+		"Tenant", t.Tenant,
+		"Limit", t.Limit + when(t.Throttle < 1, fmt.Sprintf(", adapted to %.0f%%", 100*t.Throttle)),
+		"Plan", t.Plan,
+		"Rate", rate(t.Rate),
+		"Backlog", number(t.Backlog),
+		"Held", number(t.Held),
+		"Oldest", oldest(t),
+		"Waiting on", string(t.WaitingOn),
+		"ETA", eta(t),
+		"Shard", number(t.Shard),
+		"Last error", when(t.LastError != "", moment(t.LastErrorAt)+" "+t.LastError),
+	}, counterFields(t.Counters)...)...)
+}
+
+func counterFields(c store.Counters) []string {
+	return []string{
+		"Received", number(c.Received),
+		"Delivered", number(c.Delivered),
+		"Deferred", number(c.Deferred),
+		"Dead", number(c.Dead),
+		"Retried", when(c.Retried > 0, number(c.Retried)),
+		"Dropped", when(c.Dropped > 0, number(c.Dropped)),
+		"Lost", when(c.Lost > 0, number(c.Lost)),
+		"Shadowed", when(c.Shadowed > 0, number(c.Shadowed)),
+	}
+}
+
+func tenantPauseCommand() *cobra.Command {
+	return pauseCommand(&cobra.Command{
+		Use:     "pause TENANT|--all",
+		Short:   "Hold a tenant's messages, or everybody's",
+		Long:    "Stop sending for a tenant or the pool. Messages keep arriving, and wait in the backlog.",
+		Example: "  weir tenant pause acme\n  weir tenant pause --all",
+	}, true)
+}
+
+func tenantResumeCommand() *cobra.Command {
+	return pauseCommand(&cobra.Command{
+		Use:     "resume TENANT|--all",
+		Short:   "End a pause",
+		Long:    "End a tenant's pause or the pool's. Tenants paused by name stay paused after --all.",
+		Example: "  weir tenant resume acme\n  weir tenant resume --all",
+	}, false)
+}
+
+func pauseCommand(cmd *cobra.Command, pause bool) *cobra.Command {
+	all := cmd.Flags().Bool("all", false, "the pool, in place of a tenant")
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case *all == (len(args) > 0):
+			return usageError(cmd, errors.New("name either a tenant or --all"))
+		case *all:
+			return nil
+		}
+		return oneTenant(cmd, args)
+	}
+	cmd.RunE = operate(func(c *call) error {
+		target, change := admin.Target{Tenant: strings.Join(c.args, ""), All: *all}, c.op.Resume
+		if pause {
+			change = c.op.Pause
+		}
+		result, err := change(c.ctx, target)
+		if err != nil {
+			return err
+		}
+		return show(c.output, result, func(o *output, p admin.Pauses) { printPauses(o, target, pause, p) })
+	})
+	return cmd
+}
+
+func printPauses(o *output, target admin.Target, pause bool, p admin.Pauses) {
+	who := fmt.Sprintf("Tenant %q", target.Tenant)
+	if target.All {
+		who = "The pool"
+	}
+	switch {
+	case pause:
+		o.line("%s is paused%s.", who, when(!p.Changed, " already"))
+		return
+	case p.Changed:
+		o.line("%s is resumed.", who)
+	default:
+		o.line("%s had no pause of its own.", who)
+	}
+	if p.PoolPaused {
+		o.line("The pool is still paused: `weir tenant resume --all` ends that.")
+	}
+	if target.All && p.TenantsPaused > 0 {
+		o.line("Still paused by name: %s.", count(p.TenantsPaused, "tenant"))
+	}
+}
+
+func addTimeoutFlag(cmd *cobra.Command, timeout *time.Duration) {
+	cmd.Flags().Var(into("duration", timeout, units.Duration), "timeout",
+		fmt.Sprintf("how long to wait for the tenant's worker (default %s)", admin.DefaultOrderTimeout))
+}
+
+func tenantPeekCommand() *cobra.Command {
+	var n int
+	var timeout time.Duration
+	cmd := &cobra.Command{
+		Use:     "peek TENANT",
+		Short:   "Show a tenant's first waiting messages",
+		Long:    "Show a tenant's first waiting messages, which stay where they are. It needs a running worker.",
+		Example: "  weir tenant peek acme\n  weir tenant peek acme -n 1 --json",
+		Args:    oneTenant,
+		RunE: operate(func(c *call) error {
+			messages, err := c.op.Peek(c.ctx, admin.Peek{Tenant: c.args[0], Count: n, TimeoutSeconds: timeout.Seconds()})
+			if err != nil {
+				return err
+			}
+			return show(c.output, messages, func(o *output, messages []admin.Message) {
+				table(o, "RECEIVED,FROM,COST,SIZE,BODY", messages, func(m admin.Message) []string {
+					return []string{moment(m.ReceivedAt), m.Subject + m.Topic, number(m.Cost), size(int64(m.Size)), clip(data(m.Body), 80)}
+				}, "No messages are waiting.")
+			})
+		}),
+	}
+	cmd.Flags().IntVarP(&n, "count", "n", admin.DefaultPeek, fmt.Sprint("how many, up to ", admin.MaxPeek))
+	addTimeoutFlag(cmd, &timeout)
+	return cmd
+}
+
+func tenantPurgeCommand() *cobra.Command {
+	var dryRun bool
+	var timeout time.Duration
+	cmd := &cobra.Command{
+		Use:   "purge TENANT",
+		Short: "Drop all of a tenant's waiting messages",
+		Long: `Drop all of a tenant's waiting messages for good, and count them as dropped.
+It needs a running worker.`,
+		Example: "  weir tenant purge acme --dry-run\n  weir tenant purge acme --yes",
+		Args:    oneTenant,
+		RunE: operate(func(c *call) error {
+			req := admin.Purge{Tenant: c.args[0], DryRun: true, TimeoutSeconds: timeout.Seconds()}
+			waiting, err := c.op.Purge(c.ctx, req)
+			if err != nil {
+				return err
+			}
+			if dryRun {
+				return showCount(c, waiting, "Would drop %s.", "message")
+			}
+			if err := c.confirm(fmt.Sprintf("drop all waiting messages of tenant %q (now %s)", req.Tenant, number(waiting.Count))); err != nil {
+				return err
+			}
+			req.DryRun = false
+			dropped, err := c.op.Purge(c.ctx, req)
+			if err != nil {
+				return err
+			}
+			return showCount(c, dropped, "Dropped %s.", "message")
+		}),
+	}
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only count them")
+	addYesFlag(cmd)
+	addTimeoutFlag(cmd, &timeout)
+	return cmd
+}
+
+func showCount(c *call, n admin.Count, sentence, noun string) error {
+	return show(c.output, n, func(o *output, n admin.Count) { o.line(sentence, count(n.Count, noun)) })
+}
+
+func tenantUsageCommand() *cobra.Command {
+	var q admin.UsageQuery
+	cmd := &cobra.Command{
+		Use:     "usage",
+		Short:   "Add up each tenant's messages over a span, most delivered first",
+		Long:    "Add up each tenant's messages by whole minutes, over the last 24 hours unless a span is given.",
+		Example: "  weir tenant usage --since 1h\n  weir tenant usage --since 2026-01-01 --until 2026-01-08 --json",
+		Args:    arguments(0, 0),
+		RunE: operate(func(c *call) error {
+			usage, err := c.op.Usage(c.ctx, q)
+			if err != nil {
+				return err
+			}
+			if len(usage) == cmp.Or(q.Limit, admin.DefaultLimit) {
+				defer c.note("There may be more tenants. Use --limit and --offset.")
+			}
+			return show(c.output, usage, func(o *output, usage []admin.Usage) {
+				table(o, "TENANT,RECEIVED,DELIVERED,COST,DEFERRED,DEAD,DROPPED", usage, func(u admin.Usage) []string {
+					return []string{u.Tenant, number(u.Received), number(u.Delivered), number(u.Cost), number(u.Deferred), number(u.Dead), number(u.Dropped)}
+				}, "No messages in that span.")
+			})
+		}),
+	}
+	addSpanFlags(cmd, &q.Since, &q.Until)
+	addPageFlags(cmd, &q.Page)
+	return cmd
+}
