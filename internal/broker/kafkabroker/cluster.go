@@ -134,6 +134,9 @@ func converse[T any](ctx context.Context, c *cluster, key protocol.ApiKey, to ro
 // call sends a request that kafka-go can encode, and returns its response.
 func call[R protocol.Message](ctx context.Context, c *cluster, to route, wait time.Duration, req protocol.Message) (R, error) {
 	return converse(ctx, c, req.ApiKey(), to, wait, func(conn io.ReadWriter, version int16) (R, error) {
+		if key := req.ApiKey(); key == protocol.Heartbeat || key == protocol.LeaveGroup {
+			version = 0 // in later versions kafka-go reads the throttle time as the error code
+		}
 		return roundTrip[R](conn, version, req)
 	})
 }

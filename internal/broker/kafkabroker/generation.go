@@ -71,7 +71,7 @@ func (g *generation) run(ctx context.Context, handle broker.Handler) error {
 
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
 	defer cancel()
-	if _, err := retry(last, hungUp, func() (struct{}, error) { return struct{}{}, g.commit(last) }); err != nil {
+	if _, err := retry(last, movedOn, func() (struct{}, error) { return struct{}{}, g.commit(last) }); err != nil {
 		g.log.Info("the last commit failed; the latest messages will be read again", "error", err)
 	}
 	g.stalls.note(commitTask, nil)

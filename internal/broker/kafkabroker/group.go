@@ -67,6 +67,9 @@ func unseated(err error) bool {
 	return isAny(err, kafka.RebalanceInProgress, kafka.IllegalGeneration, kafka.UnknownMemberId, kafka.MemberIDRequired)
 }
 
+// movedOn reports whether the coordinator may well answer at once on another connection.
+func movedOn(err error) bool { return hungUp(err) || errors.Is(err, kafka.NotCoordinatorForGroup) }
+
 // committed returns the group's offsets in those topics, without any from an earlier topic of the same name.
 func (g *group) committed(ctx context.Context, topics layout) (offsets, error) {
 	req := &offsetfetch.Request{GroupID: g.name, Topics: []offsetfetch.RequestTopic{}}

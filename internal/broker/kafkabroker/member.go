@@ -178,14 +178,11 @@ func (m *member) leave(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
 	defer cancel()
-	req := &leavegroup.Request{
-		GroupID: m.group.name, MemberID: m.seat.member, Members: []leavegroup.RequestMember{{MemberID: m.seat.member}},
-	}
-	_, err := retry(ctx, hungUp, func() (*leavegroup.Response, error) {
-		// kafka-go reads this response's error code from the wrong place.
-		return ask(ctx, m.group, 0, req, func(*leavegroup.Response) int16 { return 0 })
+	req := &leavegroup.Request{GroupID: m.group.name, MemberID: m.seat.member}
+	_, err := retry(ctx, movedOn, func() (*leavegroup.Response, error) {
+		return ask(ctx, m.group, 0, req, func(res *leavegroup.Response) int16 { return res.ErrorCode })
 	})
-	if err != nil {
+	if err != nil && !unseated(err) {
 		m.log.Warn("could not leave the group; its partitions wait for the session to end", "error", err)
 	}
 }
