@@ -96,12 +96,12 @@ func TestConcurrentEditsKeepEachOthersFields(t *testing.T) {
 }
 
 func TestApplyNamesBadRows(t *testing.T) {
-	rows := []RuleRow{{Rule: Rule{RuleName: acme}}, {Rule: Rule{RuleName: acme}}, {Rule: Rule{RuleName: RuleName{Kind: policy.Pause}}}}
+	rows := []Rule{{RuleName: acme}, {RuleName: acme}, {RuleName: RuleName{Kind: policy.Pause}}}
 	for i := range 30 {
-		rows = append(rows, RuleRow{Rule: Rule{RuleName: RuleName{policy.Tenant, fmt.Sprint(i)}, Settings: policy.Settings{Plan: new("gold")}}})
+		rows = append(rows, Rule{RuleName: RuleName{policy.Tenant, fmt.Sprint(i)}, Settings: policy.Settings{Plan: new("gold")}})
 	}
 	_, err := New(memstore.New()).ApplyRules(t.Context(), ApplyRules{Rules: rows})
-	for _, want := range []string{`row 2: tenant "acme" is also in row 1`, "use pause and resume", `row 4 (tenant "0"): there is no plan`, "and 12 more rows"} {
+	for _, want := range []string{`rule 2 (tenant "acme"): repeats rule 1`, "use pause and resume", `rule 4 (tenant "0"): there is no plan`, "and 12 more"} {
 		if !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("no %q in: %v", want, err)
 		}

@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -15,15 +14,9 @@ const maxRowErrors = 20
 
 // ApplyRules replaces whole rules. A rule keeps its stored secrets unless it gives others.
 type ApplyRules struct {
-	Rules  []RuleRow `json:"rules"`
-	Prune  bool      `json:"prune,omitempty" doc:"Also delete the lasting rules that are not given."`
-	DryRun bool      `json:"dry_run,omitempty" doc:"Only return the changes."`
-}
-
-// RuleRow is a rule and its place in a file.
-type RuleRow struct {
-	Rule
-	Row int `json:"row,omitempty" doc:"What errors call it: its place in the list, from 1, unless given."`
+	Rules  []Rule `json:"rules" doc:"Errors number them from 1."`
+	Prune  bool   `json:"prune,omitempty" doc:"Also delete the lasting rules that are not given."`
+	DryRun bool   `json:"dry_run,omitempty" doc:"Only return the changes."`
 }
 
 // Applied is the outcome of ApplyRules.
@@ -70,9 +63,9 @@ func (req ApplyRules) draft(rules *policy.Set, now time.Time) ([]policy.Rule, er
 		old, _ := current(rules, r.Key, now)
 		r.Settings = r.Settings.WithSecretsOf(old.Settings)
 		if twin := first[r.Key] - 1; twin != i {
-			problems = append(problems, fmt.Sprintf("row %d: %s is also in row %d", req.row(i), row.RuleName, req.row(twin)))
+			problems = append(problems, fmt.Sprintf("rule %d (%s): repeats rule %d", i+1, row.RuleName, twin+1))
 		} else if err := checkRule(r, planExists); err != nil {
-			problems = append(problems, fmt.Sprintf("row %d (%s): %v", req.row(i), row.RuleName, err))
+			problems = append(problems, fmt.Sprintf("rule %d (%s): %v", i+1, row.RuleName, err))
 		}
 		edits = append(edits, r)
 	}
@@ -84,8 +77,6 @@ func (req ApplyRules) draft(rules *policy.Set, now time.Time) ([]policy.Rule, er
 	}
 	return edits, nil
 }
-
-func (req ApplyRules) row(i int) int { return cmp.Or(req.Rules[i].Row, i+1) }
 
 // pruned spares temporary rules and pauses: they answer an incident, which no file knows of.
 func pruned(rules *policy.Set, given map[policy.Key]int) []policy.Rule {
@@ -100,7 +91,7 @@ func pruned(rules *policy.Set, given map[policy.Key]int) []policy.Rule {
 
 func rowErrors(problems []string) error {
 	if more := len(problems) - maxRowErrors; more > 0 {
-		problems = append(problems[:maxRowErrors], fmt.Sprintf("and %d more rows", more))
+		problems = append(problems[:maxRowErrors], fmt.Sprintf("and %d more", more))
 	}
 	return Invalid.errorf("nothing was changed:\n%s", strings.Join(problems, "\n"))
 }

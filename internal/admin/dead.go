@@ -151,6 +151,9 @@ func (f DeadFilter) forStore() (store.DeadFilter, error) {
 	if len(f.IDs) > MaxIDs {
 		return store.DeadFilter{}, Invalid.errorf("%d IDs are more than %d: use a filter", len(f.IDs), MaxIDs)
 	}
+	if len(f.IDs) == 0 {
+		f.IDs = nil // to a store, an empty list matches nothing
+	}
 	err := errors.Join(checkSearch("tenant", f.Tenant), checkSearch("reason", f.Reason), checkSpan(f.Since, f.Until))
 	return store.DeadFilter{IDs: f.IDs, Tenant: f.Tenant, Reason: f.Reason, From: f.Since, To: f.Until}, err
 }

@@ -18,7 +18,7 @@ import (
 func limitCommand() *cobra.Command {
 	return group("limit", "Set and inspect limits",
 		limitSetCommand(), limitGetCommand(), limitListCommand(), limitDeleteCommand(),
-		limitHistoryCommand())
+		limitApplyCommand(), limitExportCommand(), limitHistoryCommand())
 }
 
 // ruleFlags say which rule a command is about.

@@ -1,0 +1,149 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/rulefile"
+)
+
+// shownChanges is how many changes `limit apply` lists once they are made. A dry run lists all.
+const shownChanges = 50
+
+func limitApplyCommand() *cobra.Command {
+	var req admin.ApplyRules
+	var format string
+	cmd := &cobra.Command{
+		Use:   "apply FILE",
+		Short: "Store the rules in a CSV, YAML or JSON file, all or none",
+		Long: `Store a file's rules in one transaction. Each row replaces the whole rule of that name,
+except that stored secrets are kept. The least a CSV needs is the columns tenant and limit;
+` + "`weir limit export`" + ` shows the rest. The file - is standard input.`,
+		Example: "  weir limit apply limits.csv --dry-run\n  weir limit apply limits.yaml --prune",
+		Args:    arguments(1, 1),
+		RunE: operate(func(c *call) (err error) {
+			if req.Rules, err = readRules(c, c.args[0], format); err != nil {
+				return err
+			}
+			applied, err := c.op.ApplyRules(c.ctx, req)
+			if err != nil {
+				return err
+			}
+			return show(c.output, applied, printApplied)
+		}),
+	}
+	cmd.Flags().BoolVar(&req.DryRun, "dry-run", false, "show the changes without making them")
+	cmd.Flags().BoolVar(&req.Prune, "prune", false, "delete the lasting rules that the file lacks")
+	cmd.Flags().StringVar(&format, "format", "", "csv, yaml or json, if the file's name does not tell")
+	return cmd
+}
+
+func readRules(c *call, path, formatName string) ([]admin.Rule, error) {
+	if path == "-" && formatName == "" {
+		return nil, errors.New("give the --format of standard input: csv, yaml or json")
+	}
+	format, err := rulefile.FormatOf(cmp.Or(formatName, path))
+	if err != nil {
+		return nil, err
+	}
+	file, err := c.open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	read, err := rulefile.Read(file, format, time.Now().Truncate(time.Second))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	rules := make([]admin.Rule, len(read))
+	for i, r := range read {
+		rules[i] = admin.RuleOf(r)
+	}
+	return rules, nil
+}
+
+func printApplied(o *output, a admin.Applied) {
+	marks := map[string]int{}
+	for i, c := range a.Changes {
+		mark, text := difference(c)
+		marks[mark]++
+		if a.DryRun || i < shownChanges {
+			o.line("%s %s: %s", mark, changedRule(c), text)
+		} else if i == shownChanges {
+			o.line("… and %s more", number(len(a.Changes)-i))
+		}
+	}
+	o.line("%s added, %s changed, %s deleted, %s unchanged.%s", number(marks["+"]), number(marks["~"]), number(marks["-"]),
+		number(a.Unchanged), when(a.DryRun, " This was a dry run: nothing was stored."))
+}
+
+func difference(c admin.Change) (mark, text string) {
+	before, after := allFields(c.Before), allFields(c.After)
+	switch {
+	case c.Before == nil:
+		return "+", after
+	case c.After == nil:
+		return "-", before
+	case before == after:
+		return "~", after + " (a secret or the expiry differs)"
+	}
+	return "~", before + " -> " + after
+}
+
+func limitExportCommand() *cobra.Command {
+	var formatName string
+	cmd := &cobra.Command{
+		Use:   "export [FILE]",
+		Short: "Write the rules as CSV, YAML or JSON",
+		Long: `Write the rules in the form that ` + "`weir limit apply`" + ` reads, to a file or standard output.
+Secrets are left out; applying the file to the same pool keeps them.`,
+		Example: "  weir limit export limits.csv\n  weir limit export --format yaml",
+		Args:    arguments(0, 1),
+		RunE: operate(func(c *call) error {
+			var path string
+			if len(c.args) > 0 && c.args[0] != "-" {
+				path = c.args[0]
+			}
+			exported, err := exportRules(c, cmp.Or(formatName, path, when(c.json, "json"), "csv"))
+			if err != nil {
+				return err
+			}
+			if path == "" {
+				_, err := c.stdout.Write(exported)
+				return err
+			}
+			if err := os.WriteFile(path, exported, 0o644); err != nil {
+				return err
+			}
+			return c.done(fmt.Sprintf("Wrote %s.", path))
+		}),
+	}
+	cmd.Flags().StringVar(&formatName, "format", "", "csv, yaml or json (default: by the file's name, else csv)")
+	return cmd
+}
+
+func exportRules(c *call, formatName string) ([]byte, error) {
+	format, err := rulefile.FormatOf(formatName)
+	if err != nil {
+		return nil, err
+	}
+	listed, err := c.op.ListRules(c.ctx, admin.RuleQuery{})
+	if err != nil {
+		return nil, err
+	}
+	rules := make([]policy.Rule, len(listed))
+	for i, r := range listed {
+		rules[i] = r.Stored()
+	}
+	var exported bytes.Buffer
+	err = rulefile.Write(&exported, format, rules)
+	return exported.Bytes(), err
+}

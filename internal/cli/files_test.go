@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/store"
+)
+
+func TestApply(t *testing.T) {
+	bothWays(t, func(t *testing.T, p *pool) {
+		p.ok("limit set --default 1/s")
+		p.ok("limit set changed 1/s --weight 2")
+		p.ok("limit set absent 1/s")
+		p.ok("limit set incident 9/s --for 1h")
+		p.ok("tenant pause absent")
+		file := p.file("limits.csv", "kind,tenant,limit,plan\ndefault,,1/s,\n,changed,2/s,\n,added,,gold\nplan,gold,3/s,\n")
+		before := p.ok("limit list")
+
+		contains(t, p.ok("limit apply --dry-run --prune", file), `~ tenant "changed": 1/s, weight=2 -> 2/s`, `+ tenant "added": plan=gold`,
+			`- tenant "absent": 1/s`, "2 added, 1 changed, 1 deleted, 1 unchanged", "dry run")
+		p.fails(`rule 2 (tenant "b"): there is no plan "tin"`, "limit apply", p.file("plan.csv", "tenant,limit,plan\na,1/s,\nb,,tin\n"))
+		p.fails("line 3", "limit apply", p.file("limit.csv", "tenant,limit\na,1/s\nb,100\n"))
+		p.fails("no default limit", "limit apply --prune", p.file("few.csv", "tenant,limit\na,1/s\n"))
+		p.fails("--format", "limit apply -")
+		equal(t, "rules after refusals", p.ok("limit list"), before)
+
+		contains(t, p.ok("limit apply", file), "2 added, 1 changed, 0 deleted")
+		equal(t, "limit by plan", p.policy("added").Limit, "3/s")
+		contains(t, p.ok("limit apply --prune", file), "0 added, 0 changed, 1 deleted")
+		equal(t, "temporary limit", p.policy("incident").Limit, "9/s")
+		equal(t, "paused", p.policy("absent").Paused, true)
+	})
+}
+
+func TestExportComesBackUnchanged(t *testing.T) {
+	bothWays(t, func(t *testing.T, p *pool) {
+		const url = "https://example.test/hook?key=hunter2"
+		p.ok("limit set --default unlimited")
+		p.ok("limit set --shared 2000/s")
+		p.ok("plan set gold 20/s + 10000/day fixed --max-age 1d")
+		p.ok("limit set =1+1 --plan gold --url", url, "--secret-file", p.file("secret", secret))
+		p.ok("limit set --exact a*b 1/s")
+		p.ok("limit set a*b 2/s --for 1h")
+		for _, name := range []string{"limits.csv", "limits.yaml", "limits.json"} {
+			file := p.file(name, "")
+			p.ok("limit export", file)
+			if text := string(must(os.ReadFile(file))(t)); strings.Contains(text, "hunter2") || strings.Contains(text, secret) {
+				t.Errorf("a secret is in:\n%s", text)
+			}
+			if got := asJSON[admin.Applied](p, "limit apply --prune", file); len(got.Changes) > 0 || got.Unchanged != 6 {
+				t.Errorf("%s: %+v", name, got)
+			}
+		}
+		p.ok("limit apply", p.file("edited.csv", strings.Replace(p.ok("limit export"), "=1+1,", "=1+1,7/s", 1)))
+		if got := p.stored(policy.Tenant, "=1+1"); got.Limit.String() != "7/s" || *got.URL != url || len(got.Secrets) != 1 || got.Secrets[0] != secret {
+			t.Errorf("stored %v, %s and %q", got.Limit, *got.URL, got.Secrets)
+		}
+	})
+}
+
+// BenchmarkLargePool runs whole commands, which on Postgres start with no rule in memory.
+func BenchmarkLargePool(b *testing.B) {
+	const tenants = 100_000
+	for way, open := range map[string]func(testing.TB) *pool{"postgres": onPostgres, "api": throughAPI} {
+		b.Run(way, func(b *testing.B) {
+			p := open(b)
+			p.join()
+			var rows strings.Builder
+			var commit store.ShardCommit
+			for i := range tenants {
+				fmt.Fprintf(&rows, "t%d,%d/s\n", i, 1+i%500)
+				commit.Tenants = append(commit.Tenants, waiting(fmt.Sprint("t", i), int64(i%1000)))
+			}
+			p.commitShard(commit)
+			file := p.file("limits.csv", "tenant,limit\n"+rows.String())
+			b.Run("apply", func(b *testing.B) { // only the first run stores anything: use -benchtime 1x
+				for b.Loop() {
+					p.ok("limit apply", file)
+				}
+			})
+			p.ok("pool")
+			for _, command := range []string{"tenant show t77", "tenant list", "pool", "limit set t77 3/s", "limit export"} {
+				b.Run(command, func(b *testing.B) {
+					for b.Loop() {
+						p.ok(command)
+					}
+				})
+			}
+		})
+	}
+}
