@@ -3,6 +3,7 @@ package brokertest
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -40,11 +41,15 @@ func (p pool) wantFollowed(shard int, from broker.Position, want ...string) []br
 
 func (p pool) wantUnread(shard int, from broker.Position, want int64) {
 	p.Helper()
-	n, oldest, err := p.Inbox().Unread(p.Context(), shard, from)
-	p.must(err)
-	if n != want || n > 0 && time.Since(oldest).Abs() > time.Hour {
-		p.Errorf("unread from %+v: %d since %v, want %d since about now", from, n, oldest, want)
-	}
+	Eventually(p, fmt.Sprintf("%d records are unread from %+v", want, from), func() bool {
+		n, oldest, err := p.Inbox().Unread(p.Context(), shard, from)
+		p.must(err)
+		// A replica that is behind may miscount, but not whether there are any.
+		if (n == 0) != (want == 0) || n > 0 && time.Since(oldest).Abs() > time.Hour {
+			p.Fatalf("unread from %+v: %d since %v, want %d since about now", from, n, oldest, want)
+		}
+		return n == want
+	})
 }
 
 // wantFetched takes "" for a record that is gone.
