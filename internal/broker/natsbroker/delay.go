@@ -112,10 +112,6 @@ func (d *delayLog) Read(ctx context.Context, _ int, tenant string, offsets []int
 	return records, nil
 }
 
-func (d *delayLog) Trim(ctx context.Context, _ int, tenant string, below broker.Position) error {
-	return d.trim(ctx, d.subject(tenant), below)
-}
-
 // Survey shares a listing between the calls that were waiting when it began.
 func (d *delayLog) Survey(ctx context.Context, shard int) (broker.Position, []string, error) {
 	called := time.Now()

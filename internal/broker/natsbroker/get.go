@@ -81,7 +81,7 @@ func runsOf(offsets []int64) (runs []run) {
 
 // getDirect asks any replica. That is fast, but a miss proves nothing: the replica may be behind.
 func (s *logStream) getDirect(ctx context.Context, offsets []int64, keep func(int64, stored)) error {
-	runs, subject := runsOf(offsets), s.api+"DIRECT.GET."+s.name
+	runs, subject := runsOf(offsets), s.directGet()
 	return s.run(ctx, pipeline{
 		requests: len(runs), window: directWindow, extraReplies: len(offsets),
 		request: func(i int) *nats.Msg {
@@ -124,6 +124,8 @@ func (s *logStream) getFromLeader(ctx context.Context, offsets []int64, keep fun
 		},
 	})
 }
+
+func (s *logStream) directGet() string { return s.api + "DIRECT.GET." + s.name }
 
 // leaderGet is the request that only the leader answers. The jetstream package avoids it where it can.
 func (s *logStream) leaderGet() string { return s.api + "STREAM.MSG.GET." + s.name }

@@ -136,7 +136,7 @@ func (in *inbox) Unread(ctx context.Context, shard int, from broker.Position) (i
 	query := fmt.Sprintf(`{"seq":%d,"next_by_subj":%q`, from.Offset, in.subject(shard))
 	var first stored
 	var records int64
-	err = in.ask(ctx, in.leaderGet(), query+"}", func(msg *nats.Msg) (last bool, err error) {
+	err = in.ask(ctx, 1, in.leaderGet(), query+"}", func(msg *nats.Msg) (last bool, err error) {
 		var ok bool
 		if first, ok, err = parseStored(msg); ok {
 			records = 1
@@ -144,7 +144,7 @@ func (in *inbox) Unread(ctx context.Context, shard int, from broker.Position) (i
 		return true, err
 	})
 	if err == nil && records > 0 {
-		err = in.ask(ctx, in.api+"DIRECT.GET."+in.name, query+`,"batch":1}`, func(msg *nats.Msg) (bool, error) {
+		err = in.ask(ctx, 2, in.directGet(), query+`,"batch":1}`, func(msg *nats.Msg) (bool, error) {
 			if serverHeader(msg, jetstream.SequenceHeader) != "" {
 				return false, nil
 			}
@@ -160,17 +160,4 @@ func (in *inbox) Unread(ctx context.Context, shard int, from broker.Position) (i
 		return 0, time.Time{}, fmt.Errorf("count records on %s: %w", in.subject(shard), err)
 	}
 	return records, first.time, nil
-}
-
-// ask sends one request that has up to two replies.
-func (in *inbox) ask(ctx context.Context, subject, request string, reply func(*nats.Msg) (last bool, err error)) error {
-	return in.run(ctx, pipeline{
-		requests: 1, window: 1, extraReplies: 1,
-		request: func(int) *nats.Msg { return &nats.Msg{Subject: subject, Data: []byte(request)} },
-		reply:   func(_ int, msg *nats.Msg) (bool, error) { return reply(msg) },
-	})
-}
-
-func (in *inbox) Trim(ctx context.Context, shard int, below broker.Position) error {
-	return in.trim(ctx, in.subject(shard), below)
 }

@@ -126,23 +126,3 @@ func within(info *jetstream.StreamInfo, at broker.Position) bool {
 	end := endOf(info)
 	return at.Log == end.Log && at.Offset <= end.Offset
 }
-
-// trim removes the subject's records before below.
-func (s *logStream) trim(ctx context.Context, subject string, below broker.Position) error {
-	// A purge up to sequence 0, and on some servers 1, takes the whole subject.
-	if below.Offset < 2 {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, 6*patience)
-	defer cancel()
-	lookup, cancelLookup := context.WithTimeout(ctx, patience)
-	defer cancelLookup()
-	stream, err := s.js.Stream(lookup, s.name)
-	if err == nil && within(stream.CachedInfo(), below) {
-		err = stream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(uint64(below.Offset)))
-	}
-	if err != nil {
-		return fmt.Errorf("trim stream %s: %w", s.name, err)
-	}
-	return nil
-}
