@@ -23,7 +23,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // rig is a pool's configuration on a cluster.
 type rig struct {
 	*kafkatest.Cluster
-	t     *testing.T
+	t     testing.TB
 	cfg   Config
 	topic string
 	logs  logBuffer
@@ -46,7 +46,7 @@ func (l *logBuffer) String() string {
 	return l.buf.String()
 }
 
-func newRig(t *testing.T, c *kafkatest.Cluster, partitions int, configs ...string) *rig {
+func newRig(t testing.TB, c *kafkatest.Cluster, partitions int, configs ...string) *rig {
 	r := &rig{Cluster: c, t: t, topic: c.Topic(partitions, configs...)}
 	pool := kafkatest.Name("pool")
 	r.cfg = Config{
@@ -110,7 +110,7 @@ func (r *rig) waitForCommit(offset int64) {
 	})
 }
 
-func wantBodies(t *testing.T, feed *brokertest.Feed[message.Message], want ...string) {
+func wantBodies(t testing.TB, feed *brokertest.Feed[message.Message], want ...string) {
 	t.Helper()
 	for i, m := range feed.Take(len(want)) {
 		if string(m.Body) != want[i] {

@@ -2,7 +2,6 @@ package kafkabroker
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -75,19 +74,20 @@ func newMechanism(s settings.Kafka) (sasl.Mechanism, error) {
 // logins counts SASL exchanges, since some brokers refuse a password by hanging up.
 type logins struct {
 	sasl.Mechanism
-	unfinished atomic.Int64
+	started  atomic.Int64
+	accepted atomic.Bool
 }
 
 // Start implements sasl.Mechanism.
 func (l *logins) Start(ctx context.Context) (sasl.StateMachine, []byte, error) {
-	l.unfinished.Add(1)
+	l.started.Add(1)
 	steps, first, err := l.Mechanism.Start(ctx)
 	return login{steps, l}, first, err
 }
 
-// explain marks a hang-up as a refusal once several exchanges in a row have not finished.
+// explain marks a hang-up as a refusal once several exchanges have started and none has ever finished.
 func (l *logins) explain(err error) error {
-	if l != nil && hungUp(err) && l.unfinished.Load() >= 4 && !errors.Is(err, kafka.SASLAuthenticationFailed) {
+	if l != nil && hungUp(err) && l.started.Load() >= 6 && !l.accepted.Load() {
 		return fmt.Errorf("%w: %w", kafka.SASLAuthenticationFailed, err)
 	}
 	return err
@@ -101,7 +101,7 @@ type login struct {
 func (l login) Next(ctx context.Context, challenge []byte) (bool, []byte, error) {
 	done, answer, err := l.StateMachine.Next(ctx, challenge)
 	if done && err == nil {
-		l.logins.unfinished.Store(0)
+		l.logins.accepted.Store(true)
 	}
 	return done, answer, err
 }

@@ -183,10 +183,10 @@ func (f *fetcher) recover(in *intake, p poll) error {
 	case !in.placed:
 	case in.offset < held.start:
 		f.log.Error("offset out of range: Kafka deleted messages before Weir read them; raise the topic's retention",
-			"partition", in.partition.String(), "offset", in.offset, "start", held.start, "lost", held.start-in.offset)
+			"partition", in.String(), "offset", in.offset, "start", held.start, "lost", held.start-in.offset)
 	default:
 		f.log.Error("offset out of range: the partition ends before the group's offset; reading it again from its start",
-			"partition", in.partition.String(), "offset", in.offset, "start", held.start, "end", held.end)
+			"partition", in.String(), "offset", in.offset, "start", held.start, "end", held.end)
 	}
 	// An empty delivery moves the committed offset too, behind what is still queued.
 	in.queue <- delivery{chunk: chunk{next: held.start}, in: in}

@@ -156,7 +156,8 @@ func parseMetadata(body []byte) (layout, error) {
 }
 
 func parseTopic(c *cursor) topicInfo {
-	info := topicInfo{id: max(int64((c.fixed(8)^c.fixed(8))>>1), noTopicID), leaders: map[int32]leader{}}
+	high, low := c.fixed(8), c.fixed(8)
+	info := topicInfo{id: max(int64((high^low)>>1), noTopicID), leaders: map[int32]leader{}}
 	c.take(1) // internal
 	for range c.compactCount() {
 		c.int16() // a partition's error shows as its leader being -1

@@ -129,7 +129,7 @@ func (s *source) Lag(ctx context.Context) (int64, error) {
 	return lag, nil
 }
 
-// Read stays in the group through rebalances, and through outages shorter than the session.
+// Read stays in the group through rebalances, and through outages of up to two sessions.
 func (s *source) Read(ctx context.Context, handle broker.Handler) error {
 	m := &member{source: s}
 	defer m.leave(ctx)
@@ -145,15 +145,14 @@ func (s *source) Read(ctx context.Context, handle broker.Handler) error {
 		if failure, ok := errors.AsType[*readError](err); ok {
 			return failure.err
 		}
-		if err = diagnose(err); unseated(err) || errors.Is(err, errTopicsChanged) {
-			lastWell = time.Now()
-			s.log.Debug("rejoining the group", "cause", err)
-			continue
-		}
-		if isSetup(err) || time.Since(lastWell) > s.session {
+		// One join may wait a whole session for a member that crashed.
+		if err = diagnose(err); isSetup(err) || time.Since(lastWell) > 2*s.session {
 			return err
 		}
-		pause(ctx, retryPause)
+		s.log.Debug("rejoining the group", "cause", err)
+		if g == nil {
+			pause(ctx, retryPause)
+		}
 	}
 }
 
