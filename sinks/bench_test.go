@@ -16,7 +16,7 @@ const benchBodyBytes = 256
 // BenchmarkSinks reports messages a second, with one tenant for each caller.
 func BenchmarkSinks(b *testing.B) {
 	for _, sink := range []string{"nats", "nats atomic", "kafka", "postgres"} {
-		for _, shape := range []struct{ callers, batch int }{{500, 1}, {500, 64}, {1, 16}, {1, 64}, {1, 256}} {
+		for _, shape := range []struct{ callers, batch int }{{500, 1}, {1, 256}} {
 			b.Run(fmt.Sprintf("%s/callers=%d/batch=%d", sink, shape.callers, shape.batch), func(b *testing.B) {
 				benchmarkSink(b, fixtures[sink](b).sink, shape.callers, shape.batch)
 			})

@@ -65,7 +65,7 @@ func tenantsKeepTheirOrder(t *testing.T, f fixture) {
 	var senders sync.WaitGroup
 	for _, tenant := range tenants {
 		senders.Go(func() {
-			for batch := range slices.Chunk(numbered(tenant, 45), 40) {
+			for batch := range slices.Chunk(numbered(tenant, 75), 70) {
 				if n, err := deliver(t.Context(), f.sink, batch); n != len(batch) || err != nil {
 					t.Errorf("%s: delivered %d of %d: %v", tenant, n, len(batch), err)
 				}
@@ -75,12 +75,12 @@ func tenantsKeepTheirOrder(t *testing.T, f fixture) {
 	senders.Wait()
 	got := f.arrivals()
 	for _, tenant := range tenants {
-		wantArrivals(t, got, tenant, numbered(tenant, 45))
+		wantArrivals(t, got, tenant, numbered(tenant, 75))
 	}
 }
 
 func foreignBytesSurvive(t *testing.T, f fixture) {
-	batch := numbered("acme", 20)
+	batch := numbered("acme", 70)
 	batch[0].Body = nil
 	batch[1].Body = []byte("\x00\xff\r\n\x1b[2J")
 	batch[2].Headers = append(batch[2].Headers, Header{"a b\x00\xff", []byte("\r\n\x00\xff")}, Header{"", nil})
@@ -103,7 +103,7 @@ func largeBatchArrives(t *testing.T, f fixture) {
 }
 
 func nothingOvertakesAFailure(t *testing.T, f fixture) {
-	batch := numbered("acme", 40)
+	batch := numbered("acme", 70)
 	f.poison(&batch[17])
 	var neighbour sync.WaitGroup
 	neighbour.Go(func() {
@@ -125,14 +125,14 @@ func nothingOvertakesAFailure(t *testing.T, f fixture) {
 }
 
 func endedContextSendsNothing(t *testing.T, f fixture) {
-	batch := numbered("acme", 21)
+	batch := numbered("acme", 71)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if n, err := deliver(ctx, f.sink, batch[:20]); n != 0 || !errors.Is(err, context.Canceled) {
+	if n, err := deliver(ctx, f.sink, batch[:70]); n != 0 || !errors.Is(err, context.Canceled) {
 		t.Errorf("got %d, %v, want 0 and the context's error", n, err)
 	}
-	mustDeliver(t, f.sink, batch[20])
-	wantArrivals(t, f.arrivals(), "acme", batch[20:])
+	mustDeliver(t, f.sink, batch[70])
+	wantArrivals(t, f.arrivals(), "acme", batch[70:])
 }
 
 func unavailableIsBusy(t *testing.T, f fixture) {

@@ -15,7 +15,7 @@ import (
 
 const (
 	// The server stages each atomic batch in a store of its own, which only pays for a long one.
-	atomicMinMessages = 16
+	atomicMinMessages = 64
 	// By default the server takes 1,000 messages in a batch, and 50 open batches on a stream from all clients.
 	atomicMaxMessages = 1000
 	atomicMaxOpen     = 8

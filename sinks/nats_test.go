@@ -107,17 +107,17 @@ func TestNATSDeliversAMessageThatOnlyJustFits(t *testing.T) {
 
 func TestNATSAtomicBatchAndItsRepeat(t *testing.T) {
 	r := startNATS(t, allowAtomic)
-	batch := numbered("acme", 60)
-	mustDeliver(t, r.sink, batch[:30]...)
-	if got := r.stored()[29].Header.Get("Nats-Batch-Commit"); got != "1" {
+	batch := numbered("acme", 200)
+	mustDeliver(t, r.sink, batch[:70]...)
+	if got := r.stored()[69].Header.Get("Nats-Batch-Commit"); got != "1" {
 		t.Errorf("the batch was not atomic")
 	}
-	mustDeliver(t, r.sink, batch[:45]...) // as after a lost answer
+	mustDeliver(t, r.sink, batch[:100]...) // as after a lost answer
 
 	config := r.stream.CachedInfo().Config
 	config.AllowAtomicPublish = false
 	must(r.sink.js.UpdateStream(t.Context(), config))
-	mustDeliver(t, r.sink, batch[40:]...)
+	mustDeliver(t, r.sink, batch[90:]...)
 	wantArrivals(t, r.fixture().arrivals(), "acme", batch)
 }
 
@@ -125,7 +125,7 @@ func TestNATSAtomicBatchOnACluster(t *testing.T) {
 	js := natstest.StartCluster(t, 3)[0].JetStream(t)
 	config := jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.*"}, Replicas: 3, AllowAtomicPublish: true}
 	r := natsRig{t: t, stream: must(js.CreateStream(t.Context(), config)), sink: must(NewNATS(js, "out.{tenant}"))}
-	batch := numbered("acme", 40)
+	batch := numbered("acme", 70)
 	waitFor(t, "the stream's subjects to reach every server", func() bool { return r.sink.Send(t.Context(), batch[0]) == nil })
 	mustDeliver(t, r.sink, batch[1:]...)
 	wantArrivals(t, r.fixture().arrivals(), "acme", batch)
@@ -136,7 +136,7 @@ func TestNATSFullStreamIsBusy(t *testing.T) {
 		r := startNATS(t, func(c *jetstream.StreamConfig) {
 			c.MaxMsgs, c.Discard, c.AllowAtomicPublish = 5, jetstream.DiscardNew, atomic
 		})
-		batch := numbered("acme", 40)
+		batch := numbered("acme", 70)
 		n, err := r.sink.SendBatch(t.Context(), batch)
 		wantOutcome(t, err, "busy")
 		if n != 5 {
