@@ -240,5 +240,5 @@ func changedRule(c admin.Change) string {
 	case !c.ExpiresAt.IsZero():
 		return fmt.Sprintf("%s (until %s)", c.RuleName, moment(c.ExpiresAt))
 	}
-	return c.RuleName.String() + when(c.Temporary, " (temporary)")
+	return c.String() + when(c.Temporary, " (temporary)")
 }
