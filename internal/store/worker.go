@@ -104,12 +104,14 @@ type WorkerStatus struct {
 	// Leaving workers take no shards.
 	Leaving bool `json:"leaving,omitempty"`
 	// Clock is the worker's time when it sent the commit.
-	Clock      time.Time `json:"clock"`
-	Problems   []string  `json:"problems,omitempty"`
-	Slots      int       `json:"slots"`
-	SlotsUsed  int       `json:"slots_used"`
-	Buffer     int64     `json:"buffer"`
-	BufferUsed int64     `json:"buffer_used"`
+	Clock time.Time `json:"clock"`
+	// Skew is how far the worker's clock is ahead of the database's.
+	Skew       time.Duration `json:"skew_ns,omitempty"`
+	Problems   []string      `json:"problems,omitempty"`
+	Slots      int           `json:"slots"`
+	SlotsUsed  int           `json:"slots_used"`
+	Buffer     int64         `json:"buffer"`
+	BufferUsed int64         `json:"buffer_used"`
 	// Lag is measured by the lead alone.
 	Lag *Lag `json:"lag,omitempty"`
 }

@@ -1,0 +1,201 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/internal/store"
+)
+
+const (
+	// commitEvery is the tick. When something waits for a commit, it comes after urgentCommitAfter.
+	commitEvery, urgentCommitAfter = 250 * time.Millisecond, 40 * time.Millisecond
+	// commitRows is the size past which further shards wait for the next commit.
+	commitRows = 20000
+)
+
+// forever keeps a tenant's row in what a next owner loads.
+var forever = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// commits stores the worker's state, one commit at a time.
+type commits struct {
+	// number is the latest commit's, and confirmed that of the last one known to have applied.
+	number, confirmed int64
+	startedAt         instant
+	urgent            bool
+}
+
+// commit is a store.Commit, and what to do once it is confirmed.
+type commit struct {
+	store.Commit
+	prepaid []*lane
+	trims   map[*shard]*trim
+	added   store.Counters
+}
+
+func (s *session) startCommit() {
+	done := slices.ContainsFunc(s.shards, (*shard).drained)
+	if s.commits.confirmed < s.commits.number {
+		return
+	}
+	wait := min(commitEvery, s.Info.TTL/8)
+	if s.commits.urgent || done {
+		wait = urgentCommitAfter
+	}
+	if !s.due(s.commits.startedAt.add(wait)) {
+		return
+	}
+	s.commits.number++
+	s.commits.startedAt, s.commits.urgent = s.now, false
+	c := s.snapshot()
+	s.running.Go(func() { s.store(c) })
+}
+
+// snapshot takes all changes since the last commit. Each shard's are all or none, so that its
+// cursor, open messages, index and counters always agree.
+func (s *session) snapshot() *commit {
+	c := &commit{trims: make(map[*shard]*trim)}
+	c.Worker, c.Number, c.Status = s.id, s.commits.number, s.status()
+	var stored, waiting []*shard
+	rows := 0
+	for _, sh := range s.shards {
+		if rows >= commitRows {
+			waiting, s.commits.urgent = append(waiting, sh), true
+			continue
+		}
+		rows += len(sh.dirty) + len(sh.changes.PutRuns) + len(sh.changes.Dead)
+		release := sh.drained()
+		sh.snapshot(c, release)
+		if release {
+			c.Release = append(c.Release, sh.number)
+			sh.close()
+		} else {
+			stored = append(stored, sh)
+		}
+	}
+	s.shards = append(waiting, stored...)
+	s.planLeases(&c.Commit)
+	return c
+}
+
+func (s *session) status() store.WorkerStatus {
+	s.outage.expire(s)
+	return store.WorkerStatus{
+		Leaving: s.leaveBy != 0, Clock: s.now.time(), Skew: s.clock.skew, Problems: s.Health.Problems(),
+		Slots: s.slots.size, SlotsUsed: s.slots.used, Buffer: s.Buffer, BufferUsed: s.buffer.total(), Lag: s.lead.lag,
+	}
+}
+
+func (sh *shard) snapshot(c *commit, release bool) {
+	if !sh.recovered {
+		return
+	}
+	if release {
+		for _, l := range sh.lanes {
+			if l.nextCost = 0; l.meter.Prepaid() {
+				l.markDirty()
+			}
+		}
+	}
+	sh.answerPurges()
+	sh.records = slices.DeleteFunc(sh.records, func(rec *openRecord) bool { return rec.open.len == 0 })
+	if t := sh.planTrim(); t != nil {
+		c.trims[sh] = t
+	}
+	summary := sh.summarize()
+	if !sh.changed && summary == sh.summary {
+		return
+	}
+	changes := sh.changes
+	changes.Shard = sh.number
+	changes.ShardState = store.ShardState{ShardSummary: summary, State: sh.encode(sh.s.routing())}
+	changes.Tenants = make([]store.TenantCommit, len(sh.dirty))
+	for i, l := range sh.dirty {
+		changes.Tenants[i] = l.snapshot(c)
+	}
+	c.Shards = append(c.Shards, changes)
+	sh.taken++
+	sh.changed, sh.changes, sh.dirty, sh.summary = false, store.ShardCommit{}, nil, summary
+}
+
+func (l *lane) snapshot(c *commit) store.TenantCommit {
+	now := l.s.now
+	limiter, prepaid, err := l.meter.Checkpoint(now.time(), l.nextCost)
+	if err != nil {
+		l.s.end(fmt.Errorf("store the limiter of tenant %q: %w", l.tenant, err))
+	}
+	state := laneState{
+		prepaid: prepaid, indexed: l.count[indexed], open: l.count.open().count,
+		lastIndexed: l.lastIndexed, purgeThrough: l.purgeThrough, notBefore: l.notBefore, progress: l.progress(),
+	}
+	if l.pacer != nil {
+		state.pace = l.pacer.Rate
+	}
+	t := store.TenantCommit{
+		TenantState: store.TenantState{
+			Tenant: l.tenant, Limiter: limiter, State: state.encode(), KeepUntil: forever, Status: l.status(),
+		},
+		Add: l.uncommitted, LastError: l.lastError, LastErrorAt: l.lastErrorAt.time(),
+	}
+	if prepaid != nil {
+		c.prepaid = append(c.prepaid, l)
+	} else if l.count.total().count == 0 {
+		t.KeepUntil = l.remembersUntil().time()
+	}
+	c.added.Add(l.uncommitted)
+	l.uncommitted, l.lastError, l.dirty = store.Counters{}, "", false
+	return t
+}
+
+// store repeats the commit until it is answered. It may have applied unanswered; its number
+// makes the repeat harmless.
+func (s *session) store(c *commit) {
+	for {
+		sent := s.clock.now()
+		ctx, cancel := context.WithTimeout(s.ctx, s.Info.TTL/2)
+		view, err := s.Store.Commit(ctx, &c.Commit)
+		cancel()
+		received := s.clock.now()
+		switch {
+		case c.Leave && (err == nil || errors.Is(err, store.ErrFenced)):
+			s.post(func() { s.end(nil) })
+		case errors.Is(err, store.ErrFenced):
+			s.post(func() { s.end(err) })
+		case err == nil:
+			s.Health.Report("store", nil)
+			s.Observer.Committed(received.sub(sent), c.added)
+			s.post(func() { s.confirmed(c, view, sent, received) })
+		default:
+			s.report(s.ctx, "store", fmt.Errorf("commit: %w", err))
+			if sleep(s.ctx, s.Info.TTL/20) {
+				continue
+			}
+		}
+		return
+	}
+}
+
+func (s *session) confirmed(c *commit, view store.View, sent, received instant) {
+	s.commits.confirmed = c.Number
+	s.clock.observe(s.id, view, sent, received, len(s.shards) == 0)
+	for _, sh := range s.shards {
+		sh.stored = sh.taken
+	}
+	for _, l := range c.prepaid {
+		l.meter.Confirm()
+		s.touch(l)
+	}
+	for _, changes := range c.Shards {
+		for i := range changes.Dead {
+			s.buffer.dead -= deadSize(&changes.Dead[i])
+		}
+	}
+	for sh, t := range c.trims {
+		sh.startTrim(t)
+	}
+	s.renewed(view, sent)
+	s.poll(view.Version)
+}

@@ -1,0 +1,130 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/weir/weir/consumer/internal/quota"
+	"github.com/weir/weir/internal/store"
+)
+
+// storedLane is a tenant's row, decoded.
+type storedLane struct {
+	tenant string
+	meter  quota.Meter
+	oldest instant
+	laneState
+}
+
+// recover takes up where the last owner's last commit left off. It runs beside the loop, and is
+// false if the shard drains first.
+func (sh *shard) recover() bool {
+	var state inbox
+	var lanes []storedLane
+	loaded := sh.retry("state", func(ctx context.Context) (err error) {
+		state, lanes, err = sh.loadState(ctx)
+		return err
+	})
+	records := state.records
+	if !loaded || !sh.ask(func() bool { sh.restore(state, lanes); return true }) {
+		return false
+	}
+	for len(records) > 0 {
+		n := 0
+		for bytes := 0; n < len(records) && bytes < rereadBytes; n++ {
+			bytes += records[n].size
+		}
+		some := records[:n]
+		found, ok := sh.fetch(some)
+		if !ok || !sh.ask(func() bool { sh.reopen(some, found); return true }) {
+			return false
+		}
+		records = records[n:]
+	}
+	return sh.ask(func() bool { sh.start(lanes); return true })
+}
+
+func (sh *shard) loadState(ctx context.Context) (inbox, []storedLane, error) {
+	now := sh.s.clock.now().time()
+	stored, tenants, err := sh.s.Store.LoadShard(ctx, sh.number, now)
+	if err != nil {
+		return inbox{}, nil, fmt.Errorf("load the shard: %w", err)
+	}
+	state, err := decodeInbox(stored.State, sh.s.routing())
+	if err != nil {
+		return inbox{}, nil, fmt.Errorf("read the shard's state: %w", err)
+	}
+	state.cursor = cursorOf(stored.ShardSummary)
+	lanes := make([]storedLane, len(tenants))
+	for i, t := range tenants {
+		if lanes[i], err = sh.decodeLane(t); err != nil {
+			return inbox{}, nil, fmt.Errorf("read the state of tenant %q: %w", t.Tenant, err)
+		}
+	}
+	return state, lanes, nil
+}
+
+func (sh *shard) decodeLane(t store.TenantState) (storedLane, error) {
+	state, err := decodeLaneState(t.State)
+	if err != nil {
+		return storedLane{}, err
+	}
+	meter, err := quota.RestoreMeter(sh.s.clock.now().time(), t.Limiter, state.prepaid, sh.s.takeoverGap())
+	return storedLane{tenant: t.Tenant, meter: meter, oldest: instantOf(t.Status.Oldest), laneState: state}, err
+}
+
+func (sh *shard) restore(state inbox, lanes []storedLane) {
+	sh.phase = recovering
+	sh.inbox = state
+	sh.records = nil
+	for _, stored := range lanes {
+		l := sh.addLane(stored.tenant, stored.meter)
+		l.count[indexed], l.unpaged = stored.indexed, stored.indexed
+		sh.count[indexed] = sh.count[indexed].plus(stored.indexed)
+		l.lastIndexed, l.purgeThrough, l.notBefore = stored.lastIndexed, stored.purgeThrough, stored.notBefore
+		l.inherited, l.oldestUnpaged = &stored.progress, stored.oldest
+		if l.pacer != nil {
+			l.pacer.Rate = stored.pace
+		}
+		// What was charged for a crash must be stored, or the owner after this one charges it later.
+		if stored.prepaid != nil || stored.indexed.count+stored.open > 0 {
+			l.markDirty()
+		}
+	}
+}
+
+func (sh *shard) reopen(records []*openRecord, found []*contents) {
+	for n, rec := range records {
+		rec.seenAt = sh.s.now
+		for i := range rec.open.all() {
+			if c := found[n]; c == nil || i >= len(c.messages) || c.missing.has(i) {
+				rec.open.remove(i)
+				continue
+			}
+			m := found[n].messages[i]
+			l := sh.lane(m.Tenant)
+			if rec.firstSeq+int64(i) > l.lastIndexed {
+				l.enter(rec, i, m)
+				continue
+			}
+			// It goes before part of the backlog. The last owner had it in memory, so there is room.
+			it := newItem(rec, i, m)
+			l.adopt(it)
+			l.early = append(l.early, it)
+		}
+		sh.keep(rec)
+	}
+}
+
+func (sh *shard) start(lanes []storedLane) {
+	for _, stored := range lanes {
+		l := sh.lanes[stored.tenant]
+		if missing := stored.open - l.count.open().count; missing > 0 {
+			l.lose(missing, "inbox")
+		}
+	}
+	sh.phase, sh.recovered, sh.changed = running, true, true
+	for _, l := range sh.lanes {
+		sh.s.touch(l)
+	}
+}

@@ -1,0 +1,132 @@
+// Package engine is the worker: leases, shards, lanes, slots and backlog.
+//
+// All state belongs to one goroutine, the session's loop. I/O runs in goroutines that the loop
+// starts, and comes back to it as a function to call. So nothing here is locked but what Worker
+// shows to others, and a tenant's order needs no more than the order of its lane.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/extract"
+	"github.com/weir/weir/internal/health"
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/sinks"
+)
+
+// Config is everything a worker runs with. All fields but Observer are required.
+type Config struct {
+	Store    store.Worker
+	Broker   broker.Broker
+	Sink     sinks.Sink
+	Pool     store.Pool
+	Info     store.WorkerInfo
+	Extract  extract.Rules
+	Health   *health.Board
+	Observer Observer
+	Log      *slog.Logger
+
+	Slots         int
+	Buffer        int64
+	Hold          time.Duration
+	SinkTimeout   time.Duration
+	MaxAttempts   int
+	DrainTimeout  time.Duration
+	DelayMaxBytes int64
+	Retention     store.Retention
+}
+
+// Observer is told what a worker does. Its methods must be quick and safe for concurrent use.
+type Observer interface {
+	// Sent reports one call of the sink: "delivered", "busy", "rejected" or "failed".
+	Sent(outcome string, took time.Duration)
+	// Started reports how long after intake a message was first sent, if nothing of its tenant's
+	// own, such as a limit or a pause, held it.
+	Started(latency time.Duration)
+	// Committed reports a commit, and what it added to the counters.
+	Committed(took time.Duration, added store.Counters)
+}
+
+type noObserver struct{}
+
+func (noObserver) Sent(string, time.Duration)              {}
+func (noObserver) Started(time.Duration)                   {}
+func (noObserver) Committed(time.Duration, store.Counters) {}
+
+// joining is the health board's part for a worker that holds no session.
+const joining = "joining"
+
+// Run works until ctx ends, then hands its leases over. A worker whose leases are taken joins
+// again, as if it had been restarted.
+func Run(ctx context.Context, cfg Config) error {
+	if cfg.Observer == nil {
+		cfg.Observer = noObserver{}
+	}
+	cfg.Health.Note(joining, "not in the pool")
+	for ctx.Err() == nil {
+		s, err := join(ctx, cfg)
+		var changed *poolChangedError
+		if errors.As(err, &changed) {
+			return err
+		}
+		if ctx.Err() != nil && err != nil {
+			break
+		}
+		cfg.Health.Report("store", err)
+		if err != nil {
+			sleep(ctx, time.Second)
+			continue
+		}
+		if err := s.run(ctx); !errors.Is(err, store.ErrFenced) {
+			return err
+		}
+		cfg.Log.Warn("the leases were taken over; joining again")
+	}
+	return nil
+}
+
+type poolChangedError struct{}
+
+func (*poolChangedError) Error() string {
+	return "the pool was changed, rewound or deleted since this worker started; restart it"
+}
+
+func join(ctx context.Context, cfg Config) (*session, error) {
+	ctx, cancel := context.WithTimeout(ctx, ioTimeout)
+	defer cancel()
+	stored, created, err := cfg.Store.Define(ctx, cfg.Pool.Definition)
+	if err != nil {
+		return nil, fmt.Errorf("read the pool: %w", err)
+	}
+	if created || stored != cfg.Pool {
+		return nil, &poolChangedError{}
+	}
+	rules, version, err := cfg.Store.Rules(ctx, 0)
+	if err != nil {
+		return nil, fmt.Errorf("read policies: %w", err)
+	}
+	id, view, err := cfg.Store.Join(ctx, cfg.Pool, cfg.Info)
+	if err != nil {
+		return nil, fmt.Errorf("join the pool: %w", err)
+	}
+	s := newSession(cfg, id, view)
+	s.setRules(rules, version)
+	return s, nil
+}
+
+// sleep reports whether it slept the whole time.
+func sleep(ctx context.Context, d time.Duration) bool {
+	t := time.NewTimer(d)
+	defer t.Stop()
+	select {
+	case <-t.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

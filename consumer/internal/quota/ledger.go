@@ -1,0 +1,231 @@
+package quota
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/internal/codec"
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/throttle"
+)
+
+const (
+	ledgerFormat = 1
+	// A worker that has not asked for this long is no longer left its part.
+	askLifetime = 5 * ExchangeEvery
+)
+
+// ledger is the pool's side of the shared cap: one limiter, and what each worker has in hand.
+//
+// What is in hand never exceeds what the limiter could give at once, and is charged after it was
+// spent, or when its worker is gone. So the cap holds whenever the workers spend it.
+type ledger struct {
+	version  int64
+	limiter  *throttle.Limiter
+	accounts []*account
+}
+
+type account struct {
+	worker         store.WorkerID
+	spent, granted Amount
+	want, step     Amount
+	waiting        bool
+	askedAt        int64
+	// turn orders the workers, lowest first. It rises with Report.Served.
+	turn, served, weight float64
+}
+
+func (a *account) inHand() Amount { return a.granted.minus(a.spent) }
+
+// Exchange settles a worker's report with the stored ledger, which is nil at first. It returns
+// the new ledger, and the total that the worker may have spent.
+func Exchange(stored []byte, now time.Time, live []store.WorkerID, worker store.WorkerID, r Report) ([]byte, Amount, error) {
+	l, err := openLedger(stored, now, r)
+	if err != nil {
+		return stored, Amount{}, err
+	}
+	l.accounts = slices.DeleteFunc(l.accounts, func(a *account) bool {
+		gone := !slices.Contains(live, a.worker)
+		if gone {
+			l.charge(now, a.inHand())
+		}
+		return gone
+	})
+	own := l.settle(now, worker, r)
+	l.grant(now, own)
+	updated, err := l.marshal()
+	if err != nil {
+		return stored, Amount{}, err
+	}
+	return updated, own.granted, nil
+}
+
+func (l *ledger) charge(now time.Time, spent Amount) {
+	for i, limit := range l.limiter.Limits() {
+		if units := spent.of(limit); units > 0 {
+			l.limiter.Charge(now, i, units)
+		}
+	}
+}
+
+func (l *ledger) settle(now time.Time, worker store.WorkerID, r Report) *account {
+	i := slices.IndexFunc(l.accounts, func(a *account) bool { return a.worker == worker })
+	if i < 0 {
+		i = len(l.accounts)
+		l.accounts = append(l.accounts, &account{worker: worker, served: r.Served})
+	}
+	a := l.accounts[i]
+	l.charge(now, r.Spent.minus(a.spent))
+	a.spent, a.granted = r.Spent, r.Keeps
+	// A worker that was not waiting saves up no turns.
+	floor, contended := l.currentTurn(now, a)
+	a.turn += r.Served - a.served
+	if !contended {
+		a.turn = floor
+	} else if !a.waiting || !a.asking(now) {
+		a.turn = max(a.turn, floor)
+	}
+	a.served, a.weight = r.Served, max(r.Weight, 1)
+	a.want, a.step, a.waiting, a.askedAt = r.Want, r.Step, r.Waiting, now.UnixNano()
+	return a
+}
+
+func (a *account) asking(now time.Time) bool {
+	return time.Duration(now.UnixNano()-a.askedAt) < askLifetime
+}
+
+// currentTurn is the lowest turn among the other workers that wait, or else the highest of all.
+func (l *ledger) currentTurn(now time.Time, except *account) (turn float64, contended bool) {
+	lowest, highest := math.Inf(1), 0.0
+	for _, a := range l.accounts {
+		highest = max(highest, a.turn)
+		if a != except && a.waiting && a.asking(now) {
+			lowest = min(lowest, a.turn)
+		}
+	}
+	if math.IsInf(lowest, 1) {
+		return highest, false
+	}
+	return lowest, true
+}
+
+// grant deals out what is free to all who ask, in turn, and records own's part. The others'
+// parts stay free until they come for them.
+func (l *ledger) grant(now time.Time, own *account) {
+	hands := make([]Amount, len(l.accounts))
+	var dealt Amount
+	for i, a := range l.accounts {
+		hands[i] = a.inHand()
+		dealt = dealt.plus(hands[i])
+	}
+	for {
+		i := l.nextInTurn(now, hands)
+		if i < 0 {
+			return
+		}
+		a := l.accounts[i]
+		// Large amounts are dealt in sixteenths, while those fit.
+		more := a.step.times(max(a.want.Messages/16, 1))
+		if !l.fits(now, dealt.plus(more)) {
+			more = a.step.times(max(a.want.Messages/512, 1))
+		}
+		if !l.fits(now, dealt.plus(more)) {
+			more = a.step
+			// A cost above a bucket's burst goes alone, from a full bucket.
+			if dealt != (Amount{}) || !a.waiting || l.limiter.Wait(now, more.Cost) != 0 {
+				if a.waiting {
+					return
+				}
+				hands[i] = a.want
+				continue
+			}
+		}
+		hands[i], dealt = hands[i].plus(more), dealt.plus(more)
+		if a == own {
+			own.granted = own.granted.plus(more)
+		}
+	}
+}
+
+func (l *ledger) nextInTurn(now time.Time, hands []Amount) int {
+	next, lowest := -1, math.Inf(1)
+	for i, a := range l.accounts {
+		turn := a.turn + float64(Fair(l.limiter.Limits(), hands[i]))/a.weight
+		if a.asking(now) && hands[i].Messages < a.want.Messages && turn < lowest {
+			next, lowest = i, turn
+		}
+	}
+	return next
+}
+
+func (l *ledger) fits(now time.Time, total Amount) bool {
+	for i, limit := range l.limiter.Limits() {
+		if total.of(limit) > l.limiter.Remaining(now, i) {
+			return false
+		}
+	}
+	return true
+}
+
+// Fair is what tenants share by weight under a cap: cost if any of its limits counts cost, else messages.
+func Fair(limits throttle.Limits, a Amount) int64 {
+	for _, limit := range limits {
+		if !limit.Messages {
+			return a.Cost
+		}
+	}
+	return a.Messages
+}
+
+func openLedger(stored []byte, now time.Time, r Report) (*ledger, error) {
+	if stored == nil {
+		limiter, err := throttle.New(r.Cap)
+		return &ledger{version: r.Version, limiter: limiter}, err
+	}
+	in := codec.Open(stored, ledgerFormat)
+	l := &ledger{version: in.Int(), limiter: new(throttle.Limiter)}
+	state := in.Bytes()
+	for range in.Count() {
+		a := &account{worker: store.WorkerID(in.Int()), waiting: in.Bool(), askedAt: in.Int()}
+		for _, amount := range []*Amount{&a.spent, &a.granted, &a.want, &a.step} {
+			*amount = Amount{in.Int(), in.Int()}
+		}
+		for _, f := range []*float64{&a.turn, &a.served, &a.weight} {
+			*f = math.Float64frombits(in.Uint())
+		}
+		l.accounts = append(l.accounts, a)
+	}
+	if err := in.Close(); err != nil {
+		return nil, err
+	}
+	if err := l.limiter.UnmarshalBinary(state); err != nil {
+		return nil, err
+	}
+	if r.Version < l.version {
+		return l, nil
+	}
+	l.version = r.Version
+	return l, l.limiter.SetLimits(now, r.Cap)
+}
+
+func (l *ledger) marshal() ([]byte, error) {
+	state, err := l.limiter.MarshalBinary()
+	w := codec.Writer{ledgerFormat}
+	w.Int(l.version)
+	w.Bytes(state)
+	w.Count(len(l.accounts))
+	for _, a := range l.accounts {
+		w.Int(int64(a.worker))
+		w.Bool(a.waiting)
+		w.Int(a.askedAt)
+		for _, amount := range []Amount{a.spent, a.granted, a.want, a.step} {
+			w.Int(amount.Messages)
+			w.Int(amount.Cost)
+		}
+		for _, f := range []float64{a.turn, a.served, a.weight} {
+			w.Uint(math.Float64bits(f))
+		}
+	}
+	return w, err
+}
