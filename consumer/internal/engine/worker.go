@@ -59,7 +59,7 @@ func (noObserver) Started(time.Duration)                   {}
 func (noObserver) Committed(time.Duration, store.Counters) {}
 
 // joining is the health board's part for a worker that holds no session.
-const joining = "joining"
+const joining = "starting"
 
 // Run works until ctx ends, then hands its leases over. A worker whose leases are taken joins
 // again, as if it had been restarted.

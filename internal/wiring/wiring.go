@@ -1,0 +1,57 @@
+// Package wiring opens the broker and the sink that the settings name.
+package wiring
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/broker/kafkabroker"
+	"github.com/weir/weir/internal/broker/natsbroker"
+	"github.com/weir/weir/internal/settings"
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/store/postgres"
+	"github.com/weir/weir/sinks"
+)
+
+// Parts replace what a worker would otherwise make from its environment. Each may be nil.
+type Parts struct {
+	Settings *settings.Settings
+	Log      *slog.Logger
+	Store    store.Store
+	Sink     sinks.Sink
+}
+
+// OpenBroker connects to the source, and creates or checks what the pool needs there.
+func OpenBroker(ctx context.Context, s *settings.Settings, log *slog.Logger) (broker.Broker, error) {
+	// A sink on the source's own broker must not feed the source.
+	var sinkTarget string
+	if s.Sink.Kind == s.Source {
+		sinkTarget = string(s.Sink.Target)
+	}
+	if s.Source == "kafka" {
+		b, err := kafkabroker.Open(ctx, kafkabroker.Config{
+			Kafka: s.Kafka, Pool: s.Pool, Shards: s.Shards, StartLatest: s.StartLatest,
+			LeaseTTL: s.LeaseTTL, SinkTopic: sinkTarget, Log: log,
+		})
+		if err != nil {
+			return nil, err
+		}
+		return b, nil
+	}
+	b, err := natsbroker.Open(ctx, natsbroker.Config{
+		NATS: s.NATS, Pool: s.Pool, Shards: s.Shards, StartLatest: s.StartLatest,
+		LeaseTTL: s.LeaseTTL, SinkSubject: sinkTarget, Log: log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// IsSetupError reports whether only an operator can mend err, so that trying again is of no use.
+func IsSetupError(err error) bool {
+	var setup *broker.SetupError
+	return errors.As(err, &setup) || postgres.IsSetupError(err)
+}
