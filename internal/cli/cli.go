@@ -48,7 +48,9 @@ else through a worker's API at WEIR_ADMIN_URL, with WEIR_ADMIN_TOKEN or WEIR_VIE
 	root.PersistentFlags().Bool("json", false, "print JSON, for scripts")
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(
+		runCommand(),
 		migrateCommand(),
+		versionCommand(),
 		limitCommand(),
 		planCommand(),
 		tenantCommand(),

@@ -19,6 +19,7 @@ import (
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/postgres"
 	"github.com/weir/weir/internal/testenv/pgtest"
+	"github.com/weir/weir/internal/version"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
@@ -292,4 +293,11 @@ func FuzzTerminalText(f *testing.F) {
 			t.Errorf("%q is the zero time, which selects everything", text)
 		}
 	})
+}
+
+func TestVersionAndRunNeedNoPool(t *testing.T) {
+	clearEnvironment(t)
+	p := &pool{t: t}
+	equal(t, "version", asJSON[map[string]string](p, "version")["version"], version.String())
+	contains(t, p.fails("wrong settings", "run"), "WEIR_DATABASE_URL", "WEIR_SINK")
 }
