@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -80,31 +82,27 @@ func BenchmarkDelayRead(b *testing.B) {
 	}
 }
 
-// BenchmarkDelayTrim cuts the front off a backlog of a million. Run it with -benchtime 20x.
+// BenchmarkDelayTrim cuts the front off a backlog of a million that has left the server's cache,
+// once for each of 4 ticks: for one tenant, or for 100 of 1,000. Run it with -benchtime 1x.
 func BenchmarkDelayTrim(b *testing.B) {
-	for _, c := range []struct{ tenants, records int }{{1, 300}, {1000, 10}} {
-		s := newSite(b, jetstream.StreamConfig{})
-		delay := s.open().Delay()
-		log, trims := fill(s, delay, 1_000_000, c.tenants), 0
-		below := func() (string, broker.Position) {
-			trims++
-			round := 1 + (trims-1)/c.tenants
-			return fmt.Sprint("t", (trims-1)%c.tenants), broker.Position{Log: log, Offset: int64(1 + round*c.records*c.tenants)}
-		}
-		b.Run(fmt.Sprintf("%d tenants/trim", c.tenants), func(b *testing.B) {
-			for b.Loop() {
-				tenant, at := below()
-				s.must(delay.Trim(b.Context(), 0, tenant, at))
+	const ticks, tick = 4, 2 * time.Second
+	for _, c := range []struct{ tenants, trimmed, records int }{{1, 1, 300}, {1000, 100, 10}} {
+		b.Run(fmt.Sprint(c.tenants, " tenants"), func(b *testing.B) {
+			s := newSite(b, jetstream.StreamConfig{})
+			below := broker.Position{Log: fill(s, s.open().Delay(), 1_000_000, c.tenants), Offset: 1}
+			s.server.Restart()
+			delay, spent := s.open().Delay(), time.Duration(0)
+			for range ticks {
+				time.Sleep(tick)
+				runtime.GC() // It may free blocks that the server has cached.
+				below.Offset += int64(c.records * c.tenants)
+				begun := time.Now()
+				for i := range c.trimmed {
+					s.must(delay.Trim(b.Context(), 0, fmt.Sprint("t", i), below))
+				}
+				spent += time.Since(begun)
 			}
+			b.ReportMetric(spent.Seconds()*1000/float64(ticks*c.trimmed), "ms/trim")
 		})
-		stream, err := s.js.Stream(b.Context(), "weir-p-delay")
-		s.must(err)
-		b.Run(fmt.Sprintf("%d tenants/bare purge", c.tenants), func(b *testing.B) {
-			for b.Loop() {
-				tenant, at := below()
-				s.must(stream.Purge(b.Context(), jetstream.WithPurgeSubject("weir.p.delay."+tenant), jetstream.WithPurgeSequence(uint64(at.Offset))))
-			}
-		})
-		s.server.Stop()
 	}
 }

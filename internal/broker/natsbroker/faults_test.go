@@ -3,6 +3,8 @@ package natsbroker
 import (
 	"context"
 	"errors"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -280,18 +282,46 @@ func TestDeletedStreamsAreNoticedAndRecreated(t *testing.T) {
 	brokertest.Eventually(t, "no consumer is left", func() bool { return s.info("weir-p-inbox").State.Consumers == 0 })
 }
 
-func TestTrimBeforeALongBacklog(t *testing.T) {
+func TestForeignDelayRecordsMisleadNobody(t *testing.T) {
 	s := plainSite(t)
 	delay := s.open().Delay()
-	const total = purgeSpan + 2000
-	log := fill(s, delay, total, 2)
-	// First few enough to delete, twice; then enough to purge.
-	for _, below := range []int64{41, 41, 1001} {
-		s.must(delay.Trim(t.Context(), 0, "t0", broker.Position{Log: log, Offset: below}))
-		got, err := delay.Read(t.Context(), 0, "t0", []int64{below - 2, below})
-		s.must(err)
-		if left := s.info("weir-p-delay").State.Msgs; int64(left) != total-below/2 || got[0].Envelope != nil || got[1].Envelope == nil {
-			t.Errorf("a trim below %d left %d records, and %v at the cut", below, left, got)
+	fill(s, delay, 10, 1)
+	_, err := s.js.PublishMsg(t.Context(), &nats.Msg{Subject: "weir.p.delay.t0", Header: nats.Header{"Nats-Sequence": {"12"}, "Status": {"404"}}})
+	s.must(err)
+	fill(s, delay, 2, 2)
+	got, err := delay.Read(t.Context(), 0, "t0", []int64{6, 7, 8, 9, 10, 11, 12, 13})
+	s.must(err)
+	for i, record := range got {
+		if foreign := i == 5 || i == 7; foreign != (record.Envelope == nil) {
+			t.Errorf("record %d has an envelope of %d bytes", 6+i, len(record.Envelope))
 		}
 	}
+}
+
+// TestDocumentedPermissionsSuffice runs the contract as a user with the subjects of docs/nats.md.
+func TestDocumentedPermissionsSuffice(t *testing.T) {
+	t.Parallel()
+	page, err := os.ReadFile("../../../docs/nats.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var allowed []string
+	for _, match := range regexp.MustCompile(`"((?:\$JS|weir)\.[^"]+)"`).FindAllStringSubmatch(string(page), -1) {
+		allowed = append(allowed, strings.NewReplacer("POOL", "p", "STREAM_NAME", "orders").Replace(match[1]))
+	}
+	brokertest.Run(t, func(t *testing.T) brokertest.Fixture {
+		running := natstest.Start(t, func(o *server.Options) {
+			o.Users = []*server.User{{Username: "admin", Password: "a"}, {Username: "weir", Password: "w", Permissions: &server.Permissions{
+				Publish: &server.SubjectPermission{Allow: allowed}, Subscribe: &server.SubjectPermission{Allow: []string{"_INBOX.>"}},
+			}}}
+		})
+		s := siteOn(t, running, jetstream.StreamConfig{}, nats.UserInfo("admin", "a"))
+		s.cfg.NATS.User, s.cfg.NATS.Password = "weir", "w"
+		t.Cleanup(func() {
+			if s.logs.has("Violation") {
+				t.Error("a permission is missing")
+			}
+		})
+		return s.fixture()
+	})
 }

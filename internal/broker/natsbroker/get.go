@@ -130,7 +130,7 @@ func (s *logStream) directGet() string { return s.api + "DIRECT.GET." + s.name }
 // leaderGet is the request that only the leader answers. The jetstream package avoids it where it can.
 func (s *logStream) leaderGet() string { return s.api + "STREAM.MSG.GET." + s.name }
 
-// answer is the JSON that the server replies with to a publish, a get or a delete.
+// answer is the JSON that the server replies with to a publish, a get or a purge.
 type answer struct {
 	Error    *jetstream.APIError `json:"error"`
 	Stream   string              `json:"stream"`

@@ -97,7 +97,6 @@ func (s *logStream) check(c jetstream.StreamConfig, payload int) error {
 		{"persist_mode must be default", c.PersistMode != jetstream.DefaultPersistMode},
 		{"allow_direct must be on", !c.AllowDirect},
 		{"deny_purge must be off", c.DenyPurge},
-		{"deny_delete must be off", c.DenyDelete},
 		{"no_ack must be off", c.NoAck},
 		{"it must not be sealed", c.Sealed},
 		{"it must have no subject_transform", c.SubjectTransform != nil},
