@@ -92,7 +92,7 @@ func TestPoolRewind(t *testing.T) {
 		}()
 		p.eventually("acknowledgement", func() bool { return len(bodies) > 0 && must(b.Source().Lag(ctx))(t) == 0 })
 		stop()
-		<-done
+		_ = <-done // it was stopped
 		return <-bodies
 	}
 	equal(t, "message", readOne(b), "first")
