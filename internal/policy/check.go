@@ -107,6 +107,11 @@ func (s Settings) check() []error {
 		within("maximum age in seconds", s.MaxAgeSeconds, 0, maxAgeSeconds),
 		CheckSecrets(s.Secrets),
 	}
+	if s.Limit != nil {
+		if _, err := s.Limit.MarshalText(); err != nil {
+			problems = append(problems, fmt.Errorf("limit: %w", err))
+		}
+	}
 	if s.Plan != nil {
 		problems = append(problems, checkNameOf(Plan, *s.Plan))
 	}

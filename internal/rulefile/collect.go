@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"strings"
 	"time"
 	"unicode"
@@ -12,6 +13,8 @@ import (
 	"github.com/weir/weir/internal/units"
 	"github.com/weir/weir/throttle"
 )
+
+var totalRow = regexp.MustCompile(`(?i)^((grand |sub)?totals?|sum):?$`)
 
 // collector turns the rows of any format into rules and errors.
 type collector struct {
@@ -68,6 +71,9 @@ func (c *collector) keep(line int, r *row) error {
 	}
 	if len(f.causes) == 0 && r[colKind] == "" && rule.Settings.Equal(policy.Settings{}) {
 		f.causes = append(f.causes, show(key.Name)+" sets nothing: give it a limit or a plan, or remove the row")
+	}
+	if r[colKind] == "" && r[colLimit] == "" && r[colPlan] == "" && totalRow.MatchString(key.Name) {
+		f.causes = append(f.causes, show(key.Name)+" looks like a row of totals: remove it, or give it the kind tenant")
 	}
 	if first, ok := c.lineOf[key]; ok {
 		f.causes = append(f.causes, fmt.Sprintf("repeats the %s of line %d", key.Kind, first))
@@ -192,11 +198,16 @@ func overflow(text string) (policy.Overflow, error) {
 	return "", errors.New("is not dead-letter or drop")
 }
 
-// expiry takes only dates that start with the year, since 01/02/2030 has two meanings. A time
-// without a zone is UTC.
+// expiry takes only dates that start with the year or name the month, since 01/02/2030 has
+// two meanings. A time without a zone is UTC.
 func (c *collector) expiry(text string) (time.Time, error) {
 	if d, err := units.Duration(text); err == nil && d > 0 {
 		return c.now.Add(d), nil
+	}
+	for _, layout := range []string{"2 Jan 2006", "2 January 2006", "2-Jan-2006", "Jan 2, 2006", "January 2, 2006"} {
+		if at, err := time.Parse(layout, text); err == nil && plausible(at) {
+			return at, nil
+		}
 	}
 	stamp := strings.Replace(strings.ReplaceAll(strings.ToUpper(text), "/", "-"), " ", "T", 1)
 	stamp = strings.TrimSuffix(strings.ReplaceAll(stamp, " ", ""), "UTC")
@@ -205,10 +216,12 @@ func (c *collector) expiry(text string) (time.Time, error) {
 			if clock == "" && zone != "" {
 				continue // or else 2030-01-02-03 would be a date with a zone
 			}
-			if at, err := time.Parse("2006-1-2"+clock+zone, stamp); err == nil && at.Year() >= 2000 && at.Year() < 2200 {
+			if at, err := time.Parse("2006-1-2"+clock+zone, stamp); err == nil && plausible(at) {
 				return at.UTC(), nil
 			}
 		}
 	}
 	return time.Time{}, errors.New("is not a duration such as 2h, or a time with the year first, such as 2030-01-31 or 2030-01-31T18:00:00Z")
 }
+
+func plausible(at time.Time) bool { return at.Year() >= 2000 && at.Year() < 2200 }

@@ -41,7 +41,7 @@ var columnNames = [columns]string{
 var aliases = map[string]column{
 	"name": colTenant, "tenantid": colTenant, "tenantname": colTenant, "limits": colLimit, "ratelimit": colLimit,
 	"maxbacklog": colMaxBacklog, "maxage": colMaxAge, "expiresat": colExpires, "secret": colSecrets,
-	"notes": colNote, "comment": colNote, "comments": colNote, "description": colNote,
+	"notes": colNote, "comment": colNote, "comments": colNote, "description": colNote, "remarks": colNote,
 }
 
 func (c column) String() string { return columnNames[c] }

@@ -23,9 +23,12 @@ var (
 	whole     = regexp.MustCompile(`^([+-]?\d+)(?:[.,]0{1,2})?$`)
 	grouped   = regexp.MustCompile(`^[+-]?\d{1,3}(?:(?:[\p{Zs}_'’]\d{3})+|(?:,\d{3}){2,}|(?:\.\d{3}){2,})$`)
 	ambiguous = regexp.MustCompile(`^[+-]?\d{1,3}[.,]\d{3}$`)
+	exponent  = regexp.MustCompile(`^\d(\.\d{1,3})?[eE]\+?\d\d?$`) // more digits may have been rounded
 	separator = regexp.MustCompile(`[^\d+-]`)
 	timePart  = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+)\s*(\pL*)\s*`)
 )
+
+var errNotWhole = errors.New("is not a whole number")
 
 // Int reads a whole number in decimal, such as 16, 016, 16.0 or 1 000.
 func Int(text string) (int64, error) {
@@ -35,10 +38,16 @@ func Int(text string) (int64, error) {
 		text = whole.FindStringSubmatch(text)[1]
 	case grouped.MatchString(text):
 		text = separator.ReplaceAllString(text, "")
+	case exponent.MatchString(text):
+		n, ok := new(big.Rat).SetString(text)
+		if !ok || !n.IsInt() {
+			return 0, errNotWhole
+		}
+		text = n.Num().String()
 	case ambiguous.MatchString(text):
 		return 0, errors.New("could be a decimal or thousands: write digits only")
 	default:
-		return 0, errors.New("is not a whole number")
+		return 0, errNotWhole
 	}
 	n, err := strconv.ParseInt(text, 10, 64)
 	if err != nil {
@@ -106,6 +115,8 @@ func Duration(text string) (time.Duration, error) {
 
 func timeUnit(word string) time.Duration {
 	switch word {
+	case "ns":
+		return time.Nanosecond
 	case "us", "µs", "μs":
 		return time.Microsecond
 	case "ms", "msec", "millisecond", "milliseconds":
