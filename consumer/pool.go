@@ -19,6 +19,8 @@ func (w *worker) checkPool(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// A pool that exists never skips, even if the broker has forgotten where it was.
+	w.Settings.StartLatest = false
 	return w.agree(stored.Definition)
 }
 
