@@ -92,7 +92,9 @@ func TestPoolRewind(t *testing.T) {
 		}()
 		p.eventually("acknowledgement", func() bool { return len(bodies) > 0 && must(b.Source().Lag(ctx))(t) == 0 })
 		stop()
-		_ = <-done // it was stopped
+		if err := <-done; err != nil && !errors.Is(err, context.Canceled) {
+			t.Error(err)
+		}
 		return <-bodies
 	}
 	equal(t, "message", readOne(b), "first")
