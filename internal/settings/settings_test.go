@@ -5,7 +5,6 @@ import (
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/x509"
-	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -196,9 +195,8 @@ func TestSecretsAreNeverPrinted(t *testing.T) {
 		s.Logger(&out).Log(t.Context(), slog.LevelWarn, "shown", "all", s, "token", s.AdminToken)
 	}
 	fmt.Fprintf(&out, "%v %+v %#v %q", s, s, s, s.AdminToken)
-	err := json.NewEncoder(&out).Encode(s)
-	if text := out.String(); err != nil || strings.Contains(text, "hunter2") || !strings.Contains(text, `"msg":"shown"`) || !strings.Contains(text, "msg=shown") {
-		t.Errorf("%v\n%s", err, text)
+	if text := out.String(); strings.Contains(text, "hunter2") || !strings.Contains(text, `"AdminToken":"[redacted]"`) || !strings.Contains(text, "msg=shown") {
+		t.Error(text)
 	}
 }
 
