@@ -1,0 +1,173 @@
+package checker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+)
+
+// Algorithm selects the bound of a Limit.
+type Algorithm int
+
+const (
+	// TokenBucket passes Burst + rate × T in any span T. A larger cost needs a full bucket, and leaves it in debt.
+	TokenBucket Algorithm = iota
+	// LeakyBucket passes one message + rate × (T + 5 ms) in any span T.
+	LeakyBucket
+	// FixedWindow passes Count in each window. Windows start at multiples of Period since the Unix epoch.
+	FixedWindow
+	// SlidingLog passes Count in any span shorter than Period.
+	SlidingLog
+	// SlidingWindow keeps this window's units, plus the last one's weighted by their overlap, within Count.
+	SlidingWindow
+)
+
+// Limit describes one limit. Judge several limits on one tenant one by one.
+type Limit struct {
+	Algorithm Algorithm
+	Count     int64 // for 0.5/s, say 1 per 2 s
+	Period    time.Duration
+	Burst     int64 // TokenBucket only, and required there
+	Messages  bool  // each request is one unit, whatever its message costs
+}
+
+// Scope selects the requests that a limit is judged on. The zero value is each tenant, always, exactly.
+type Scope struct {
+	Tenants  []string  // nil means all
+	Together bool      // the limit is on the sum of the tenants, not on each
+	From, To time.Time // From <= At < To; a zero time leaves that side open
+	// Jitter is how much longer one request may have taken to reach the sink than another.
+	Jitter time.Duration
+}
+
+// Everyone is the name under which Use reports the tenants of a Together scope.
+const Everyone = "(all together)"
+
+// CheckLimit finds the tenants that went over the limit, each at its first offence. Refused requests and
+// duplicates count like any other.
+func (h History) CheckLimit(l Limit, s Scope) error {
+	if err := l.validate(s); err != nil {
+		return err
+	}
+	var f findings
+	groups := h.spends(l, s)
+	for _, name := range slices.Sorted(maps.Keys(groups)) {
+		if err := l.bound(groups[name], s.Jitter); err != nil {
+			f.addf("tenant %q: %v", name, err)
+		}
+	}
+	return f.err("over the limit")
+}
+
+// Use returns the share of the limit that each tenant in the scope used: 1 is what a backlog that lasts from
+// s.From to s.To is due. The span is first shortened by the jitter, and the window algorithms are due only its
+// whole periods. A backlog is due Count-1 in a sliding window, since the estimate must leave room for one more.
+func (h History) Use(l Limit, s Scope) (map[string]float64, error) {
+	if err := l.validate(s); err != nil {
+		return nil, err
+	}
+	if s.From.IsZero() || s.To.IsZero() {
+		return nil, errors.New("the use of a limit needs both ends of a span")
+	}
+	due := l.due(s.To.Sub(s.From) - s.Jitter)
+	if due < 1 {
+		return nil, fmt.Errorf("nothing is due in a span of %v, so its use cannot be judged", s.To.Sub(s.From))
+	}
+	use := map[string]float64{}
+	for name, spends := range h.spends(l, s) {
+		use[name] = float64(sum(spends)) / due
+	}
+	if len(use) == 0 {
+		return nil, errors.New("there is no tenant whose use could be judged")
+	}
+	return use, nil
+}
+
+// CheckUse finds the tenants whose Use is under atLeast.
+func (h History) CheckUse(l Limit, s Scope, atLeast float64) error {
+	use, err := h.Use(l, s)
+	if err != nil {
+		return err
+	}
+	var f findings
+	for _, name := range slices.Sorted(maps.Keys(use)) {
+		if use[name] < atLeast {
+			f.addf("tenant %q used %.1f%% of its limit in the %v from %s, not %.1f%%",
+				name, 100*use[name], s.To.Sub(s.From), stamp(s.From), 100*atLeast)
+		}
+	}
+	return f.err("limit not used")
+}
+
+func (l Limit) due(span time.Duration) float64 {
+	switch l.Algorithm {
+	case FixedWindow, SlidingLog:
+		return float64(span/l.Period) * float64(l.Count)
+	case SlidingWindow:
+		return float64(span/l.Period) * max(float64(l.Count-1), 0.5) // a Count of 1 passes in every other window
+	default:
+		return math.Floor(float64(span) * float64(l.Count) / float64(l.Period))
+	}
+}
+
+func (l Limit) validate(s Scope) error {
+	sliding := l.Algorithm == SlidingLog || l.Algorithm == SlidingWindow
+	switch {
+	case l.Algorithm < TokenBucket || l.Algorithm > SlidingWindow || l.Count < 1 || l.Period <= 0:
+		return fmt.Errorf("limit %+v needs an algorithm, a count and a period", l)
+	case l.Algorithm == TokenBucket && l.Burst < 1:
+		return fmt.Errorf("token bucket %+v needs a burst", l)
+	case s.Jitter < 0 || sliding && s.Jitter >= l.Period:
+		return fmt.Errorf("a jitter of %v leaves nothing to judge in a period of %v", s.Jitter, l.Period)
+	}
+	return nil
+}
+
+// A spend is what one request took from a limit.
+type spend struct {
+	at    time.Time
+	units int64
+}
+
+func sum(spends []spend) (units int64) {
+	for _, s := range spends {
+		units += s.units
+	}
+	return units
+}
+
+// spends groups the requests in the scope, in order of arrival. A tenant that sent nothing has an empty group.
+func (h History) spends(l Limit, s Scope) map[string][]spend {
+	chosen := map[string]bool{}
+	groups := map[string][]spend{}
+	for _, tenant := range s.Tenants {
+		chosen[tenant], groups[s.group(tenant)] = true, nil
+	}
+	if s.Tenants == nil {
+		for _, m := range h.Published {
+			groups[s.group(m.Tenant)] = nil
+		}
+	}
+	var costs map[Ref]int64
+	if !l.Messages {
+		costs = h.costs()
+	}
+	for _, r := range h.byTime() {
+		if (s.Tenants == nil || chosen[r.Tenant]) && !r.At.Before(s.From) && (s.To.IsZero() || r.At.Before(s.To)) {
+			name := s.group(r.Tenant)
+			groups[name] = append(groups[name], spend{r.At, cmp.Or(costs[r.ref()], 1)})
+		}
+	}
+	return groups
+}
+
+func (s Scope) group(tenant string) string {
+	if s.Together {
+		return Everyone
+	}
+	return tenant
+}
