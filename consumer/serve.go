@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir/internal/admin"
 	"github.com/weir/weir/internal/api"
+	"github.com/weir/weir/internal/metrics"
 )
 
 // serve starts the HTTP server. It is up before anything connects, to say what the worker waits for.
@@ -50,7 +51,12 @@ func (w *worker) routes(loopback bool) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(rw http.ResponseWriter, _ *http.Request) { plain(rw, http.StatusOK, "ok") })
 	mux.HandleFunc("GET /readyz", w.ready)
-	mux.Handle(api.Prefix+"/", api.Handler(admin.New(w.Store), access))
+	service := admin.New(w.Store)
+	adminAPI := api.Handler(service, access)
+	mux.Handle(api.Prefix+"/", adminAPI)
+	m := metrics.New(metrics.Config{Settings: w.Settings, Store: w.Store, Admin: service, Health: w.health, Log: w.Log})
+	w.observer, w.Store, w.closers = m, m.Watch(w.Store), append(w.closers, m.Close)
+	mux.Handle("GET /metrics", m.Handler(adminAPI))
 	return mux
 }
 

@@ -113,6 +113,11 @@ func (s *Service) ListTenants(ctx context.Context, q TenantQuery) (TenantPage, e
 	return TenantPage{Tenants: tenants, Total: total}, err
 }
 
+// Describe shows rows of the store as Tenant does, with one read of the pool for all of them.
+func (s *Service) Describe(ctx context.Context, rows []store.Tenant) ([]Tenant, error) {
+	return s.describe(ctx, rows)
+}
+
 func (s *Service) describe(ctx context.Context, rows []store.Tenant) ([]Tenant, error) {
 	view, err := s.view(ctx)
 	if err != nil {
