@@ -3,17 +3,13 @@ package rulefile
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
 	"time"
-	"unicode/utf8"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/sheet"
 )
 
 // The most that Read takes.
@@ -88,7 +84,7 @@ func Read(r io.Reader, f Format, now time.Time) ([]policy.Rule, error) {
 	if !ok {
 		return nil, fmt.Errorf("unknown format %.40q", f)
 	}
-	text, err := readText(r)
+	text, err := sheet.ReadText(r, MaxBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -100,29 +96,6 @@ func Read(r io.Reader, f Format, now time.Time) ([]policy.Rule, error) {
 		return nil, &c.wrong
 	}
 	return c.rules, nil
-}
-
-func readText(r io.Reader) (string, error) {
-	data, err := io.ReadAll(io.LimitReader(r, MaxBytes+1))
-	if err != nil {
-		return "", fmt.Errorf("read file: %w", err)
-	}
-	if len(data) > MaxBytes {
-		return "", fmt.Errorf("the file is larger than %d MiB: split it", MaxBytes>>20)
-	}
-	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
-		return "", fmt.Errorf("decode file: %w", err)
-	}
-	if len(bytes.TrimSpace(data)) == 0 {
-		return "", errors.New("the file is empty")
-	}
-	number := 0
-	for line := range bytes.Lines(data) {
-		if number++; !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return "", fmt.Errorf(`line %d is not UTF-8 text: save the file as UTF-8 (in a spreadsheet, "CSV UTF-8")`, number)
-		}
-	}
-	return string(data), nil
 }
 
 // Write writes the rules in their order, without signing secrets and with URLs redacted. It leaves
