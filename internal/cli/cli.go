@@ -49,6 +49,8 @@ else through a worker's API at WEIR_ADMIN_URL, with WEIR_ADMIN_TOKEN or WEIR_VIE
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(
 		runCommand(),
+		demoCommand(),
+		topCommand(),
 		migrateCommand(),
 		versionCommand(),
 		limitCommand(),
@@ -56,6 +58,7 @@ else through a worker's API at WEIR_ADMIN_URL, with WEIR_ADMIN_TOKEN or WEIR_VIE
 		tenantCommand(),
 		dlqCommand(),
 		poolCommand(),
+		simulateCommand(),
 	)
 	return root
 }
