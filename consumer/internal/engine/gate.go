@@ -53,11 +53,29 @@ func (g *gate) renew(until instant, view store.View, s *session) {
 
 // admit is intake's Admit.
 func (g *gate) admit(ctx context.Context, bytes int64) error {
+	return g.await(ctx, func() bool {
+		if g.room <= 0 {
+			return false
+		}
+		g.room -= bytes
+		g.admitted += bytes
+		return true
+	})
+}
+
+// await returns once the lease holds and open, called under the lock, is true.
+func (g *gate) await(ctx context.Context, open func() bool) error {
 	for ctx.Err() == nil {
-		renewed := g.try(bytes)
-		if renewed == nil {
+		g.mu.Lock()
+		if g.leased(g.clock.now()) && open() {
+			g.mu.Unlock()
 			return nil
 		}
+		if g.renewed == nil {
+			g.renewed = make(chan struct{})
+		}
+		renewed := g.renewed
+		g.mu.Unlock()
 		select {
 		case <-renewed:
 		case <-ctx.Done():
@@ -66,17 +84,19 @@ func (g *gate) admit(ctx context.Context, bytes int64) error {
 	return ctx.Err()
 }
 
-// try admits the bytes, or returns a channel that closes when it is worth trying again.
-func (g *gate) try(bytes int64) <-chan struct{} {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.room > 0 && g.leased(g.clock.now()) {
-		g.room -= bytes
-		g.admitted += bytes
-		return nil
+// whileLeased waits for the lease, and runs job with a context that ends when the lease lapses.
+func (g *gate) whileLeased(ctx context.Context, job func(ctx context.Context)) {
+	if g.await(ctx, func() bool { return true }) != nil {
+		return
 	}
-	if g.renewed == nil {
-		g.renewed = make(chan struct{})
-	}
-	return g.renewed
+	ctx, cancel := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		for g.leased(g.clock.now()) && sleep(ctx, instant(g.until.Load()).sub(g.clock.now())) {
+		}
+		cancel()
+	})
+	job(ctx)
+	cancel()
+	watcher.Wait()
 }

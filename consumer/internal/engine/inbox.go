@@ -71,19 +71,15 @@ func (sh *shard) follow() {
 	if !sh.ask(func() bool { from = sh.cursor; return true }) {
 		return
 	}
-	part := sh.part("inbox")
-	for {
-		// An idle reader shows that it works only by not failing.
-		working := time.AfterFunc(2*retryAfter, func() { sh.s.report(sh.ctx, part, nil) })
-		err := sh.s.Broker.Inbox().Follow(sh.ctx, sh.number, from, func(at broker.Position, record []byte) error {
-			if err := sh.offer(at, record); err != nil {
-				return err
-			}
+	handle := func(at broker.Position, record []byte) error {
+		err := sh.offer(at, record)
+		if err == nil {
 			from = broker.Position{Log: at.Log, Offset: at.Offset + 1}
-			return nil
-		})
-		working.Stop()
-		sh.s.report(sh.ctx, part, err)
+		}
+		return err
+	}
+	for {
+		sh.s.stream(sh.ctx, sh.part("inbox"), func() error { return sh.s.Broker.Inbox().Follow(sh.ctx, sh.number, from, handle) })
 		if !sleep(sh.ctx, retryAfter) {
 			return
 		}

@@ -76,13 +76,13 @@ func (s *session) stopIntake() {
 	})
 }
 
+// readSource reads only while the lease holds. A worker that is cut off from the store must not
+// disturb the next intake, nor keep partitions that it cannot serve.
 func (s *session) readSource(ctx context.Context) {
 	for {
-		// An idle reader shows that it works only by not failing.
-		working := time.AfterFunc(2*retryAfter, func() { s.report(ctx, "intake", nil) })
-		err := s.Broker.Source().Read(ctx, s.lead.intake.Handle)
-		working.Stop()
-		s.report(ctx, "intake", err)
+		s.gate.whileLeased(ctx, func(ctx context.Context) {
+			s.stream(ctx, "intake", func() error { return s.Broker.Source().Read(ctx, s.lead.intake.Handle) })
+		})
 		if !sleep(ctx, retryAfter) {
 			return
 		}

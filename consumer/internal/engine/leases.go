@@ -31,7 +31,10 @@ func (s *session) renewed(view store.View, sent instant) {
 		s.leases.heard = nil // the others may have been cut off as well, and get time to come back
 	}
 	s.leases.view = view
-	s.gate.renew(sent.add(s.Info.TTL-s.takeoverGap()), view, s)
+	// A worker that was cut off learns what changed meanwhile before it sends again.
+	if !s.leases.lapsed || view.Version <= s.rulesVersion {
+		s.gate.renew(sent.add(s.Info.TTL-s.takeoverGap()), view, s)
+	}
 	s.Health.Forget(joining)
 	heard := make(map[store.WorkerID]heartbeat, len(view.Workers))
 	for _, w := range view.Workers {

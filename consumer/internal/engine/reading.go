@@ -192,14 +192,14 @@ func (s *session) readRecords(ctx context.Context, shard int, tenant string, ent
 
 // shedBodies lets go of indexed messages that are not going soon. They can be read again.
 func (l *lane) shedBodies() {
-	if l.reading || l.count[indexed].count == 0 {
+	if l.count[indexed].count == 0 {
 		return
 	}
 	now := l.s.now
 	stuck := now.sub(max(l.sentAt, l.readAt)) > shedAfter &&
 		(l.heapIndex[readySlot] == 0 || l.s.buffer.above(aheadPart, 2))
 	for _, it := range l.aside {
-		if it.run != nil && (stuck || it.notBefore.sub(now) > shedAfter || it.blocked && l.s.buffer.above(aheadPart, 2)) {
+		if it.run != nil && it.msg != nil && (stuck || it.notBefore.sub(now) > shedAfter || it.blocked && l.s.buffer.above(aheadPart, 2)) {
 			l.unload(it)
 		}
 	}
@@ -207,7 +207,7 @@ func (l *lane) shedBodies() {
 		return
 	}
 	for i := range l.queue.Len() {
-		if it := l.queue.At(i); it.run != nil {
+		if it := l.queue.At(i); it.run != nil && it.msg != nil {
 			l.unload(it)
 		}
 	}

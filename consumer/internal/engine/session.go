@@ -219,3 +219,11 @@ func (s *session) report(ctx context.Context, part string, err error) {
 		s.Health.Report(part, err)
 	}
 }
+
+// stream runs a reader that returns only when it fails. An idle one shows that it works by lasting.
+func (s *session) stream(ctx context.Context, part string, read func() error) {
+	working := time.AfterFunc(2*retryAfter, func() { s.report(ctx, part, nil) })
+	err := read()
+	working.Stop()
+	s.report(ctx, part, err)
+}

@@ -41,11 +41,13 @@ func (c *sharedCap) excludes(now time.Time, cost int64) bool {
 	return c.limits != nil && c.fresh.Wait(now, cost) == throttle.Never
 }
 
-func (c *sharedCap) take(cost int64) bool {
+// takeFromCap spends a message's part of the cap, if the pool has one and the worker's share allows.
+func (s *session) takeFromCap(cost int64) bool {
+	c := &s.sharedCap
 	if c.limits == nil {
 		return true
 	}
-	if !c.share.Has(cost) {
+	if !c.share.Has(cost) || !s.due(instantOf(c.share.Next())) {
 		return false
 	}
 	c.share.Take(cost)
@@ -79,7 +81,7 @@ func (s *session) startExchange() {
 		s.report(ctx, "shared cap", err)
 		return func() {
 			if c.busy = false; err == nil {
-				c.share.Grant(report, granted)
+				c.share.Grant(s.now.time(), report, granted)
 			}
 		}
 	})

@@ -171,7 +171,7 @@ func (l *lane) spend(it *item) bool {
 		}
 		return true
 	}
-	if !l.s.sharedCap.take(it.cost) {
+	if !l.s.takeFromCap(it.cost) {
 		return false
 	}
 	if l.pacer != nil {

@@ -6,10 +6,12 @@ const (
 	// cutTo is the share of its rate that a tenant keeps when the sink pushes back.
 	cutTo = 0.87
 	// Growth per second: slow near the rate that was refused, quick elsewhere.
-	nearGrowth, farGrowth = 0.008, 0.08
+	nearGrowth, farGrowth = 0.008, 0.15
 	minRate               = 0.1
 	// lateness is how far behind its schedule a paced tenant may catch up.
 	lateness = 20 * time.Millisecond
+	// releaseAfter is how long something else must have set the pace before the pacer lets go.
+	releaseAfter = 30 * time.Second
 )
 
 // Pacer slows an adaptive tenant below its limits while the sink pushes back. The zero Pacer
@@ -20,6 +22,8 @@ type Pacer struct {
 	// refused is the rate at which the sink last pushed back.
 	refused float64
 	next    time.Time
+	// boundAt is when the pacer, and not something else, last set the pace.
+	boundAt time.Time
 	cutAt   time.Time
 	grownAt time.Time
 	// recent and usual are the sink's latency in seconds, over a few answers and over about a minute.
@@ -39,27 +43,24 @@ func (p *Pacer) Take(now time.Time) {
 	if p.Rate == 0 {
 		return
 	}
-	if earliest := now.Add(-lateness); p.next.Before(earliest) {
-		p.next = earliest
+	if now.Sub(p.next) > lateness {
+		p.next = now
+	} else {
+		p.boundAt = now
 	}
 	p.next = p.next.Add(time.Duration(float64(time.Second) / p.Rate))
 }
 
 // PushedBack slows down. delivered is the recent rate of deliveries per second.
 func (p *Pacer) PushedBack(now time.Time, delivered float64) {
-	base := delivered
-	if p.Rate > 0 {
-		base = min(p.Rate, max(delivered, p.Rate/2))
-		if delivered > p.Rate*0.6 {
-			base = p.Rate // the sink's own waits held deliveries down
-		}
+	if p.Rate == 0 {
+		// A refused burst says little about the sink's rate, so the way up from here is quick.
+		p.Rate, p.refused = max(delivered*cutTo, 2), 0
+	} else {
+		p.refused = min(p.Rate, max(delivered*1.5, p.Rate/2))
+		p.Rate = max(p.refused*cutTo, minRate)
 	}
-	p.refused = max(base, 1)
-	p.Rate = max(base*cutTo, minRate)
-	if base == 0 {
-		p.Rate = 1
-	}
-	p.cutAt, p.grownAt = now, now
+	p.cutAt, p.grownAt, p.boundAt = now, now, now
 }
 
 // Delivered speeds up gradually, or slows down if the sink's latency has doubled.
@@ -72,7 +73,10 @@ func (p *Pacer) Delivered(now time.Time, latency time.Duration, delivered float6
 		}
 		return
 	}
-	if p.Rate == 0 {
+	if now.Sub(p.boundAt) > releaseAfter {
+		p.Rate = 0
+	}
+	if p.Rate == 0 || now.Sub(p.boundAt) > time.Second+latency {
 		return
 	}
 	growth := farGrowth
@@ -80,9 +84,6 @@ func (p *Pacer) Delivered(now time.Time, latency time.Duration, delivered float6
 		growth = nearGrowth
 	}
 	p.Rate += max(p.Rate, 1) * growth * elapsed
-	if p.Rate > 2*delivered && p.Rate > 1.5*p.refused {
-		p.Rate = 0 // something else sets the pace again
-	}
 }
 
 func (p *Pacer) slower(latency, elapsed float64) bool {

@@ -39,6 +39,10 @@ type Share struct {
 	need Amount
 	// cost is that of the last message seen.
 	cost int64
+	// A grant that tenants were waiting for is spent one message every spacing, from next.
+	// Spent all at once, it would go to whoever has the most concurrency, whatever the weights.
+	next    time.Time
+	spacing time.Duration
 }
 
 // Report is what a worker tells the ledger.
@@ -68,7 +72,13 @@ func (s *Share) Has(cost int64) bool {
 }
 
 // Take spends what Has allowed.
-func (s *Share) Take(cost int64) { s.spent = s.spent.plus(Amount{1, cost}) }
+func (s *Share) Take(cost int64) {
+	s.spent = s.spent.plus(Amount{1, cost})
+	s.next = s.next.Add(s.spacing)
+}
+
+// Next is the earliest time for the next Take.
+func (s *Share) Next() time.Time { return s.next }
 
 // Waiting reports whether a message was refused since the last Report.
 func (s *Share) Waiting() bool { return s.need != Amount{} }
@@ -95,7 +105,13 @@ func (s *Share) Report() Report {
 }
 
 // Grant takes the ledger's answer to r.
-func (s *Share) Grant(r Report, granted Amount) { s.reported, s.granted = r.Spent, granted }
+func (s *Share) Grant(now time.Time, r Report, granted Amount) {
+	s.reported, s.granted = r.Spent, granted
+	s.next, s.spacing = now, 0
+	if n := granted.Messages - s.spent.Messages; r.Waiting && n > 0 {
+		s.spacing = ExchangeEvery * 7 / 10 / time.Duration(n)
+	}
+}
 
 // ExchangeEvery is how often a worker that uses the cap settles with the ledger.
 const ExchangeEvery = 100 * time.Millisecond

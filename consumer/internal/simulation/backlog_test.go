@@ -1,0 +1,244 @@
+package simulation
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/store"
+)
+
+// onBoth runs a story on both kinds of broker.
+func onBoth(t *testing.T, limit string, script func(p *pool), changes ...func(*setup)) {
+	t.Run("like NATS", func(t *testing.T) { story(t, limit, script, changes...) })
+	t.Run("like Kafka", func(t *testing.T) { story(t, limit, script, append(changes, likeKafka)...) })
+}
+
+func TestOnlyWhatMustWaitIsDeferredAndOnlyOnce(t *testing.T) {
+	onBoth(t, "10/s", func(p *pool) {
+		p.work(1)
+		p.send("acme", 1000)
+		time.Sleep(10050 * time.Millisecond)
+		p.wantDelivered("acme", 110, 110)
+		want(p, "deferred", p.tenant("acme").Counters.Deferred, 980)
+		want(p, "waiting on", p.tenant("acme").Status.WaitingOn, store.WaitingOnLimit)
+		time.Sleep(100 * time.Second)
+		p.wantDelivered("acme", 1000, 1000)
+		want(p, "repeats", p.wantInOrder("acme"), 0)
+		want(p, "counters", p.tenant("acme").Counters, store.Counters{Received: 1000, Delivered: 1000, Deferred: 980, Cost: 1000})
+		want(p, "delay records", p.cluster.DelayRecords(), 0)
+		want(p, "inbox records", p.cluster.InboxRecords(), 0)
+	})
+}
+
+func TestALongWaitHoldsUpNobodyAndSurvivesARestart(t *testing.T) {
+	for _, end := range []func(*worker){(*worker).stop, (*worker).crash} {
+		onBoth(t, "1/2s", func(p *pool) {
+			p.setLimit("a", "1/min")
+			w := p.work(1)[0]
+			p.send("a", 2)
+			for i := range 20 {
+				p.send(fmt.Sprint("t", i), 2)
+			}
+			time.Sleep(2100 * time.Millisecond)
+			for i := range 20 {
+				p.wantDelivered(fmt.Sprint("t", i), 2, 2)
+			}
+			time.Sleep(time.Second)
+			end(w)
+			p.startWorker()
+			time.Sleep(56800 * time.Millisecond)
+			p.wantDelivered("a", 1, 1)
+			time.Sleep(300 * time.Millisecond)
+			p.wantDelivered("a", 2, 2)
+		}, oneShard)
+	}
+}
+
+func TestANewLimitReachesTheBacklogWithNoFreshBurst(t *testing.T) {
+	story(t, "10/s", func(p *pool) {
+		p.work(2)
+		p.send("acme", 5000)
+		time.Sleep(5 * time.Second)
+		before := len(p.delivered("acme"))
+		p.setLimit("acme", "500/s")
+		time.Sleep(2 * time.Second)
+		p.wantDelivered("acme", before+750, before+1000)
+	})
+}
+
+func TestSteadyTrafficLeavesTheDelayLogAgain(t *testing.T) {
+	story(t, "100/s", func(p *pool) {
+		p.work(1)
+		p.send("acme", 600)
+		var deferred int64
+		for i := range 1500 {
+			p.send("acme", 1)
+			if time.Sleep(20 * time.Millisecond); i == 750 {
+				deferred = p.tenant("acme").Counters.Deferred
+			}
+		}
+		time.Sleep(time.Second)
+		p.wantDelivered("acme", 2100, 2100)
+		want(p, "deferred", p.tenant("acme").Counters.Deferred, deferred)
+		p.wantInOrder("acme")
+	})
+}
+
+func TestAFloodLargerThanTheBufferDelaysNoNeighbour(t *testing.T) {
+	story(t, "100/s", func(p *pool) {
+		p.work(1)
+		p.send("flood", 20000)
+		p.send("quiet", 1)
+		for i := 0; i < 300 && len(p.delivered("quiet")) == 0; i++ {
+			time.Sleep(10 * time.Millisecond)
+		}
+		p.wantDelivered("quiet", 1, 1)
+		if n := p.cluster.DelayRecords(); n > 5000 {
+			t.Errorf("%d messages were deferred already, so the quiet one did not go ahead", n)
+		}
+		p.setLimit("flood", "unlimited")
+		time.Sleep(time.Minute)
+		p.wantDelivered("flood", 20000, 20000)
+		p.wantInOrder("flood")
+	}, oneShard, func(s *setup) { s.engine.Buffer, s.appendLatency = 256<<10, 50*time.Millisecond })
+}
+
+func TestAPauseDefersWhatWasHeldAndKeepsItsPlace(t *testing.T) {
+	onBoth(t, "1/s", func(p *pool) {
+		w := p.work(1)[0]
+		p.send("acme", 5)
+		time.Sleep(10 * time.Millisecond)
+		p.pause("acme", true)
+		time.Sleep(time.Minute)
+		p.wantDelivered("acme", 1, 1)
+		status := p.tenant("acme").Status
+		want(p, "backlog and held", [2]int64{status.Backlog, status.Held}, [2]int64{4, 0})
+		want(p, "waiting on", status.WaitingOn, store.WaitingOnPause)
+		want(p, "inbox records", p.cluster.InboxRecords(), 0)
+		w.stop()
+		p.work(1)
+		p.pause("acme", false)
+		time.Sleep(4 * time.Second)
+		p.wantDelivered("acme", 5, 5)
+		p.wantInOrder("acme")
+	})
+}
+
+func TestAPausedTenantDoesNotPinAPartition(t *testing.T) {
+	story(t, "500/s", func(p *pool) {
+		p.work(1)
+		p.pause("slow", true)
+		time.Sleep(time.Second)
+		p.send("slow", 100)
+		p.send("fast", 1500)
+		most := 0
+		for range 120 {
+			p.send("fast", 500)
+			time.Sleep(time.Second)
+			most = max(most, p.cluster.DelayRecords())
+		}
+		if deferred := p.tenant("fast").Counters.Deferred; most > 12000 || deferred < 55000 {
+			t.Errorf("the log held up to %d of %d deferred records", most, deferred)
+		}
+		p.pause("slow", false)
+		time.Sleep(10 * time.Second)
+		p.wantDelivered("slow", 100, 100)
+		p.wantDelivered("fast", 61500, 61500)
+		p.wantInOrder("slow")
+	}, oneShard, likeKafka, func(s *setup) { s.engine.DelayMaxBytes = 2 << 20 })
+}
+
+func TestAFullDelayLogStopsIntakeAndSaysSo(t *testing.T) {
+	story(t, "100/s", func(p *pool) {
+		w := p.work(1)[0]
+		p.pause("acme", true)
+		time.Sleep(time.Second)
+		p.send("acme", 10000)
+		time.Sleep(10 * time.Second)
+		if n := p.cluster.DelayRecords(); n < 1000 || n > 2500 {
+			t.Errorf("the delay log has %d records", n)
+		}
+		if problems := strings.Join(w.health.Problems(), "\n"); !strings.Contains(problems, "WEIR_DELAY_MAX_BYTES") {
+			t.Errorf("the problems are %q", problems)
+		}
+		p.pause("acme", false)
+		time.Sleep(102 * time.Second)
+		p.wantDelivered("acme", 10000, 10000)
+		want(p, "problems", len(w.health.Problems()), 0)
+	}, func(s *setup) { s.engine.DelayMaxBytes = 200 << 10 })
+}
+
+func TestWhatOthersRemoveIsCountedAsLostAndNeverMisdelivered(t *testing.T) {
+	for name, remove := range map[string]func(p *pool){
+		"purged":    func(p *pool) { p.cluster.PurgeDelay() },
+		"recreated": func(p *pool) { p.cluster.RecreateDelay() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onBoth(t, "10/s", func(p *pool) {
+				p.work(1)
+				p.pause("a", true)
+				time.Sleep(time.Second)
+				p.send("a", 100)
+				time.Sleep(2 * time.Second)
+				remove(p)
+				p.send("b", 200)
+				time.Sleep(2 * time.Second)
+				p.pause("a", false)
+				time.Sleep(30 * time.Second)
+				p.wantDelivered("a", 0, 0)
+				p.wantDelivered("b", 200, 200)
+				want(p, "lost", p.tenant("a").Counters.Lost, 100)
+				want(p, "backlog", p.tenant("a").Status.Backlog, 0)
+			}, oneShard)
+		})
+	}
+}
+
+func TestAMessageTooLargeToWrapGoesByReference(t *testing.T) {
+	onBoth(t, "1/5s", func(p *pool) {
+		w := p.work(1)[0]
+		for range 3 {
+			p.publish(sent{tenant: "acme"}, 4000)
+		}
+		time.Sleep(2 * time.Second)
+		w.stop()
+		p.work(1)
+		time.Sleep(10 * time.Second)
+		p.wantDelivered("acme", 3, 3)
+		p.wantInOrder("acme")
+	}, func(s *setup) { s.broker.MaxRecord = 4000 })
+}
+
+func (p *pool) order(o store.Order) store.Answer {
+	p.t.Helper()
+	id, err := p.store.PlaceOrder(p.t.Context(), o)
+	p.must(err)
+	time.Sleep(4 * time.Second)
+	answer, err := p.store.Answer(p.t.Context(), id)
+	p.must(err)
+	return answer
+}
+
+func TestPeekShowsAndPurgeDropsWhatWaits(t *testing.T) {
+	onBoth(t, "1/h", func(p *pool) {
+		p.work(2)
+		p.send("acme", 5001)
+		time.Sleep(2 * time.Second)
+		messages, err := message.Unpack(p.order(store.Order{Kind: store.Peek, Tenant: "acme", Count: 300}).Messages)
+		p.must(err)
+		want(p, "peeked", len(messages), 300)
+		for i, m := range messages {
+			want(p, "a peeked message", idOf(m.Body), i+1)
+		}
+		want(p, "purged", p.order(store.Order{Kind: store.Purge, Tenant: "acme"}).Count, 5000)
+		p.send("acme", 1)
+		p.setLimit("acme", "10/s")
+		time.Sleep(10 * time.Second)
+		p.wantDelivered("acme", 2, 2)
+		want(p, "dropped", p.tenant("acme").Counters.Dropped, 5000)
+		want(p, "delay records", p.cluster.DelayRecords(), 0)
+	})
+}

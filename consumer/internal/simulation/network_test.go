@@ -1,0 +1,192 @@
+package simulation
+
+import (
+	"context"
+	"time"
+
+	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/store"
+)
+
+// pair carries two results through call.
+type pair[A, B any] struct {
+	a A
+	b B
+}
+
+func call2[A, B any](ctx context.Context, w *worker, name string, do func(context.Context) (A, B, error)) (A, B, error) {
+	r, err := call(ctx, w, name, func(ctx context.Context) (pair[A, B], error) {
+		a, b, err := do(ctx)
+		return pair[A, B]{a, b}, err
+	})
+	return r.a, r.b, err
+}
+
+// faultyStore is a store as one worker reaches it.
+type faultyStore struct {
+	store.Worker
+	w *worker
+}
+
+func (s faultyStore) reachable() error {
+	s.w.mu.Lock()
+	defer s.w.mu.Unlock()
+	if time.Now().Before(s.w.cutOffUntil) {
+		return errCutOff
+	}
+	return nil
+}
+
+func (s faultyStore) Join(ctx context.Context, p store.Pool, info store.WorkerInfo) (store.WorkerID, store.View, error) {
+	if err := s.reachable(); err != nil {
+		return 0, store.View{}, err
+	}
+	return call2(ctx, s.w, "Join", func(ctx context.Context) (store.WorkerID, store.View, error) { return s.Worker.Join(ctx, p, info) })
+}
+
+func (s faultyStore) Commit(ctx context.Context, c *store.Commit) (store.View, error) {
+	if err := s.reachable(); err != nil {
+		return store.View{}, err
+	}
+	start := time.Now()
+	view, err := call(ctx, s.w, "Commit", func(ctx context.Context) (store.View, error) { return s.Worker.Commit(ctx, c) })
+	if err != nil {
+		s.w.mu.Lock()
+		s.w.troubles = append(s.w.troubles, span{start, time.Now().Add(time.Second)})
+		s.w.mu.Unlock()
+	}
+	return view, err
+}
+
+func (s faultyStore) LoadShard(ctx context.Context, shard int, now time.Time) (store.ShardState, []store.TenantState, error) {
+	return call2(ctx, s.w, "LoadShard", func(ctx context.Context) (store.ShardState, []store.TenantState, error) {
+		return s.Worker.LoadShard(ctx, shard, now)
+	})
+}
+
+func (s faultyStore) Runs(ctx context.Context, after []store.RunKey, entries int) ([][]store.Run, error) {
+	return call(ctx, s.w, "Runs", func(ctx context.Context) ([][]store.Run, error) { return s.Worker.Runs(ctx, after, entries) })
+}
+
+func (s faultyStore) Floors(ctx context.Context, after []store.RunKey) ([]int64, error) {
+	return call(ctx, s.w, "Floors", func(ctx context.Context) ([]int64, error) { return s.Worker.Floors(ctx, after) })
+}
+
+func (s faultyStore) LowestRuns(ctx context.Context, shard, limit int) ([]store.Run, error) {
+	return call(ctx, s.w, "LowestRuns", func(ctx context.Context) ([]store.Run, error) { return s.Worker.LowestRuns(ctx, shard, limit) })
+}
+
+func (s faultyStore) Rules(ctx context.Context, after int64) ([]policy.Rule, int64, error) {
+	return call2(ctx, s.w, "Rules", func(ctx context.Context) ([]policy.Rule, int64, error) { return s.Worker.Rules(ctx, after) })
+}
+
+func (s faultyStore) PutBlob(ctx context.Context, id message.ID, data []byte) error {
+	return callOnly(ctx, s.w, "PutBlob", func(ctx context.Context) error { return s.Worker.PutBlob(ctx, id, data) })
+}
+
+func (s faultyStore) Blob(ctx context.Context, id message.ID) ([]byte, error) {
+	return call(ctx, s.w, "Blob", func(ctx context.Context) ([]byte, error) { return s.Worker.Blob(ctx, id) })
+}
+
+func (s faultyStore) FinishReplays(ctx context.Context, through int64) error {
+	return callOnly(ctx, s.w, "FinishReplays", func(ctx context.Context) error { return s.Worker.FinishReplays(ctx, through) })
+}
+
+func (s faultyStore) UpdateCap(ctx context.Context, id store.WorkerID, update func([]byte, []store.WorkerID) []byte) error {
+	if err := s.reachable(); err != nil {
+		return err
+	}
+	// update runs in the worker's own transaction, so it cannot land after the call has returned.
+	_, err := call(ctx, s.w, "UpdateCap", func(own context.Context) (bool, error) {
+		if own != ctx {
+			return false, nil
+		}
+		return true, s.Worker.UpdateCap(ctx, id, update)
+	})
+	return err
+}
+
+// faultyBroker is a broker as one worker reaches it.
+type faultyBroker struct {
+	broker.Broker
+	w *worker
+}
+
+func (b faultyBroker) Source() broker.Source  { return faultySource{b.Broker.Source(), b.w} }
+func (b faultyBroker) Inbox() broker.Inbox    { return faultyInbox{b.Broker.Inbox(), b.w} }
+func (b faultyBroker) Delay() broker.DelayLog { return faultyDelay{b.Broker.Delay(), b.w} }
+
+type faultySource struct {
+	broker.Source
+	w *worker
+}
+
+func (s faultySource) Read(ctx context.Context, handle broker.Handler) error {
+	if err := s.w.step(); err != nil {
+		return err
+	}
+	return s.Source.Read(ctx, func(ctx context.Context, batch []message.Message) error {
+		if err := s.w.step(); err != nil {
+			return err
+		}
+		if err := handle(ctx, batch); err != nil {
+			return err
+		}
+		// The acknowledgement can go wrong like any call.
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		return callOnly(ctx, s.w, "Acknowledge", func(context.Context) error { return nil })
+	})
+}
+
+type faultyInbox struct {
+	broker.Inbox
+	w *worker
+}
+
+func (in faultyInbox) Append(ctx context.Context, shard int, record []byte) error {
+	return callOnly(ctx, in.w, "Inbox.Append", func(ctx context.Context) error { return in.Inbox.Append(ctx, shard, record) })
+}
+
+func (in faultyInbox) Follow(ctx context.Context, shard int, from broker.Position, handle func(broker.Position, []byte) error) error {
+	return in.Inbox.Follow(ctx, shard, from, func(at broker.Position, record []byte) error {
+		if err := in.w.step(); err != nil {
+			return err
+		}
+		return handle(at, record)
+	})
+}
+
+func (in faultyInbox) Fetch(ctx context.Context, shard int, offsets []int64) ([][]byte, error) {
+	return call(ctx, in.w, "Inbox.Fetch", func(ctx context.Context) ([][]byte, error) { return in.Inbox.Fetch(ctx, shard, offsets) })
+}
+
+func (in faultyInbox) Trim(ctx context.Context, shard int, below broker.Position) error {
+	return callOnly(ctx, in.w, "Inbox.Trim", func(ctx context.Context) error { return in.Inbox.Trim(ctx, shard, below) })
+}
+
+type faultyDelay struct {
+	broker.DelayLog
+	w *worker
+}
+
+func (d faultyDelay) Append(ctx context.Context, shard int, records []broker.Record) (int64, []int64, error) {
+	time.Sleep(d.w.pool.appendLatency)
+	return call2(ctx, d.w, "Delay.Append", func(ctx context.Context) (int64, []int64, error) { return d.DelayLog.Append(ctx, shard, records) })
+}
+
+func (d faultyDelay) Read(ctx context.Context, shard int, tenant string, offsets []int64) ([]broker.Record, error) {
+	return call(ctx, d.w, "Delay.Read", func(ctx context.Context) ([]broker.Record, error) {
+		return d.DelayLog.Read(ctx, shard, tenant, offsets)
+	})
+}
+
+func (d faultyDelay) Trim(ctx context.Context, shard int, tenant string, below broker.Position) error {
+	return callOnly(ctx, d.w, "Delay.Trim", func(ctx context.Context) error { return d.DelayLog.Trim(ctx, shard, tenant, below) })
+}
+
+func (d faultyDelay) Survey(ctx context.Context, shard int) (broker.Position, []string, error) {
+	return call2(ctx, d.w, "Delay.Survey", func(ctx context.Context) (broker.Position, []string, error) { return d.DelayLog.Survey(ctx, shard) })
+}

@@ -1,0 +1,182 @@
+package simulation
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/sinks"
+)
+
+var (
+	errFailed   = errors.New("status 500")
+	errBusy     = &sinks.BusyError{Err: errors.New("status 503")}
+	errRejected = &sinks.RejectedError{Err: errors.New("status 400")}
+)
+
+func accept(*sinks.Message) (time.Duration, error) { return time.Millisecond, nil }
+
+// failing answers err to the messages that fails picks.
+func failing(err error, fails func(m *sinks.Message) bool) func(*sinks.Message) (time.Duration, error) {
+	return func(m *sinks.Message) (time.Duration, error) {
+		if fails(m) {
+			return time.Millisecond, err
+		}
+		return time.Millisecond, nil
+	}
+}
+
+func (p *pool) countRequests() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.requests)
+}
+
+func TestConcurrencyOneKeepsOrderThroughRetries(t *testing.T) {
+	story(t, "100/s", func(p *pool) {
+		p.setRule(policy.Tenant, "acme", policy.Settings{Concurrency: new(1)})
+		p.setAnswer(failing(errFailed, func(m *sinks.Message) bool { return idOf(m.Body) == 2 && m.Attempt < 4 }))
+		p.work(1)
+		p.send("acme", 10)
+		time.Sleep(5 * time.Second)
+		p.wantDelivered("acme", 2, 2)
+		time.Sleep(5 * time.Second)
+		p.wantDelivered("acme", 10, 10)
+		p.wantInOrder("acme")
+	})
+}
+
+func TestABadMessageDoesNotHoldUpItsLane(t *testing.T) {
+	story(t, "50/s", func(p *pool) {
+		p.setAnswer(failing(errFailed, func(m *sinks.Message) bool { return idOf(m.Body)%100 == 0 }))
+		w := p.work(1)[0]
+		p.send("acme", 1000)
+		time.Sleep(21 * time.Second)
+		p.wantDelivered("acme", 990, 990)
+		w.stop() // attempts are handed over
+		p.work(1)
+		time.Sleep(6 * time.Minute)
+		want(p, "requests", p.countRequests(), 990+10*10)
+		dead := p.deadLetters()
+		want(p, "dead letters", len(dead), 10)
+		want(p, "attempts", dead[0].Attempts, 10)
+	})
+}
+
+func TestARejectedMessageIsADeadLetterAndReplaysAtTheTail(t *testing.T) {
+	story(t, "1/s", func(p *pool) {
+		p.setAnswer(failing(errRejected, func(m *sinks.Message) bool { return idOf(m.Body) == 0 }))
+		p.work(2)
+		p.send("acme", 10)
+		time.Sleep(time.Second)
+		want(p, "the reason", p.deadLetters()[0].Reason, "status 400")
+		p.setAnswer(accept)
+		_, err := p.store.ReplayDeadLetters(t.Context(), store.DeadFilter{})
+		p.must(err)
+		time.Sleep(10 * time.Second)
+		delivered := p.delivered("acme")
+		want(p, "the last delivery", delivered[len(delivered)-1].id, 0)
+		want(p, "whether the key is new", delivered[len(delivered)-1].key != p.requests[0].key, true)
+		want(p, "dead letters", len(p.deadLetters()), 0)
+	})
+}
+
+func TestRetryAfterIsObeyedAcrossAHandOver(t *testing.T) {
+	story(t, "100/s", func(p *pool) {
+		w := p.work(1)[0]
+		p.setAnswer(failing(&sinks.BusyError{Err: errFailed, RetryAfter: 30 * time.Second}, func(*sinks.Message) bool { return true }))
+		p.send("acme", 50)
+		time.Sleep(time.Second)
+		p.setAnswer(accept)
+		w.stop()
+		p.startWorker()
+		time.Sleep(28 * time.Second)
+		p.wantDelivered("acme", 0, 0)
+		time.Sleep(2 * time.Second)
+		p.wantDelivered("acme", 50, 50)
+		want(p, "the attempt", p.delivered("acme")[0].attempt, 1)
+	})
+}
+
+func TestASinkThatIsDownGetsOnlyProbesAndMakesNoDeadLetters(t *testing.T) {
+	story(t, "100/s", func(p *pool) {
+		w := p.work(1)[0]
+		p.setAnswer(failing(errBusy, func(*sinks.Message) bool { return true }))
+		for i := range 10 {
+			p.send(fmt.Sprint("t", i), 500)
+		}
+		time.Sleep(time.Minute)
+		before := p.countRequests()
+		time.Sleep(time.Minute)
+		if probes := p.countRequests() - before; probes < 90 || probes > 160 {
+			t.Errorf("10 tenants made %d probes in a minute", probes)
+		}
+		if problems := strings.Join(w.health.Problems(), "\n"); !strings.Contains(problems, "503") {
+			t.Errorf("the problems are %q", problems)
+		}
+		p.setAnswer(accept)
+		time.Sleep(12 * time.Second)
+		for i := range 10 {
+			p.wantDelivered(fmt.Sprint("t", i), 500, 500)
+		}
+		want(p, "dead letters", len(p.deadLetters()), 0)
+		want(p, "problems", len(w.health.Problems()), 0)
+	})
+}
+
+func TestHangingEndpointsLeaveSlotsForOthers(t *testing.T) {
+	story(t, "200/s", func(p *pool) {
+		p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
+			if m.Tenant == "well" {
+				return 50 * time.Millisecond, nil
+			}
+			return time.Hour, nil
+		})
+		p.work(1)
+		for i := range 100 {
+			p.send(fmt.Sprint("hung", i), 40)
+		}
+		time.Sleep(time.Second)
+		for range 4000 {
+			p.send("well", 1)
+			time.Sleep(10 * time.Millisecond)
+		}
+		time.Sleep(time.Second)
+		p.wantDelivered("well", 4000, 4000)
+		for _, r := range p.delivered("well") {
+			if wait := r.at.Sub(p.published[r.id].at); wait > 70*time.Millisecond {
+				t.Fatalf("message %d waited %s", r.id, wait)
+			}
+		}
+	})
+}
+
+func TestSlotsAreSharedByWeight(t *testing.T) {
+	story(t, "unlimited", func(p *pool) {
+		p.setRule(policy.Tenant, "heavy", policy.Settings{Weight: new(3)})
+		p.setAnswer(func(*sinks.Message) (time.Duration, error) {
+			return 50*time.Millisecond + time.Duration(p.random.IntN(100))*time.Millisecond, nil
+		})
+		p.work(1)
+		p.send("heavy", 5000)
+		p.send("light", 5000)
+		time.Sleep(20 * time.Second)
+		p.wantDelivered("heavy", 1950, 2250)
+		p.wantDelivered("light", 630, 800)
+	}, func(s *setup) { s.engine.Slots = 16 })
+}
+
+func TestABatchThatFailsMidwayKeepsOrder(t *testing.T) {
+	story(t, "unlimited", func(p *pool) {
+		p.setAnswer(failing(errFailed, func(m *sinks.Message) bool { return idOf(m.Body)%70 == 5 && m.Attempt == 1 }))
+		p.work(1)
+		p.send("acme", 500)
+		time.Sleep(15 * time.Second)
+		p.wantDelivered("acme", 500, 500)
+		p.wantInOrder("acme")
+	}, func(s *setup) { s.batches = true })
+}

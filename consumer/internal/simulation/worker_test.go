@@ -1,0 +1,245 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/internal/health"
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/sinks"
+)
+
+var (
+	errDead       = errors.New("the process is dead")
+	errLost       = errors.New("the call was lost")
+	errUnanswered = errors.New("the answer was lost")
+	errCutOff     = errors.New("the store is out of reach")
+)
+
+// worker is one run of the engine, and the faults that befall it as a process.
+type worker struct {
+	pool   *pool
+	name   string
+	health *health.Board
+	cancel context.CancelFunc
+	exited chan struct{}
+	err    error
+	// dead ends at a crash. From then on nothing the engine does has any effect.
+	dead context.Context
+	kill context.CancelFunc
+
+	mu sync.Mutex
+	// frozen is closed at the thaw.
+	frozen chan struct{}
+	// cutOffUntil is when the worker can reach the store again.
+	cutOffUntil time.Time
+	// armed strikes at the I/O step that brings fuse to zero.
+	armed func()
+	fuse  int
+	// troubles are the spans in which the worker may have failed to store what it had delivered.
+	troubles []span
+}
+
+type span struct{ from, to time.Time }
+
+func (w *worker) troubled(d time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.troubles = append(w.troubles, span{time.Now(), time.Now().Add(d)})
+}
+
+func (w *worker) stop() {
+	w.pool.note("%s stops", w.name)
+	w.cancel()
+	<-w.exited
+}
+
+func (w *worker) crash() {
+	w.pool.note("%s crashes", w.name)
+	w.troubled(time.Hour)
+	w.kill()
+	w.thaw()
+	w.cancel()
+}
+
+func (w *worker) freeze(d time.Duration) {
+	w.pool.note("%s freezes for %s", w.name, d)
+	w.troubled(d)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.frozen == nil {
+		w.frozen = make(chan struct{})
+		time.AfterFunc(d, w.thaw)
+	}
+}
+
+func (w *worker) thaw() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.frozen != nil {
+		close(w.frozen)
+		w.frozen = nil
+	}
+}
+
+func (w *worker) cutOff(d time.Duration) {
+	w.pool.note("%s cannot reach the store for %s", w.name, d)
+	w.troubled(d)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.cutOffUntil = time.Now().Add(d)
+}
+
+// arm has a fault strike just before or after one of the next I/O calls.
+func (w *worker) arm(steps int, fault func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.armed, w.fuse = fault, steps
+}
+
+// step is a point at which the worker can crash or freeze. It fails if the worker is dead.
+func (w *worker) step() error {
+	w.mu.Lock()
+	var fault func()
+	if w.fuse--; w.fuse <= 0 {
+		fault, w.armed = w.armed, nil
+	}
+	w.mu.Unlock()
+	if fault != nil {
+		fault()
+	}
+	w.mu.Lock()
+	frozen := w.frozen
+	w.mu.Unlock()
+	if frozen != nil {
+		<-frozen
+	}
+	if w.dead.Err() != nil {
+		return errDead
+	}
+	return nil
+}
+
+// call does I/O over a network that is slow, and may lose the call or its answer, or deliver it late.
+func call[T any](ctx context.Context, w *worker, name string, do func(ctx context.Context) (T, error)) (T, error) {
+	var none T
+	p := w.pool
+	if err := w.step(); err != nil {
+		return none, err
+	}
+	time.Sleep(p.upTo(2 * time.Millisecond))
+	p.mu.Lock()
+	fault := p.random.Float64() / p.faultRate
+	p.mu.Unlock()
+	if fault < 1 {
+		p.note("%s: %s goes wrong (%.2f)", w.name, name, fault)
+	}
+	switch {
+	case fault < 0.05:
+		<-ctx.Done()
+		return none, ctx.Err()
+	case fault < 0.35:
+		return none, errLost
+	case fault < 0.65:
+		p.running.Go(func() {
+			time.Sleep(p.upTo(2 * p.engine.Info.TTL))
+			_, _ = do(context.Background())
+		})
+		return none, errLost
+	}
+	result, err := do(ctx)
+	time.Sleep(p.upTo(2 * time.Millisecond))
+	if stepErr := w.step(); stepErr != nil {
+		return none, stepErr
+	}
+	if fault < 1 {
+		return none, errUnanswered
+	}
+	return result, err
+}
+
+func callOnly(ctx context.Context, w *worker, name string, do func(ctx context.Context) error) error {
+	_, err := call(ctx, w, name, func(ctx context.Context) (struct{}, error) { return struct{}{}, do(ctx) })
+	return err
+}
+
+// The engine's loop calls Sent, so a freeze stops the loop itself there.
+func (w *worker) Sent(string, time.Duration)              { _ = w.step() }
+func (w *worker) Started(time.Duration)                   {}
+func (w *worker) Committed(time.Duration, store.Counters) {}
+
+// workerLog drops what a dead worker says.
+type workerLog struct{ *worker }
+
+func (l workerLog) Write(line []byte) (int, error) {
+	if l.dead.Err() != nil {
+		return len(line), nil
+	}
+	return l.pool.Write(line)
+}
+
+// request is one message reaching the sink.
+type request struct {
+	id, attempt  int
+	tenant, key  string
+	at, answered time.Time
+	accepted     bool
+	// unanswered says that the sink took the message, and the worker heard an error.
+	unanswered bool
+	// final says that the answer made a dead letter.
+	final  bool
+	worker *worker
+}
+
+type sink struct{ w *worker }
+
+type batchSink struct{ sink }
+
+func (s sink) Send(ctx context.Context, m sinks.Message) error {
+	_, err := batchSink{s}.SendBatch(ctx, []sinks.Message{m})
+	return err
+}
+
+func (s batchSink) SendBatch(ctx context.Context, batch []sinks.Message) (delivered int, err error) {
+	p := s.w.pool
+	if s.w.dead.Err() != nil {
+		return 0, errDead
+	}
+	var latency time.Duration
+	p.mu.Lock()
+	first := len(p.requests)
+	for i := 0; i < len(batch) && err == nil; i++ {
+		m := &batch[i]
+		if latency, err = p.answer(m); err == nil {
+			delivered++
+		}
+		slow := latency >= p.engine.SinkTimeout
+		p.requests = append(p.requests, request{
+			id: idOf(m.Body), attempt: m.Attempt, tenant: m.Tenant, key: m.IdempotencyKey, worker: s.w,
+			at: time.Now(), answered: time.Now().Add(latency),
+			accepted: !slow && (err == nil || errors.Is(err, errUnanswered)), unanswered: errors.Is(err, errUnanswered),
+			final: errors.Is(err, errRejected) || m.Attempt >= p.engine.MaxAttempts && !errors.Is(err, errBusy),
+		})
+	}
+	last := len(p.requests)
+	p.mu.Unlock()
+
+	timer := time.NewTimer(latency)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-ctx.Done():
+		delivered, err = 0, ctx.Err()
+		p.mu.Lock()
+		for i := first; i < last; i++ {
+			p.requests[i].unanswered = true
+		}
+		p.mu.Unlock()
+	}
+	if stepErr := s.w.step(); stepErr != nil {
+		return 0, stepErr
+	}
+	return delivered, err
+}
