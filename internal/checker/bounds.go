@@ -101,9 +101,18 @@ func (l Limit) estimateBound(spends []spend, jitter time.Duration) error {
 	return nil
 }
 
-// window numbers the window that holds t, which must not be before 1970.
-func (l Limit) window(t time.Time) int64     { return t.UnixNano() / int64(l.Period) }
-func (l Limit) start(window int64) time.Time { return time.Unix(0, window*int64(l.Period)) }
+// window numbers the window that holds t, which must be after 1970.
+func (l Limit) window(t time.Time) int64     { return (t.UnixNano() - l.phase()) / int64(l.Period) }
+func (l Limit) start(window int64) time.Time { return time.Unix(0, window*int64(l.Period)+l.phase()) }
+
+// phase moves windows of whole weeks from the epoch's Thursday to a Monday.
+func (l Limit) phase() int64 {
+	const day = 24 * time.Hour
+	if l.Period%(7*day) == 0 {
+		return int64(4 * day)
+	}
+	return 0
+}
 
 func (l Limit) exceedsRate(units int64, span time.Duration) bool {
 	return greater(units, int64(l.Period), l.Count, int64(span))

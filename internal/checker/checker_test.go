@@ -76,6 +76,8 @@ func TestBounds(t *testing.T) {
 		{fixed, 0, "999 999 1000 1000", "1000 1500 1999", "3 units"},
 		{fixed, 50 * ms, "999 1049 1100 1200", "999 1050 1100 1200", "3 units"},
 		{fixed, 50 * ms, "998 999 1001 1100", "998 999 1001 1100 1200", "3 units"},
+		// The timeline starts on a Tuesday, six days before a new week.
+		{Limit{Algorithm: FixedWindow, Count: 1, Period: 7 * 24 * time.Hour}, 0, "0 518400000", "0 518399999", "2 units"},
 		{log, 0, "999 999 1999 1999", "999 999 1998", "3 units"},
 		{log, 50 * ms, "0x2 950", "0x2 949", "3 units"},
 		{sliding, 0, "0x4 1250 1500", "0x4 1250 1499", "estimate of 4.004"},

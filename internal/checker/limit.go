@@ -18,7 +18,7 @@ const (
 	TokenBucket Algorithm = iota
 	// LeakyBucket passes one message + rate × (T + 5 ms) in any span T.
 	LeakyBucket
-	// FixedWindow passes Count in each window. Windows start at multiples of Period since the Unix epoch.
+	// FixedWindow passes Count in each window. Windows count from the Unix epoch; whole weeks start on Monday.
 	FixedWindow
 	// SlidingLog passes Count in any span shorter than Period.
 	SlidingLog
