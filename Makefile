@@ -1,0 +1,56 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+GO_BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-X github.com/weir/weir/internal/version.release=$(VERSION)'
+PLATFORMS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+SHA256 = $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
+
+LINT_VERSION = v2.15.0
+LINT = bin/golangci-lint-$(LINT_VERSION)
+
+# These packages measure real time, so each runs with the machine to itself.
+TIMED = ./integration/...
+UNTIMED = $(filter-out $(shell go list $(TIMED)),$(shell go list ./...))
+# Go's test cache cannot see the binary change, hence -count=1.
+GO_TEST_TIMED = WEIR_TEST_BINARY='$(CURDIR)/bin/weir' go test -p 1 -count=1
+
+.PHONY: build demo test lint soak dist programs clean
+.NOTPARALLEL:
+
+build:
+	$(GO_BUILD) -o bin/weir ./cmd/weir
+
+# make demo ARGS='--duration 30s'
+demo: build
+	bin/weir demo $(ARGS)
+
+test: programs build
+	go test -race $(UNTIMED)
+	$(GO_TEST_TIMED) -race $(TIMED)
+
+# The full sizes and tight figures need an idle machine, and brokers that the race detector does not slow down.
+# make soak ARGS='-run ThreeWorkers/nats'
+soak: programs build
+	WEIR_TEST_FULL=1 $(GO_TEST_TIMED) -v -timeout 4h ./integration/... $(ARGS)
+
+programs:
+	@.ci/install
+
+lint: $(LINT)
+	$(LINT) run
+
+$(LINT):
+	GOBIN='$(CURDIR)/bin' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	mv bin/golangci-lint $@
+
+dist:
+	rm -rf dist
+	set -e; for platform in $(PLATFORMS); do \
+		os=$${platform%/*} arch=$${platform#*/}; name=weir-$(VERSION)-$$os-$$arch; \
+		GOOS=$$os GOARCH=$$arch $(GO_BUILD) -o dist/$$name/weir ./cmd/weir; \
+		cp -R $(wildcard README.md) docs dist/$$name; \
+		tar -C dist -czf dist/$$name.tar.gz $$name; \
+		rm -r dist/$$name; \
+	done
+	cd dist && $(SHA256) *.tar.gz >SHA256SUMS
+
+clean:
+	rm -rf bin dist
