@@ -34,6 +34,8 @@ const (
 	OwnSink              // everything but the sink, which the program brings
 	Broker               // the database, the source, and the rest of the pool's definition
 	Operator             // the pool, and the database or else the admin API
+	Demo                 // the database if one is given, and the HTTP server
+	Producer             // the source alone
 )
 
 // Load reads the process's environment. What is wrong with it comes back as Mistakes.
@@ -90,6 +92,12 @@ func (s *Settings) Definition() store.Definition {
 }
 
 func (r *reader) settings(need Need) *Settings {
+	switch need {
+	case Demo:
+		return r.demo()
+	case Producer:
+		return r.producer()
+	}
 	worker := need == Worker || need == OwnSink
 	remote := need == Operator && !r.DatabaseURL.given()
 	s := &Settings{Pool: r.pool()}

@@ -1,0 +1,191 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/demo"
+	"github.com/weir/weir/internal/settings"
+	"github.com/weir/weir/internal/units"
+)
+
+func demoCommand() *cobra.Command {
+	duration := 10 * time.Minute
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "See Weir at work, with nothing to set up",
+		Long: `Run a NATS server, a worker and a receiver in this process, with one tenant that floods
+and four that do not, and watch each tenant's rate, backlog and wait.
+
+It uses Postgres if WEIR_DATABASE_URL is set, in a pool of its own, and else memory. The dashboard
+is at WEIR_HTTP_ADDR, else 127.0.0.1:8080 or a free port. It removes its pool and files at the end.`,
+		Example: "  weir demo\n  weir demo --duration 30s",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return runDemo(cmd, duration) },
+	}
+	cmd.Flags().Var(into("duration", &duration, units.Duration), "duration", "stop after this long; 0 runs until Ctrl-C (default 10m)")
+	cmd.AddCommand(demoTrafficCommand())
+	return cmd
+}
+
+func runDemo(cmd *cobra.Command, duration time.Duration) error {
+	s, err := settings.Load(settings.Demo)
+	if err != nil {
+		return err
+	}
+	o := outputOf(cmd)
+	log := slog.New(slog.NewTextHandler(o.stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	var receiver *demo.Receiver
+	err = demo.Run(cmd.Context(), s, log, func(ctx context.Context, d *demo.Demo) error {
+		receiver = d.Receiver
+		ctx, cancel := within(ctx, duration)
+		defer cancel()
+		if o.json {
+			introduce(o.note, d, s)
+			<-ctx.Done()
+			return nil
+		}
+		introduce(o.line, d, s)
+		if err := o.flush(); err != nil {
+			return err
+		}
+		return watchDemo(ctx, screenOf(cmd.OutOrStdout(), false), d)
+	})
+	if err != nil || receiver == nil {
+		return err
+	}
+	return errors.Join(show(o, receiver.Tallies(), printTallies), o.flush())
+}
+
+// within ends ctx after d, unless d is 0.
+func within(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	if d == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, d)
+}
+
+func introduce(line func(string, ...any), d *demo.Demo, s *settings.Settings) {
+	line("Every tenant may send %d/s. %s publishes %d/s for %s; nobody else waits.", demo.Limit, demo.Flooder, demo.FloodRate, demo.FloodLength)
+	line("The endpoint refuses a few of %s's messages, which become dead letters.", demo.Refuser)
+	environment := "WEIR_ADMIN_URL=" + shellWord(d.AdminURL)
+	if s.DatabaseURL == "" {
+		line("State is kept in memory, since WEIR_DATABASE_URL is not set.")
+	} else {
+		line("State is kept in Postgres, in pool %s, which is removed at the end.", d.Pool)
+		// A shell that has WEIR_DATABASE_URL goes straight to Postgres, and must not edit the user's own pool.
+		environment += " WEIR_POOL=" + d.Pool
+	}
+	line("")
+	line("Dashboard:      %s/", d.AdminURL)
+	line("Send your own:  curl -d hello %sme", d.PublishURL)
+	line("            or  nats -s %s pub %s -H Tenant:me hello", d.NATSURL, demo.Subject)
+	line("Raise a limit:  %s %s limit set %s 500/s", environment, shellWord(ownName()), demo.Flooder)
+	line("")
+}
+
+// ownName returns what runs this program from any directory.
+func ownName() string {
+	path, err := os.Executable()
+	if onPath, _ := exec.LookPath("weir"); err != nil || onPath == path {
+		return "weir"
+	}
+	return path
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+func watchDemo(ctx context.Context, s *screen, d *demo.Demo) error {
+	interval := time.Second
+	if s.terminal == nil {
+		interval = 2 * time.Second
+	}
+	w := &watcher{op: d.Operator}
+	return s.follow(ctx, interval, func(o *output) error {
+		g, err := w.glance(ctx, admin.TenantQuery{Page: admin.Page{Limit: 10}})
+		if err != nil {
+			o.line("Cannot read the pool: %v", err)
+			return nil
+		}
+		g.print(o, column{"LAST WAIT", func(t admin.Tenant) string {
+			tally := d.Receiver.Tally(t.Tenant)
+			return waited(tally, tally.LastWait)
+		}})
+		if own, ok := d.Receiver.Own(); ok {
+			o.line("")
+			o.line("Your message arrived at %s, for %s: %s", own.At.Format(time.TimeOnly), clip(own.Tenant, 32), clip(own.Body, 60))
+		}
+		return nil
+	})
+}
+
+func printTallies(o *output, tallies []demo.Tally) {
+	o.line("")
+	o.line("At the receiver, with waits from publishing to arrival:")
+	table(o, "TENANT,ACCEPTED,REFUSED,MEAN WAIT,LONGEST WAIT", tallies, func(t demo.Tally) []string {
+		return []string{clip(t.Tenant, 32), number(t.Accepted), number(t.Refused), waited(t, t.MeanWait), waited(t, t.LongestWait)}
+	}, "Nothing arrived.")
+}
+
+func waited(t demo.Tally, seconds float64) string {
+	switch {
+	case t.Timed == 0:
+		return ""
+	case seconds < 1:
+		return fmt.Sprintf("%.0fms", 1000*seconds)
+	}
+	return span(seconds)
+}
+
+func demoTrafficCommand() *cobra.Command {
+	var duration time.Duration
+	var listen string
+	cmd := &cobra.Command{
+		Use:   "traffic",
+		Short: "Publish the demo's traffic to your broker, and receive it",
+		Long: fmt.Sprintf(`Publish the demo's messages to the source that WEIR_SOURCE and WEIR_NATS_* or WEIR_KAFKA_* name,
+creating the stream or topic if it is missing, and serve the demo's receiver. It runs no worker:
+give yours WEIR_SINK=http://ADDR/ and WEIR_DEFAULT_LIMIT=%d/s.
+
+The messages are made up, so keep them out of a source that feeds anything real.
+Publishing ends after an hour; the receiver stays.`, demo.Limit),
+		Example: "  WEIR_NATS_STREAM=DEMO weir demo traffic --listen 127.0.0.1:9000",
+		Args:    arguments(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			s, err := settings.Load(settings.Producer)
+			if err != nil {
+				return err
+			}
+			ctx, cancel := within(cmd.Context(), duration)
+			defer cancel()
+			o, receiver := outputOf(cmd), new(demo.Receiver)
+			for _, warning := range s.Warnings {
+				o.note("warning: %s", warning)
+			}
+			if err := demo.Traffic(ctx, s, listen, receiver, s.Logger(o.stderr)); err != nil {
+				return err
+			}
+			return errors.Join(show(o, receiver.Tallies(), printTallies), o.flush())
+		},
+	}
+	cmd.Flags().StringVar(&listen, "listen", "127.0.0.1:9000", "the receiver's `address`")
+	cmd.Flags().Var(into("duration", &duration, units.Duration), "duration", "stop after this long (default: until stopped)")
+	return cmd
+}
