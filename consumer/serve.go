@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir/internal/admin"
 	"github.com/weir/weir/internal/api"
+	"github.com/weir/weir/internal/dashboard"
 	"github.com/weir/weir/internal/metrics"
 )
 
@@ -57,6 +58,7 @@ func (w *worker) routes(loopback bool) http.Handler {
 	m := metrics.New(metrics.Config{Settings: w.Settings, Store: w.Store, Admin: service, Health: w.health, Log: w.Log})
 	w.observer, w.Store, w.closers = m, m.Watch(w.Store), append(w.closers, m.Close)
 	mux.Handle("GET /metrics", m.Handler(adminAPI))
+	mux.Handle("/", dashboard.Handler(access))
 	return mux
 }
 

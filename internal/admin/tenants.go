@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/throttle"
 )
 
 // WaitingOnOwner is the one reason to wait that no worker can report: the shard has no live owner.
@@ -36,6 +37,7 @@ type Tenant struct {
 	ETASeconds    *float64        `json:"eta_seconds" doc:"Until the last of those can start. Null if paused or not knowable."`
 	WaitingOn     store.WaitingOn `json:"waiting_on" doc:"nothing, limit, shared-cap, pause, sink, concurrency, slots, delay-log or owner."`
 	Rate          float64         `json:"rate" doc:"Deliveries per second over the last few seconds."`
+	AllowedRate   *float64        `json:"allowed_rate" doc:"Deliveries per second that its limit of the shortest period allows, at its mean cost. Null if it has none."`
 	Throttle      float64         `json:"throttle" doc:"The share of its limit that an adaptive tenant is using, else 1."`
 
 	store.Counters
@@ -140,6 +142,7 @@ func newTenant(row store.Tenant, p *policy.Policy, view store.View) Tenant {
 		Backlog: status.Backlog, Held: status.Held, Throttle: cmp.Or(status.Throttle, 1), Counters: row.Counters,
 		LastError: asText(row.LastError), LastErrorAt: row.LastErrorAt.UTC(), UpdatedAt: row.UpdatedAt.UTC(),
 	}
+	t.AllowedRate = allowedRate(p.Limits, row.Counters)
 	owned := false
 	if len(view.Shards) > 0 {
 		t.Shard = message.ShardOf(row.Tenant, len(view.Shards))
@@ -156,6 +159,23 @@ func newTenant(row store.Tenant, p *policy.Policy, view store.View) Tenant {
 		t.ETASeconds = &wait
 	}
 	return t
+}
+
+// allowedRate is what a rate over a few seconds can be held against; a daily quota says little about that.
+func allowedRate(limits throttle.Limits, c store.Counters) *float64 {
+	if len(limits) == 0 {
+		return nil
+	}
+	perSecond := func(l throttle.Limit) float64 {
+		rate := float64(l.Count) / l.Period.Seconds()
+		if !l.Messages && c.Cost > 0 && c.Delivered > 0 {
+			rate *= float64(c.Delivered) / float64(c.Cost)
+		}
+		return rate
+	}
+	return new(perSecond(slices.MinFunc(limits, func(a, b throttle.Limit) int {
+		return cmp.Or(cmp.Compare(a.Period, b.Period), cmp.Compare(perSecond(a), perSecond(b)))
+	})))
 }
 
 // waitingOn corrects the owner's last word by what has happened since.

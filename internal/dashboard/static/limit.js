@@ -1,0 +1,85 @@
+// A tenant's policy: what applies, the form that changes it, and earlier changes.
+
+import { post } from './api.js';
+import { h } from './dom.js';
+import * as format from './format.js';
+import { facts, panel } from './widgets.js';
+
+const durations = { 'From now on': 0, 'For 15 minutes': 900, 'For 1 hour': 3600, 'For 8 hours': 28800, 'For 1 day': 86400 };
+
+// limitPanel returns a function that draws the panel, and remembers how the last edit went.
+export function limitPanel(app, tenant) {
+  let outcome = null;
+  const edit = async (form, change) => {
+    try {
+      outcome = { tone: 'good', lines: await change() };
+      await app.refresh();
+      form.reset();
+    } catch (error) {
+      outcome = { tone: 'bad', lines: [error.message] };
+    }
+    app.redraw();
+  };
+  const rule = { kind: 'tenant', name: tenant };
+  const onsubmit = event => {
+    event.preventDefault();
+    edit(event.target, () => save(rule, event.target.elements));
+  };
+  const endTemporary = event => edit(event.target.form, async () => {
+    await post('rules/delete', { ...rule, temporary_only: true });
+    return ['The temporary rule has ended.'];
+  });
+  return policy => panel('Limit', h('code', policy.limit), h('div.body',
+    app.isAdmin && h('form.limit', { onsubmit },
+      h('label.grow', 'Limit', h('input', { name: 'limit', value: policy.limit, required: true, autocomplete: 'off', spellcheck: 'false', 'aria-describedby': 'limit-hint' })),
+      h('label', 'Concurrency', h('input', { name: 'concurrency', type: 'number', min: 1, placeholder: policy.concurrency })),
+      h('label', 'Applies', h('select', { name: 'lasts' }, Object.entries(durations).map(([label, value]) => h('option', { value }, label)))),
+      h('button.primary', 'Save'),
+      policy.limit_until && policy.limit_from.kind === 'tenant' && h('button', { type: 'button', onclick: endTemporary }, 'End temporary rule'),
+      h('p.muted', { id: 'limit-hint' }, 'Such as ', h('code', '100/s'), ', ', h('code', '2/s burst=10'), ' or ', h('code', '20/s + 10000/day fixed'), '.')),
+    h('div', { role: 'status' }, outcome && h('div.notice', { class: outcome.tone }, outcome.lines.map(line => h('p', format.sentence(line))))),
+    describe(policy)));
+}
+
+// save leaves out a limit that was not touched when the concurrency was, so that it stays the plan's or the default's.
+async function save(rule, { limit, concurrency, lasts }) {
+  const request = { ...rule, for_seconds: Number(lasts.value) };
+  if (concurrency.value) request.concurrency = concurrency.valueAsNumber;
+  if (!concurrency.value || limit.value !== limit.defaultValue) request.limit = limit.value;
+  const result = await post('rules/set', request);
+  return [result.changed ? 'Saved. It applies to the waiting messages too.' : 'Nothing changed.', ...result.notes];
+}
+
+function origin(from) {
+  const fixed = { environment: 'WEIR_DEFAULT_LIMIT', default: 'The stored default', tenant: 'Its own rule' };
+  return from && (fixed[from.kind] ?? `${format.sentence(from.kind)} ${from.name}`);
+}
+
+const describe = p => facts([
+  ['Worst case', format.sentence(p.worst_case)],
+  ['Comes from', origin(p.limit_from)],
+  ['Until', p.limit_until && format.moment(p.limit_until)],
+  ['Concurrency', format.number(p.concurrency)],
+  ['Plan', p.plan],
+  ['Shared cap', p.shared_cap && `${p.shared_cap}, with weight ${p.weight}`],
+  ['Most backlog', p.max_backlog && `${format.number(p.max_backlog)}, then ${p.overflow}`],
+  ['Most age', p.max_age_seconds && `${format.span(p.max_age_seconds)}, then ${p.overflow}`],
+  ['Adaptive', p.adaptive && 'Slows down when the sink struggles'],
+  ['Shadow mode', p.shadow && 'Nothing waits; what would have is counted'],
+  ['URL', p.url],
+]);
+
+function whatChanged({ kind, before = {}, after, temporary }) {
+  if (kind === 'pause') return after ? 'Paused' : 'Resumed';
+  if (!after) return temporary ? 'Temporary rule ended' : 'Rule deleted';
+  const fields = Object.keys({ ...before, ...after }).filter(field => String(before[field]) !== String(after[field]));
+  const changes = fields.map(field => `${field.replaceAll('_', ' ')} ${after[field] ?? 'unset'}`).join(', ') || 'renewed';
+  return format.sentence(changes) + (temporary ? ', for a time' : '');
+}
+
+// changesPanel leaves out the edits of a plan or pattern that has the tenant's name.
+export function changesPanel(edits) {
+  const own = edits.filter(e => e.kind === 'tenant' || e.kind === 'pause');
+  return own.length > 0 && panel('Latest changes', null, h('ul.body.changes', own.map(e =>
+    h('li', h('span', whatChanged(e)), h('span.muted', `${format.dayAndMinute(e.at)} · ${e.by}`)))));
+}

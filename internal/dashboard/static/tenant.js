@@ -1,0 +1,65 @@
+// One tenant: what it waits on, its history, and its controls.
+
+import { get } from './api.js';
+import { backlogChart, rangePicker, ratesChart } from './charts.js';
+import { tenantControls } from './controls.js';
+import { h } from './dom.js';
+import * as format from './format.js';
+import { History, rangeOf } from './history.js';
+import { eta, oldest, waiting, waitingOn, whyWaiting } from './lanes.js';
+import { changesPanel, limitPanel } from './limit.js';
+import { link } from './route.js';
+import { empty, facts, name, panel, stat } from './widgets.js';
+
+export function tenantPage(app) {
+  const tenant = app.params.name ?? '';
+  const history = new History(tenant);
+  const [rates, backlog, limit] = [ratesChart(app), backlogChart(app), limitPanel(app, tenant)];
+  return {
+    title: tenant,
+    section: 'tenants',
+    async load() {
+      const [t, policy, edits, pauses] = await Promise.all([
+        get('tenant', { tenant }), get('policy', { tenant }), get('rules/history', { name: tenant, limit: 8 }), get('rules', { kind: 'pause', search: tenant }),
+      ]);
+      history.record(app.pool.now, t, waiting(t));
+      await history.load(rangeOf(app.params));
+      return { t, policy, edits, ownPause: pauses.some(p => p.name === tenant) };
+    },
+    view({ t, policy, edits, ownPause }) {
+      const range = history.window();
+      return [
+        h('div.title', h('h1', name(tenant)), h('span.muted', `shard ${t.shard}`), rangePicker(app), tenantControls(app, tenant, ownPause)),
+        whyWaiting(t) && h('p.card.why', h('span.muted', 'Waiting on'), waitingOn(t),
+          app.pool.paused ? 'The whole pool is paused. Resume it on the overview.' : whyWaiting(t)),
+        stats(app, t),
+        h('div.charts', rates(range, range.points, 'Messages a second'), backlog(range, range.points, 'Held back on purpose')),
+        h('div.columns', limit(policy), h('div.stack', lastError(app, t), counters(t), changesPanel(edits))),
+      ];
+    },
+  };
+}
+
+function stats(app, t) {
+  const adapted = t.throttle < 1 ? `, adapted to ${Math.round(t.throttle * 100)}%` : '';
+  const drains = waiting(t) > 0 && t.eta_seconds !== null && t.eta_seconds < 300 * 86400;
+  const writeTime = t.eta_seconds < 6 * 3600 ? format.clock : format.dayAndMinute;
+  return h('div.stats',
+    stat('Rate', format.rate(t.rate), `of ${t.limit || 'no limit yet'}${adapted}`),
+    stat('Backlog', format.number(t.backlog), `and ${format.number(t.held)} held or in flight`),
+    stat('Oldest', oldest(t), 'age of its first waiting message'),
+    stat('ETA', eta(t), drains ? `what waits now is sent by ${writeTime(Date.parse(app.pool.now) + t.eta_seconds * 1000)}` : 'until what waits now is sent'),
+    stat('Dead', format.number(t.dead), t.dead > 0 ? h('a', { href: link('dead', { tenant: t.tenant }) }, 'Its dead letters') : 'in all'));
+}
+
+function lastError(app, t) {
+  if (!t.last_error) return panel('Last error', null, empty('None'));
+  const ago = format.span((Date.parse(app.pool.now) - Date.parse(t.last_error_at)) / 1000);
+  return panel('Last error', h('span.muted', { title: format.moment(t.last_error_at) }, `${ago} ago`), h('div.body', h('pre', t.last_error)));
+}
+
+function counters(t) {
+  const always = ['received', 'delivered', 'deferred', 'retried'];
+  const shown = [...always, ...['dropped', 'lost', 'shadowed'].filter(counter => t[counter] > 0)];
+  return panel('Messages in all', null, h('div.body.across', facts(shown.map(counter => [format.sentence(counter), format.number(t[counter])]))));
+}

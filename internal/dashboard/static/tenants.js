@@ -1,0 +1,40 @@
+// The list of tenants.
+
+import { get } from './api.js';
+import { h } from './dom.js';
+import { columns } from './lanes.js';
+import { empty, offsetOf, pager, pageSize, searchBox, table, toggle } from './widgets.js';
+
+export function tenantsPage(app) {
+  return {
+    title: 'Tenants',
+    load() {
+      const { search, waiting, sort, reverse } = app.params;
+      return get('tenants', { search: search?.trim(), waiting, sort, reverse, offset: offsetOf(app.params), limit: pageSize });
+    },
+    view: ({ tenants, total }) => [
+      h('div.title', h('h1', 'Tenants')),
+      h('section.card.panel',
+        h('header.filters', searchBox(app, 'search', 'Search by name'), toggle(app, 'waiting', 'With a backlog')),
+        tenants.length > 0 ? table(columns.map(c => sortable(app, c)), tenants, t => t.tenant) : nobody(app, total),
+        pager(app, tenants.length, total)),
+    ],
+  };
+}
+
+function nobody(app, total) {
+  if (total > 0) return empty('The list ends before this page');
+  if (app.params.search) return empty('No tenant matches', 'Only tenants that have had a message are listed.');
+  if (app.params.waiting) return empty('Nobody has a backlog');
+  return empty('No tenants yet', 'A tenant appears here with its first message.');
+}
+
+// Names go from A and figures from the most, unless reversed.
+function sortable(app, column) {
+  if (!column.sort) return column;
+  const active = column.sort === (app.params.sort ?? 'backlog');
+  const reversed = app.params.reverse === 'true';
+  const order = (column.sort === 'name') === reversed ? 'descending' : 'ascending';
+  const onclick = () => app.filter({ sort: column.sort, reverse: active && !reversed, offset: 0 });
+  return { ...column, heading: h('th', { class: column.class, scope: 'col', 'aria-sort': active && order }, h('button', { onclick }, column.title)) };
+}
