@@ -105,14 +105,14 @@ BEGIN
     RETURN true;
 END $$;
 
--- Deletes each tenant's runs from one First to another. Only the owner writes them, so none moves meanwhile.
-CREATE FUNCTION weir.delete_runs(p_pool text, p_tenant text[], p_from bigint[], p_through bigint[])
+-- Only the owner writes a tenant's runs, so none moves meanwhile.
+CREATE FUNCTION weir.delete_runs(p_pool text, p_tenant text[], p_first bigint[])
 RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM weir.runs WHERE ctid = ANY (ARRAY(
-        SELECT r.ctid FROM unnest(p_tenant, p_from, p_through) u (tenant, least, most), LATERAL (
+        SELECT r.ctid FROM unnest(p_tenant, p_first) u (tenant, first), LATERAL (
             SELECT ctid FROM weir.runs
-            WHERE pool = p_pool AND tenant = u.tenant AND first BETWEEN u.least AND u.most OFFSET 0) r));
+            WHERE pool = p_pool AND tenant = u.tenant AND first = u.first OFFSET 0) r));
     RETURN true;
 END $$;
 

@@ -45,8 +45,6 @@ type ShardCommit struct {
 	ShardState
 	// Tenants names each tenant at most once.
 	Tenants []TenantCommit
-	// Purge deletes each tenant's runs up to and including First.
-	Purge []RunKey
 	// PutRuns adds runs, or replaces those with the same key. Each key appears at most once.
 	PutRuns    []Run
 	DeleteRuns []RunKey

@@ -72,9 +72,6 @@ func (s *Store) commitShard(c *store.ShardCommit, clock time.Time) {
 	for i := range c.Tenants {
 		s.putTenant(c.Shard, &c.Tenants[i], clock)
 	}
-	for _, k := range c.Purge {
-		s.setRuns(k.Tenant, s.runsAfter(k))
-	}
 	for _, r := range c.PutRuns {
 		s.putRun(c.Shard, r)
 	}

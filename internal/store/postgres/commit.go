@@ -19,7 +19,6 @@ func (s *Store) Commit(ctx context.Context, c *store.Commit) (store.View, error)
 	st.putShards(c)
 	st.countShards(c)
 	st.putTenants(c)
-	st.purge(c)
 	st.putRuns(c)
 	st.deleteRuns(c)
 	st.addDeadLetters(c)
@@ -133,16 +132,9 @@ func (st *statement) putTenants(c *store.Commit) {
 func keyTenant(k *store.RunKey) string { return k.Tenant }
 func keyFirst(k *store.RunKey) int64   { return k.First }
 
-func (st *statement) purge(c *store.Commit) {
-	if keys, _ := gather(c, func(s *store.ShardCommit) []store.RunKey { return s.Purge }); len(keys) > 0 {
-		st.call("delete_runs", column(keys, keyTenant), make([]int64, len(keys)), column(keys, keyFirst))
-	}
-}
-
 func (st *statement) deleteRuns(c *store.Commit) {
 	if keys, _ := gather(c, func(s *store.ShardCommit) []store.RunKey { return s.DeleteRuns }); len(keys) > 0 {
-		firsts := column(keys, keyFirst)
-		st.call("delete_runs", column(keys, keyTenant), firsts, firsts)
+		st.call("delete_runs", column(keys, keyTenant), column(keys, keyFirst))
 	}
 }
 

@@ -38,7 +38,7 @@ func TestPlansMadeOnEmptyTablesSurviveGrowth(t *testing.T) {
 		tick := func(minute time.Duration) {
 			c := shardOf(2)
 			c.PutRuns = runsOf("big", 1, 3)
-			c.Purge, c.DeleteRuns = []store.RunKey{{Tenant: "big", First: 1}}, []store.RunKey{{Tenant: "big", First: 2}}
+			c.DeleteRuns = []store.RunKey{{Tenant: "big", First: 1}, {Tenant: "big", First: 2}}
 			c.FreeBlobs, c.Answers = []message.ID{{1}}, []store.Answer{{Order: 1}}
 			w.Store(noon.Add(minute*time.Minute), c)
 			keys := []store.RunKey{{Tenant: "big"}, {Tenant: "big", First: 1 << 40}, {Tenant: "none"}}

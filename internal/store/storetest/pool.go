@@ -73,7 +73,7 @@ func redefine(f *fixture) {
 		f.fails(f.s.Redefine(ctx, d), store.ErrBacklog)
 		got(f.s.Pool(ctx)).is(f, store.Pool{Definition: Definition})
 	}
-	drained := store.ShardCommit{Shard: 0, Purge: []store.RunKey{key("acme", 1)}}
+	drained := store.ShardCommit{Shard: 0, DeleteRuns: []store.RunKey{key("acme", 1)}}
 	f.join(0).Commit(store.Commit{Shards: []store.ShardCommit{drained}, Leave: true})
 
 	frozen := f.lapsed()

@@ -100,9 +100,8 @@ func runEdits(f *fixture) {
 		run("a", 1, 1, 1), run("a", 2, 2, 1), run("a", 3, 3, 1), run("a", 4, 4, 1), run("a", 5, 5, 1), run("a", 6, 6, 1), run("b", 1, 7, 1),
 	}})
 	w.Store(noon, store.ShardCommit{
-		Purge:      []store.RunKey{key("a", 3), key("none", math.MaxInt64)},
 		PutRuns:    []store.Run{run("a", 2, 20, 2), run("a", 4, 40, 2), run("a", 7, 70, 1)},
-		DeleteRuns: []store.RunKey{key("a", 5), key("a", 5), key("a", 7), key("b", 2)},
+		DeleteRuns: []store.RunKey{key("a", 1), key("a", 3), key("none", 1), key("a", 5), key("a", 5), key("a", 7), key("b", 2)},
 	})
 	f.wantRuns("a", run("a", 2, 20, 2), run("a", 4, 40, 2), run("a", 6, 6, 1))
 	f.wantRuns("b", run("b", 1, 7, 1))
