@@ -13,8 +13,6 @@ import (
 const (
 	// commitEvery is the tick. When something waits for a commit, it comes after urgentCommitAfter.
 	commitEvery, urgentCommitAfter = 250 * time.Millisecond, 40 * time.Millisecond
-	// commitRows is the size past which further shards wait for the next commit.
-	commitRows = 20000
 )
 
 // forever keeps a tenant's row in what a next owner loads.
@@ -34,7 +32,12 @@ type commit struct {
 	prepaid []*lane
 	trims   map[*shard]*trim
 	added   store.Counters
+	rows    int
 }
+
+// commitRows is the size past which a commit takes only what it must. Postgres writes that many
+// rows in about a twentieth of the lease's TTL.
+func (s *session) commitRows() int { return int(s.Info.TTL / (500 * time.Microsecond)) }
 
 func (s *session) startCommit() {
 	done := slices.ContainsFunc(s.shards, (*shard).drained)
@@ -60,13 +63,11 @@ func (s *session) snapshot() *commit {
 	c := &commit{trims: make(map[*shard]*trim)}
 	c.Worker, c.Number, c.Status = s.id, s.commits.number, s.status()
 	var stored, waiting []*shard
-	rows := 0
 	for _, sh := range s.shards {
-		if rows >= commitRows {
+		if c.rows >= s.commitRows() {
 			waiting, s.commits.urgent = append(waiting, sh), true
 			continue
 		}
-		rows += len(sh.dirty) + len(sh.changes.PutRuns) + len(sh.changes.Dead)
 		release := sh.drained()
 		sh.snapshot(c, release)
 		if release {
@@ -100,6 +101,13 @@ func (sh *shard) snapshot(c *commit, release bool) {
 			}
 		}
 	}
+	// Stale lanes fill what room there is, and a little more, so that they never starve.
+	for most := max(sh.s.commitRows()-c.rows, sh.rows()+256); sh.stale.Len() > 0 && (release || sh.rows() < most); {
+		l := sh.stale.Pop()
+		l.stale = false
+		l.markDirty()
+	}
+	c.rows += sh.rows()
 	sh.answerPurges()
 	sh.records = slices.DeleteFunc(sh.records, func(rec *openRecord) bool { return rec.open.len == 0 })
 	if t := sh.planTrim(); t != nil {
@@ -120,6 +128,9 @@ func (sh *shard) snapshot(c *commit, release bool) {
 	sh.taken++
 	sh.changed, sh.changes, sh.dirty, sh.summary = false, store.ShardCommit{}, nil, summary
 }
+
+// rows counts what the shard's next commit has to write.
+func (sh *shard) rows() int { return len(sh.dirty) + len(sh.changes.PutRuns) + len(sh.changes.Dead) }
 
 func (l *lane) snapshot(c *commit) store.TenantCommit {
 	now := l.s.now

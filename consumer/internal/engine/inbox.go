@@ -154,7 +154,7 @@ func (sh *shard) admit() {
 	if len(o.messages) > 0 && sh.s.now.sub(instant(o.messages[0].Received)) > stallAfter {
 		sh.behindAt = sh.s.now
 	}
-	if sh.s.buffer.above(openPart, 3) || len(sh.records) >= maxOpenRecords {
+	if sh.s.buffer.above(openPart, 3) || len(sh.records) >= maxOpenRecords || sh.rows() >= sh.s.commitRows() {
 		sh.wantsRoom()
 		return
 	}

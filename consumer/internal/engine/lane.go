@@ -64,7 +64,7 @@ type lane struct {
 	rate        rateMeter
 
 	// Each flag says that the lane is in the list of that name, or is no longer in its shard.
-	touched, dirty, outbound, evicted bool
+	touched, dirty, stale, outbound, evicted bool
 }
 
 func (l *lane) move(e *entry, p place, sign int64) {
@@ -81,11 +81,20 @@ func (l *lane) setPlace(it *item, p place) {
 // waiting adds up the messages that are not being sent.
 func (l *lane) waiting() tally { return l.count.total().minus(l.inFlight) }
 
+// markDirty says that the lane has changed together with its shard, and must be in the same commit.
 func (l *lane) markDirty() {
 	l.shard.changed = true
 	if !l.dirty {
 		l.dirty = true
 		l.shard.dirty = append(l.shard.dirty, l)
+	}
+}
+
+// markStale says that the lane's row should be written again, in whichever commit has room.
+func (l *lane) markStale() {
+	if !l.stale {
+		l.stale = true
+		l.shard.stale.Push(l)
 	}
 }
 

@@ -91,7 +91,7 @@ func (l *lane) setPolicy() {
 		return
 	}
 	if changed {
-		l.markDirty()
+		l.markStale()
 		l.s.touch(l)
 	}
 	if p.MaxBacklog != old.MaxBacklog {

@@ -88,7 +88,7 @@ func (sh *shard) restore(state inbox, lanes []storedLane) {
 		}
 		// What was charged for a crash must be stored, or the owner after this one charges it later.
 		if stored.prepaid != nil || stored.indexed.count+stored.open > 0 {
-			l.markDirty()
+			l.markStale()
 		}
 	}
 }

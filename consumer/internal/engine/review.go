@@ -36,7 +36,7 @@ func (l *lane) review() {
 	}
 	if reason != l.waitingOn {
 		l.waitingOn = reason
-		l.markDirty()
+		l.markStale()
 	}
 }
 
@@ -80,7 +80,7 @@ func (l *lane) schedule() store.WaitingOn {
 			l.wantBodies(it)
 		}
 		if !l.covered(it.cost) {
-			l.markDirty()
+			l.markStale()
 			l.s.commits.urgent = true
 		}
 	}
@@ -234,9 +234,9 @@ func (l *lane) rest() {
 	}
 	l.nextCost = 0
 	if l.meter.Prepaid() {
-		l.markDirty()
+		l.markStale()
 	}
-	if until := l.remembersUntil(); until > now || l.dirty {
+	if until := l.remembersUntil(); until > now || l.dirty || l.stale {
 		l.wakeBy(max(until, now.add(time.Second)))
 		return
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/weir/weir/consumer/internal/quota"
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/leaky"
 )
 
 // phase is a shard's stage with its owner. It only rises.
@@ -48,6 +49,7 @@ type shard struct {
 	changed bool
 	changes store.ShardCommit
 	dirty   []*lane
+	stale   leaky.Queue[*lane]
 	summary store.ShardSummary
 	// taken counts the sets of changes that commits have taken; stored, those confirmed.
 	taken, stored int64
