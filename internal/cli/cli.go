@@ -59,6 +59,7 @@ else through a worker's API at WEIR_ADMIN_URL, with WEIR_ADMIN_TOKEN or WEIR_VIE
 		dlqCommand(),
 		poolCommand(),
 		simulateCommand(),
+		doctorCommand(),
 	)
 	return root
 }

@@ -40,6 +40,16 @@ const (
 
 // Load reads the process's environment. What is wrong with it comes back as Mistakes.
 func Load(need Need) (*Settings, error) {
+	s, err := LoadDespiteMistakes(need)
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// LoadDespiteMistakes also returns the settings beside Mistakes. A wrong variable leaves its field
+// unusable or at the default.
+func LoadDespiteMistakes(need Need) (*Settings, error) {
 	var r reader
 	all := r.variables()
 	if err := envconfig.Process("", &r.environment); err != nil {
@@ -52,12 +62,12 @@ func Load(need Need) (*Settings, error) {
 	}
 	s := r.settings(need)
 	unknown := unknownVariables(os.Environ(), all)
-	if len(r.mistakes) > 0 {
-		return nil, withHints(r.mistakes, unknown)
-	}
 	s.Warnings = r.warnings
 	for _, u := range unknown {
 		s.Warnings = append(s.Warnings, u.String())
+	}
+	if len(r.mistakes) > 0 {
+		return s, withHints(r.mistakes, unknown)
 	}
 	return s, nil
 }
@@ -89,6 +99,24 @@ func (s *Settings) Definition() store.Definition {
 		d.Source, d.Delay = "kafka:"+s.Kafka.Group, s.Kafka.DelayTopic
 	}
 	return d
+}
+
+// Differences says how a stored pool differs from what this worker's must be.
+func (s *Settings) Differences(stored store.Definition) (differences []string) {
+	own := s.Definition()
+	for _, field := range [][3]string{
+		{"source (WEIR_SOURCE, WEIR_NATS_STREAM, WEIR_KAFKA_GROUP)", stored.Source, own.Source},
+		{"WEIR_TENANT_FROM", stored.TenantFrom, own.TenantFrom},
+		{"delay log (WEIR_DELAY_SUBJECT, WEIR_DELAY_TOPIC)", stored.Delay, own.Delay},
+		{"WEIR_SHARDS", fmt.Sprint(stored.Shards), fmt.Sprint(own.Shards)},
+		{"shard hash", stored.Hash, own.Hash},
+		{"format version", fmt.Sprint(stored.Format), fmt.Sprint(own.Format)},
+	} {
+		if field[1] != field[2] {
+			differences = append(differences, fmt.Sprintf("%s is %q in the pool and %q here", field[0], field[1], field[2]))
+		}
+	}
+	return differences
 }
 
 func (r *reader) settings(need Need) *Settings {

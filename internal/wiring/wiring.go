@@ -25,29 +25,42 @@ type Parts struct {
 
 // OpenBroker connects to the source, and creates or checks what the pool needs there.
 func OpenBroker(ctx context.Context, s *settings.Settings, log *slog.Logger) (broker.Broker, error) {
-	// A sink on the source's own broker must not feed the source.
-	var sinkTarget string
-	if s.Sink.Kind == s.Source {
-		sinkTarget = string(s.Sink.Target)
-	}
 	if s.Source == "kafka" {
-		b, err := kafkabroker.Open(ctx, kafkabroker.Config{
-			Kafka: s.Kafka, Pool: s.Pool, Shards: s.Shards, StartLatest: s.StartLatest,
-			LeaseTTL: s.LeaseTTL, SinkTopic: sinkTarget, Log: log,
-		})
+		b, err := kafkabroker.Open(ctx, KafkaConfig(s, log))
 		if err != nil {
 			return nil, err
 		}
 		return b, nil
 	}
-	b, err := natsbroker.Open(ctx, natsbroker.Config{
-		NATS: s.NATS, Pool: s.Pool, Shards: s.Shards, StartLatest: s.StartLatest,
-		LeaseTTL: s.LeaseTTL, SinkSubject: sinkTarget, Log: log,
-	})
+	b, err := natsbroker.Open(ctx, NATSConfig(s, log))
 	if err != nil {
 		return nil, err
 	}
 	return b, nil
+}
+
+// KafkaConfig describes a pool whose source is Kafka.
+func KafkaConfig(s *settings.Settings, log *slog.Logger) kafkabroker.Config {
+	return kafkabroker.Config{
+		Kafka: s.Kafka, Pool: s.Pool, Shards: s.Shards, StartLatest: s.StartLatest,
+		LeaseTTL: s.LeaseTTL, SinkTopic: sinkBesideSource(s), Log: log,
+	}
+}
+
+// NATSConfig describes a pool whose source is NATS.
+func NATSConfig(s *settings.Settings, log *slog.Logger) natsbroker.Config {
+	return natsbroker.Config{
+		NATS: s.NATS, Pool: s.Pool, Shards: s.Shards, StartLatest: s.StartLatest,
+		LeaseTTL: s.LeaseTTL, SinkSubject: sinkBesideSource(s), Log: log,
+	}
+}
+
+// sinkBesideSource returns the target of a sink on the source's own broker, which must not feed the source.
+func sinkBesideSource(s *settings.Settings) string {
+	if s.Sink.Kind != s.Source {
+		return ""
+	}
+	return string(s.Sink.Target)
 }
 
 // IsSetupError reports whether only an operator can mend err, so that trying again is of no use.

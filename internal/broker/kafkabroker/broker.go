@@ -64,12 +64,16 @@ func Open(ctx context.Context, cfg Config) (*Broker, error) {
 	}
 	if err != nil {
 		b.Close()
-		if hungUp(err) && !isSetup(err) {
-			err = fmt.Errorf("%w (a broker also hangs up when WEIR_KAFKA_TLS or WEIR_KAFKA_SASL does not match its listener)", err)
-		}
-		return nil, err
+		return nil, explainHangUp(err)
 	}
 	return b, nil
+}
+
+func explainHangUp(err error) error {
+	if hungUp(err) && !isSetup(err) {
+		return fmt.Errorf("%w (a broker also hangs up when WEIR_KAFKA_TLS or WEIR_KAFKA_SASL does not match its listener)", err)
+	}
+	return err
 }
 
 func newBroker(cfg Config) (*Broker, error) {

@@ -73,11 +73,18 @@ func (b *Broker) ensure(ctx context.Context, l *topicLog, replicas int) error {
 			}
 		}
 	})
-	if err == nil && len(info.leaders) < b.shards {
-		return setupError("topic %q has %d partitions, but WEIR_SHARDS is %d: add partitions, one for each shard",
-			l.topic, len(info.leaders), b.shards)
+	if err != nil {
+		return err
 	}
-	return err
+	return b.checkPartitions(l.topic, info)
+}
+
+func (b *Broker) checkPartitions(topic string, info topicInfo) error {
+	if len(info.leaders) < b.shards {
+		return setupError("topic %q has %d partitions, but WEIR_SHARDS is %d: add partitions, one for each shard",
+			topic, len(info.leaders), b.shards)
+	}
+	return nil
 }
 
 func (b *Broker) create(ctx context.Context, topic string, replicas int) error {
@@ -110,7 +117,9 @@ func (c *cluster) configs(ctx context.Context, topic string) (map[string]string,
 	res, err := call[*describeconfigs.Response](ctx, c, anyBroker, 0, &describeconfigs.Request{
 		Resources: []describeconfigs.RequestResource{{
 			ResourceType: int8(kafka.ResourceTypeTopic), ResourceName: topic,
-			ConfigNames: []string{"cleanup.policy", "retention.ms", "retention.bytes", "max.message.bytes"},
+			ConfigNames: []string{
+				"cleanup.policy", "retention.ms", "retention.bytes", "max.message.bytes", minInSync, uncleanElection,
+			},
 		}},
 	})
 	if err != nil {

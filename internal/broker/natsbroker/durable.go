@@ -144,9 +144,9 @@ func (d *durable) check(info *jetstream.ConsumerInfo) error {
 	return nil
 }
 
-func (d *durable) repair(ctx context.Context, stream *jetstream.StreamInfo, info *jetstream.ConsumerInfo) (*jetstream.ConsumerInfo, error) {
-	c, want := info.Config, d.config(stream)
-	wrong := faults{
+// repairable names the settings that would lose or stall messages, and that can be changed.
+func repairable(c, want jetstream.ConsumerConfig) []string {
+	return faults{
 		{"max_deliver", c.MaxDeliver > 0},
 		{"backoff", len(c.BackOff) > 0},
 		{"ack_wait", c.AckWait != want.AckWait},
@@ -156,6 +156,11 @@ func (d *durable) repair(ctx context.Context, stream *jetstream.StreamInfo, info
 		{"max_expires", c.MaxRequestExpires > 0},
 		{"max_bytes", c.MaxRequestMaxBytes > 0},
 	}.found()
+}
+
+func (d *durable) repair(ctx context.Context, stream *jetstream.StreamInfo, info *jetstream.ConsumerInfo) (*jetstream.ConsumerInfo, error) {
+	c, want := info.Config, d.config(stream)
+	wrong := repairable(c, want)
 	if len(wrong) == 0 {
 		return info, nil
 	}

@@ -50,6 +50,23 @@ var _ broker.Broker = (*Broker)(nil)
 
 // Open connects, and creates or checks the pool's consumer and streams.
 func Open(ctx context.Context, cfg Config) (*Broker, error) {
+	b, err := newBroker(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.prepare(ctx, cfg.StartLatest); err != nil {
+		defer b.Close()
+		// A forbidden request gets no answer; the reason comes separately.
+		if last := b.conn.LastError(); errors.Is(last, nats.ErrPermissionViolation) {
+			return nil, mistake("the NATS user needs another permission: %w", last)
+		}
+		return nil, err
+	}
+	return b, nil
+}
+
+// newBroker connects, and sends nothing.
+func newBroker(cfg Config) (*Broker, error) {
 	log := cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	name := "weir-" + cfg.Pool
 	conn, js, err := Connect(cfg.NATS, name, log)
@@ -67,18 +84,10 @@ func Open(ctx context.Context, cfg Config) (*Broker, error) {
 		durable: &durable{client: c, stream: cfg.NATS.Stream, name: name, filters: normalFilters(cfg.NATS.Subjects), inbox: b.inbox.name},
 		expires: min(max(cfg.LeaseTTL/4, 500*time.Millisecond), 5*time.Second),
 	}
-	if err := b.prepare(ctx, cfg.StartLatest); err != nil {
-		defer conn.Close()
-		// A forbidden request gets no answer; the reason comes separately.
-		if last := conn.LastError(); errors.Is(last, nats.ErrPermissionViolation) {
-			return nil, mistake("the NATS user needs another permission: %w", last)
-		}
-		return nil, err
-	}
 	return b, nil
 }
 
-func (b *Broker) prepare(ctx context.Context, latest bool) error {
+func (b *Broker) checkServer() error {
 	switch {
 	case !b.conn.IsConnected():
 		return errDisconnected
@@ -86,6 +95,13 @@ func (b *Broker) prepare(ctx context.Context, latest bool) error {
 		return mistake("the server at WEIR_NATS_URL has version %s: upgrade it to 2.11 or later", b.conn.ConnectedServerVersion())
 	case b.payload < minPayload:
 		return mistake("the server at WEIR_NATS_URL has a max_payload of %d: raise it to %d or more", b.payload, minPayload)
+	}
+	return nil
+}
+
+func (b *Broker) prepare(ctx context.Context, latest bool) error {
+	if err := b.checkServer(); err != nil {
+		return err
 	}
 	stream, err := b.sourceInfo(ctx)
 	if err != nil {
@@ -122,7 +138,7 @@ func (b *Broker) create(ctx context.Context, stream *jetstream.StreamInfo, lates
 	config := b.inbox.config(stream.Config.Replicas)
 	if latest {
 		if stream.Config.Retention == jetstream.WorkQueuePolicy {
-			return mistake("stream %s is a work queue, whose messages cannot be skipped: set WEIR_START=earliest", b.source.stream)
+			return b.cannotSkip()
 		}
 		start{Partition: partitionOf(stream), Sequence: stream.State.LastSeq + 1}.writeTo(&config)
 	}
@@ -136,6 +152,10 @@ func (b *Broker) create(ctx context.Context, stream *jetstream.StreamInfo, lates
 	b.log.Info("created the pool's consumer", "consumer", info.Name, "stream", info.Stream,
 		"waiting", info.NumPending, "in_stream", stream.State.Msgs, "start_latest", latest)
 	return nil
+}
+
+func (b *Broker) cannotSkip() error {
+	return mistake("stream %s is a work queue, whose messages cannot be skipped: set WEIR_START=earliest", b.source.stream)
 }
 
 // sourceInfo looks up the user's stream and refuses one that the pool cannot read safely.
