@@ -63,7 +63,7 @@ func printDiagnosis(o *output, d diagnosis) {
 		}
 		o.wrapped(fmt.Sprintf("  %-8s %-19s", f.Status, f.Check), f.Detail)
 		if f.Fix != "" {
-			o.wrapped(fmt.Sprintf("%29s ", "fix:"), f.Fix)
+			o.wrapped(fmt.Sprintf("%30s", "fix:"), f.Fix)
 		}
 	}
 	o.line("")

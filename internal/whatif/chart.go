@@ -25,10 +25,17 @@ func (r Report) Charts(names []string) []string {
 		}
 		return all
 	}
-	step := Span(r.StepSeconds)
+	// Rates are per the longest of the limits' periods that the chart spans.
+	step, period := Span(r.StepSeconds), 1.0
+	for _, peak := range r.Results[0].Peaks {
+		if peak.Seconds <= r.StepSeconds*float64(len(r.ArrivalRate)) {
+			period = peak.Seconds
+		}
+	}
+	rate := func(perSecond float64) string { return perPeriod(perSecond, period) }
 	return slices.Concat(
-		r.chart("Arrivals, averaged over "+step, Rate, 3, []string{""}, [][]float64{r.ArrivalRate}),
-		r.chart("Delivery rate, averaged over "+step, Rate, height, names, each(func(r Result) []float64 { return r.DeliveryRate })),
+		r.chart("Arrivals, averaged over "+step, rate, 3, []string{""}, [][]float64{r.ArrivalRate}),
+		r.chart("Delivery rate, averaged over "+step, rate, height, names, each(func(r Result) []float64 { return r.DeliveryRate })),
 		r.chart("Backlog", short, height, names, each(func(r Result) []float64 { return r.Backlog })),
 		r.chart("Wait of the messages being sent", Span, height, names, each(func(r Result) []float64 { return r.Wait })),
 	)
@@ -104,15 +111,15 @@ func Span(seconds float64) string {
 	return short(seconds/86400) + "d"
 }
 
-// Rate writes a number a second over the shortest period in which it reaches 1.
-func Rate(perSecond float64) string {
-	switch {
-	case perSecond >= 1:
-		return short(perSecond) + "/s"
-	case perSecond*60 >= 1:
-		return short(perSecond*60) + "/min"
-	case perSecond*3600 >= 1:
-		return short(perSecond*3600) + "/h"
+// perPeriod writes a number a second in the unit of a limit's period, or in a longer one if it is tiny.
+func perPeriod(perSecond, periodSeconds float64) string {
+	for _, unit := range []struct {
+		name          string
+		seconds, next float64
+	}{{"s", 1, 60}, {"min", 60, 3600}, {"h", 3600, 86400}} {
+		if periodSeconds < unit.next && perSecond*unit.seconds >= 0.5 {
+			return short(perSecond*unit.seconds) + "/" + unit.name
+		}
 	}
 	return short(perSecond*86400) + "/day"
 }

@@ -42,18 +42,19 @@ func (p Pattern) Traffic(limits []throttle.Limits) (Traffic, error) {
 	p.fill(scaleOf(limits, p.Cost))
 	flowing, spikes := p.Rate*p.For.Seconds(), int64(0)
 	var description string
+	rate := perPeriod(p.Rate, slices.Max(periods(limits)).Seconds())
 	switch p.Name {
 	case "steady":
-		description = fmt.Sprintf("steady, %s for %s", Rate(p.Rate), Span(p.For.Seconds()))
+		description = fmt.Sprintf("steady, %s for %s", rate, Span(p.For.Seconds()))
 	case "ramp":
 		flowing /= 2
-		description = fmt.Sprintf("a ramp from 0 to %s over %s", Rate(p.Rate), Span(p.For.Seconds()))
+		description = fmt.Sprintf("a ramp from 0 to %s over %s", rate, Span(p.For.Seconds()))
 	case "burst":
 		flowing, spikes, description = 0, 1, "one burst"
 	case "spikes":
 		spikes = int64((p.For - p.Every/4 + p.Every - 1) / p.Every)
 		description = fmt.Sprintf("%s for %s, and a spike of %s every %s",
-			Rate(p.Rate), Span(p.For.Seconds()), humanize.Comma(p.Size), Span(p.Every.Seconds()))
+			rate, Span(p.For.Seconds()), humanize.Comma(p.Size), Span(p.Every.Seconds()))
 	}
 	if flowing > 0 {
 		flowing = max(1, math.Round(flowing))
@@ -97,7 +98,7 @@ func scaleOf(limits []throttle.Limits, cost int64) (rate, beat float64) {
 			own /= float64(cost)
 		}
 		if i == 0 || own < rate {
-			rate, beat = own, max(l.Period.Seconds(), 1/own)
+			rate, beat = own, max(1, l.Period.Seconds(), 1/own)
 		}
 	}
 	return rate, beat
@@ -127,7 +128,7 @@ func (p Pattern) arrivals(flowing int, spikes int64) []Arrival {
 		for ; next < flowing; next++ {
 			at := float64(next) * 1e9 / p.Rate
 			if p.Name == "ramp" {
-				at = float64(p.For) * math.Sqrt(float64(next+1)/float64(flowing))
+				at = float64(p.For) * math.Sqrt((float64(next)+0.5)/float64(flowing))
 			}
 			if at > float64(end) {
 				return

@@ -24,6 +24,7 @@ var (
 	errRange   = errors.New("is not within the years 1970 to 2099")
 
 	clockTime = regexp.MustCompile(`^(\d{1,4}):([0-5]\d):([0-5]\d(?:\.\d+)?)$`)
+	exponent  = regexp.MustCompile(`^\d([.,]\d+)?[eE][+-]?\d\d?$`)
 	// thousands matches a number whose groups cannot be mistaken for decimals.
 	thousands = regexp.MustCompile(`^\d{1,3}(?:(?:[\p{Zs}'’_]\d{3})+(?:[.,]\d+)?|(?:,\d{3})+\.\d+|(?:\.\d{3})+,\d+|(?:,\d{3}){2,}|(?:\.\d{3}){2,})$`)
 )
@@ -50,6 +51,9 @@ type mark struct {
 }
 
 func (r *timeReader) read(text string, line int) (time.Duration, error) {
+	if text == "" {
+		return 0, errors.New("is empty")
+	}
 	at, dated, err := r.parse(text, line)
 	switch {
 	case err != nil:
@@ -65,6 +69,13 @@ func (r *timeReader) read(text string, line int) (time.Duration, error) {
 func (r *timeReader) parse(text string, line int) (at time.Duration, dated bool, err error) {
 	if whole, fraction, ok := r.number(text, line); ok {
 		return r.scale(whole, fraction)
+	}
+	if strings.ContainsAny(text, "eE") && exponent.MatchString(text) {
+		n, _ := strconv.ParseFloat(strings.Replace(text, ",", ".", 1), 64) // the pattern admits only numbers
+		if n >= firstUnix {
+			return 0, false, errors.New("looks like a Unix time that a spreadsheet rounded: format the column as a number")
+		}
+		return r.parse(strconv.FormatFloat(n, 'f', 9, 64), line)
 	}
 	r.worded = true
 	if r.dated {
