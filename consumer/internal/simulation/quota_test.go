@@ -41,8 +41,11 @@ func TestACrashForfeitsLittleOfAQuotaAndNeverExceedsIt(t *testing.T) {
 				for range crashes {
 					w := p.startWorker()
 					time.Sleep(12 * time.Second)
+					before := len(p.delivered("acme"))
 					p.send("acme", c.quota/5)
-					time.Sleep(100 * time.Millisecond)
+					for i := 0; i < 5000 && len(p.delivered("acme")) < before+c.quota/10; i++ {
+						time.Sleep(time.Millisecond)
+					}
 					w.crash()
 				}
 				p.startWorker()

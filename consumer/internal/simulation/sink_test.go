@@ -20,6 +20,8 @@ var (
 
 func accept(*sinks.Message) (time.Duration, error) { return time.Millisecond, nil }
 
+func hang(*sinks.Message) (time.Duration, error) { return time.Hour, nil }
+
 // failing answers err to the messages that fails picks.
 func failing(err error, fails func(m *sinks.Message) bool) func(*sinks.Message) (time.Duration, error) {
 	return func(m *sinks.Message) (time.Duration, error) {
