@@ -7,7 +7,8 @@ const size = 1000;
 
 // chart returns a function that draws one chart and remembers where its cursor is. Each of the
 // series has a field of the points, a label and a colour. A line breaks where its points are more than gap apart.
-export function chart(redraw, { title, series, write, least = 1, gap = Infinity }) {
+// With means, each value is the mean since the point before, and a long span is drawn level.
+export function chart(redraw, { title, series, write, least = 1, gap = Infinity, means = false }) {
   let cursor = null;
   return ({ from, to }, points, note) => {
     const top = roundUp(Math.max(least, ...points.flatMap(p => series.map(s => p[s.field] ?? 0))));
@@ -41,7 +42,7 @@ export function chart(redraw, { title, series, write, least = 1, gap = Infinity 
           onpointermove, onkeydown, onpointerleave: () => move(), onblur: () => move(),
         },
         [0, size / 2, size].map(at => h('line.grid', { x1: 0, x2: size, y1: at, y2: at })),
-        series.map(s => lines(runsOf(points, s.field, gap).map(run => run.map(p => [x(p.t), y(p[s.field])])), s.colour)),
+        series.map(s => lines(runsOf(means ? levelled(points) : points, s.field, gap).map(run => run.map(p => [x(p.t), y(p[s.field])])), s.colour)),
         pointed && h('line.cursor', { x1: x(shown.t), x2: x(shown.t), y1: 0, y2: size })),
         h('div.x', { 'aria-hidden': 'true' }, [from, (from + to) / 2, to].map(t => h('span', writeTime(t))))));
   };
@@ -62,6 +63,8 @@ function runsOf(points, field, gap) {
   }
   return runs;
 }
+
+const levelled = points => points.flatMap((p, i) => (p.t - points[i - 1]?.t > 10_000 ? [{ ...p, t: points[i - 1].t }, p] : [p]));
 
 const nearest = (points, t) => points.reduce((best, p) => (Math.abs(p.t - t) < Math.abs(best.t - t) ? p : best), points[0]);
 

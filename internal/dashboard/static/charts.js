@@ -6,17 +6,17 @@ import * as format from './format.js';
 import { gap, rangeOf, ranges } from './history.js';
 
 export const ratesChart = app => chart(app.redraw, {
-  title: 'Rates', write: format.rate, least: 0.1,
+  title: 'Rates', write: format.rate, least: 0.1, means: true,
   series: [{ field: 'in', label: 'In', colour: 'violet' }, { field: 'out', label: 'Out', colour: 'teal' }],
 });
 
 export const backlogChart = app => chart(app.redraw, {
   title: 'Backlog', write: format.number, least: 9,
-  series: [{ field: 'waiting', label: 'Waiting, held included', colour: 'blue' }],
+  series: [{ field: 'waiting', label: 'Waiting', colour: 'blue' }],
 });
 
 export const lagChart = app => chart(app.redraw, {
-  title: 'Lag', write: format.number, least: 9, gap,
+  title: 'Lag', write: format.number, least: 90, gap,
   series: [
     { field: 'source', label: 'Source', colour: 'orange' },
     { field: 'inbox', label: 'Inbox', colour: 'violet' },

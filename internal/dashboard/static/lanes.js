@@ -5,6 +5,7 @@ import * as format from './format.js';
 import { badge, gauge, tenantLink } from './widgets.js';
 
 const reasons = {
+  nothing: ['good', 'Nothing', 'Its messages are sent as they come.'],
   limit: ['info', 'Limit', 'Its messages go as fast as its limit allows.'],
   'shared-cap': ['info', 'Shared cap', 'It gets its share of the cap that all tenants share.'],
   pause: ['warn', 'Pause', 'Nothing is sent until it is resumed. Its messages are kept.'],
@@ -19,10 +20,7 @@ export const waiting = t => t.backlog + t.held;
 
 export const whyWaiting = t => reasons[t.waiting_on]?.[2];
 
-export function waitingOn(t) {
-  if (t.waiting_on === 'nothing') return h('span.muted', 'Nothing');
-  return badge(...(reasons[t.waiting_on] ?? ['plain', t.waiting_on]));
-}
+export const waitingOn = t => badge(...(reasons[t.waiting_on] ?? ['plain', t.waiting_on]));
 
 export const oldest = t => (waiting(t) > 0 ? format.span(t.oldest_seconds) : format.none);
 
@@ -44,7 +42,7 @@ export const columns = [
   { title: 'Backlog', sort: 'backlog', class: 'figure', cell: t => quietIfZero(t.backlog) },
   { title: 'Oldest', sort: 'oldest', class: 'figure', cell: oldest },
   { title: 'ETA', sort: 'eta', class: 'figure', cell: eta },
-  { title: 'Waiting on', cell: waitingOn },
+  { title: 'Waiting on', cell: t => (t.waiting_on === 'nothing' ? h('span.muted', 'Nothing') : waitingOn(t)) },
   { title: 'Delivered', sort: 'delivered', class: 'figure', cell: t => format.number(t.delivered) },
   { title: 'Dead', sort: 'dead', class: 'figure', cell: t => quietIfZero(t.dead) },
 ];

@@ -8,13 +8,14 @@ import { deadPage } from './dead.js';
 import { closeDialogs } from './dialog.js';
 import { h, render } from './dom.js';
 import { History } from './history.js';
+import { waiting } from './lanes.js';
 import { overviewPage } from './overview.js';
 import * as route from './route.js';
 import { failure, logIn, staleNotice, topBar } from './shell.js';
 import { tenantPage } from './tenant.js';
 import { tenantsPage } from './tenants.js';
+import { onThemeChange } from './theme.js';
 import { lagIsKnown } from './verdict.js';
-import { waiting } from './lanes.js';
 
 const interval = 2000;
 const pages = new Map([['', overviewPage], ['tenants', tenantsPage], ['tenant', tenantPage], ['dead', deadPage]]);
@@ -120,4 +121,5 @@ addEventListener('hashchange', () => {
   document.querySelector('main').focus({ preventScroll: true });
 });
 document.addEventListener('visibilitychange', () => document.hidden || app.locked || refresh());
+onThemeChange(redraw);
 navigate();

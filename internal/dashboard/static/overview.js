@@ -29,8 +29,8 @@ export function overviewPage(app) {
       const range = history.window();
       return [
         h('div.title', h('h1', 'Overview'), h('span.muted', describe(pool)), rangePicker(app), app.isAdmin && pauseButton(app)),
-        verdict(pool, tenants, history.total('lost')),
-        stats(pool, history.latest),
+        verdict(pool, tenants, history),
+        stats(pool, history.rates()),
         h('div.charts',
           rates(range, range.points, 'Messages a second'),
           lag(range, range.samples, 'Could go, but has not. Since this tab opened'),
@@ -51,12 +51,12 @@ const describe = pool => [
   pool.shared_cap && `shared cap ${pool.shared_cap}`,
 ].filter(Boolean).join(' · ');
 
-function stats(pool, latest) {
+function stats(pool, rates) {
   const rate = value => (value === undefined ? format.none : format.rate(value));
   const known = lagIsKnown(pool);
   return h('div.stats',
-    stat('In', rate(latest.in), `${format.number(pool.totals.received)} received`),
-    stat('Out', rate(latest.out), `${format.number(pool.totals.delivered)} delivered`),
+    stat('In', rate(rates.in), `${format.number(pool.totals.received)} received`),
+    stat('Out', rate(rates.out), `${format.number(pool.totals.delivered)} delivered`),
     stat('Lag', known ? format.number(pool.lag.source) : 'Unknown',
       known && `in the source · inbox ${format.span(pool.lag.inbox_oldest_seconds)} behind`),
     stat('Backlog', format.number(pool.backlog), `${format.count(pool.waiting_tenants, 'tenant')} · ${format.bytes(pool.bytes)}`),

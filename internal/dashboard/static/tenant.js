@@ -9,7 +9,7 @@ import { History, rangeOf } from './history.js';
 import { eta, oldest, waiting, waitingOn, whyWaiting } from './lanes.js';
 import { changesPanel, limitPanel } from './limit.js';
 import { link } from './route.js';
-import { empty, facts, name, panel, stat } from './widgets.js';
+import { facts, name, panel, stat } from './widgets.js';
 
 export function tenantPage(app) {
   const tenant = app.params.name ?? '';
@@ -30,7 +30,7 @@ export function tenantPage(app) {
       const range = history.window();
       return [
         h('div.title', h('h1', name(tenant)), h('span.muted', `shard ${t.shard}`), rangePicker(app), tenantControls(app, tenant, ownPause)),
-        whyWaiting(t) && h('p.card.why', h('span.muted', 'Waiting on'), waitingOn(t),
+        h('p.card.why', h('span.muted', 'Waiting on'), waitingOn(t),
           app.pool.paused ? 'The whole pool is paused. Resume it on the overview.' : whyWaiting(t)),
         stats(app, t),
         h('div.charts', rates(range, range.points, 'Messages a second'), backlog(range, range.points, 'Held back on purpose')),
@@ -53,7 +53,7 @@ function stats(app, t) {
 }
 
 function lastError(app, t) {
-  if (!t.last_error) return panel('Last error', null, empty('None'));
+  if (!t.last_error) return panel('Last error', null, h('p.body.muted', 'None of its sends has failed.'));
   const ago = format.span((Date.parse(app.pool.now) - Date.parse(t.last_error_at)) / 1000);
   return panel('Last error', h('span.muted', { title: format.moment(t.last_error_at) }, `${ago} ago`), h('div.body', h('pre', t.last_error)));
 }

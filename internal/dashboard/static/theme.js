@@ -8,6 +8,8 @@ root.dataset.theme = localStorage.getItem(key) ?? '';
 
 export const isDark = () => (root.dataset.theme ? root.dataset.theme === 'dark' : system.matches);
 
+export const onThemeChange = listener => system.addEventListener('change', listener);
+
 // Switching back to what the system has follows the system again.
 export function switchTheme() {
   const dark = !isDark();

@@ -2,6 +2,7 @@
 
 import { h } from './dom.js';
 import * as format from './format.js';
+import { link } from './route.js';
 import { tenantLink } from './widgets.js';
 
 const lateInboxSeconds = 10;
@@ -33,18 +34,26 @@ export function warnings(pool) {
   ].filter(Boolean);
 }
 
-// verdict also judges the given tenants, and the messages lost in the charts' range.
-export function verdict(pool, tenants, lost) {
+// dying looks at this minute and the last. A few dead letters are part of normal work.
+function dying(history) {
+  const dead = history.total('dead', 2);
+  return dead >= 10 && dead >= history.total('delivered', 2) / 20 &&
+    h('a', { href: link('dead') }, `${format.count(dead, 'message')} became dead letters in the last two minutes`);
+}
+
+// verdict also judges the given tenants, and the pool's history.
+export function verdict(pool, tenants, history) {
+  const lost = history.total('lost');
   const failing = tenants.filter(t => t.waiting_on === 'sink');
   const bad = [...faults(pool), lost > 0 && `${format.count(lost, 'waiting message')} vanished from the broker in the charts' range`].filter(Boolean);
   const all = [
-    ...bad, ...warnings(pool),
+    ...bad, ...warnings(pool), dying(history),
     ...failing.slice(0, 3).map(t => ['The sink is failing for ', tenantLink(t.tenant), t.last_error && `: ${t.last_error}`]),
     failing.length > 3 && `The sink is failing for at least ${format.number(failing.length - 3)} more`,
   ].filter(Boolean);
   if (all.length === 0) return banner('good', '✓', 'Nothing is wrong', h('p', calm(pool)));
   const list = h('ul', all.map(finding => h('li', finding)));
-  return bad.length > 0 ? banner('bad', '✕', 'Something is wrong', list) : banner('warn', '!', 'Messages may be delayed', list);
+  return bad.length > 0 ? banner('bad', '✕', 'Something is wrong', list) : banner('warn', '!', 'This needs a look', list);
 }
 
 function calm(pool) {

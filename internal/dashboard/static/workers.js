@@ -25,7 +25,7 @@ const use = (used, all, write, label) => h('span.use', `${write(used)} of ${writ
 
 export function workersPanel(pool) {
   const columns = [
-    { title: 'Worker', cell: w => [name(w.name), ' ', w.lead && badge('plain', 'Lead', 'It also replays dead letters and measures lag.')] },
+    { title: 'Worker', class: 'fit', cell: w => [name(w.name), ' ', w.lead && badge('plain', 'Lead', 'It also replays dead letters and measures lag.')] },
     { title: 'State', cell: state },
     { title: 'Shards', cell: w => shards(pool.shards.filter(s => s.owner === w.id)) },
     { title: 'Slots', cell: w => use(w.slots_used, w.slots, format.number, 'Slots in use') },
