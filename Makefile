@@ -1,5 +1,5 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-GO_BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-X github.com/weir/weir/internal/version.release=$(VERSION)'
+GO_BUILD = go build -ldflags '-X github.com/weir/weir/internal/version.release=$(VERSION)'
 PLATFORMS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 SHA256 = $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 
@@ -45,7 +45,7 @@ dist:
 	rm -rf dist
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; name=weir-$(VERSION)-$$os-$$arch; \
-		GOOS=$$os GOARCH=$$arch $(GO_BUILD) -o dist/$$name/weir ./cmd/weir; \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch $(GO_BUILD) -trimpath -o dist/$$name/weir ./cmd/weir; \
 		cp -R $(wildcard README.md) docs dist/$$name; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; \
 		rm -r dist/$$name; \

@@ -128,3 +128,12 @@ func (p *Pool) Latencies(since time.Time, tenants ...string) []time.Duration {
 	slices.Sort(latencies)
 	return latencies
 }
+
+// AwaitDelayLog waits until the delay log holds at least n records.
+func (p *Pool) AwaitDelayLog(n int) {
+	p.t.Helper()
+	Await(p.t, "the delay log to fill", func() error {
+		held, _ := p.Broker.DelaySize()
+		return Want(held >= int64(n), "it holds %d of %d records", held, n)
+	})
+}
