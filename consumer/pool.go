@@ -37,20 +37,7 @@ func (w *worker) definePool(ctx context.Context) error {
 
 // agree keeps two deployments from mixing their messages.
 func (w *worker) agree(stored store.Definition) error {
-	own := w.Settings.Definition()
-	var differences []string
-	for _, field := range [][3]string{
-		{"source (WEIR_SOURCE, WEIR_NATS_STREAM, WEIR_KAFKA_GROUP)", stored.Source, own.Source},
-		{"WEIR_TENANT_FROM", stored.TenantFrom, own.TenantFrom},
-		{"delay log (WEIR_DELAY_SUBJECT, WEIR_DELAY_TOPIC)", stored.Delay, own.Delay},
-		{"WEIR_SHARDS", fmt.Sprint(stored.Shards), fmt.Sprint(own.Shards)},
-		{"shard hash", stored.Hash, own.Hash},
-		{"format version", fmt.Sprint(stored.Format), fmt.Sprint(own.Format)},
-	} {
-		if field[1] != field[2] {
-			differences = append(differences, fmt.Sprintf("%s is %q in the pool and %q here", field[0], field[1], field[2]))
-		}
-	}
+	differences := w.Settings.Differences(stored)
 	if differences == nil {
 		return nil
 	}

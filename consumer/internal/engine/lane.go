@@ -255,6 +255,7 @@ func (l *lane) lose(count int64, where string) {
 }
 
 // rateMeter measures deliveries per second over the last one to two seconds of activity.
+// Its spans run from one delivery to another, and leave out the one they start with.
 type rateMeter struct {
 	start, previousStart instant
 	count, previous      int64
@@ -265,9 +266,10 @@ func (r *rateMeter) add(now instant, n int64) {
 	case age > store.RateLifetime:
 		*r = rateMeter{start: now, previousStart: now}
 	case age >= time.Second:
-		*r = rateMeter{start: now, previousStart: r.start, previous: r.count}
+		*r = rateMeter{start: now, previousStart: r.start, previous: r.count + n}
+	default:
+		r.count += n
 	}
-	r.count += n
 }
 
 func (r *rateMeter) perSecond(now instant) float64 {
