@@ -273,5 +273,8 @@ func (r *rateMeter) add(now instant, n int64) {
 }
 
 func (r *rateMeter) perSecond(now instant) float64 {
+	if now.sub(r.start) > store.RateLifetime {
+		return 0
+	}
 	return float64(r.count+r.previous) / max(now.sub(r.previousStart).Seconds(), 1)
 }
