@@ -148,6 +148,14 @@ func TestDemoEndsOnTimeAndKeepsTheLimit(t *testing.T) {
 		rig.Want(quiet.MeanWait > 0 && quiet.MeanWait < flooder.MeanWait, "%+v beside %+v", quiet, flooder))
 }
 
+func TestDemoCleansUpAfterAClosedPipe(t *testing.T) {
+	files := t.TempDir()
+	env := []string{"WEIR_HTTP_ADDR=127.0.0.1:0", "TMPDIR=" + files}
+	first := shellOutput(t, env, fmt.Sprintf(`%q demo | { read -r line; echo "$line"; }`, rig.Binary(t)))
+	left, err := os.ReadDir(files)
+	rig.Check(t, err, rig.Want(strings.HasPrefix(string(first), "Every tenant") && len(left) == 0, "it printed %q and left the files %v", first, left))
+}
+
 func TestDemoTrafficFeedsOtherWorkers(t *testing.T) {
 	rig.Each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
 		var source []string

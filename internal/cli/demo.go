@@ -7,8 +7,10 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
+	"os/signal"
 	"regexp"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -43,10 +45,15 @@ func runDemo(cmd *cobra.Command, duration time.Duration) error {
 	if err != nil {
 		return err
 	}
+	// A closed pipe or terminal must not end the process before it has cleaned up.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP)
+	defer stop()
+
 	o := outputOf(cmd)
 	log := slog.New(slog.NewTextHandler(o.stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	var receiver *demo.Receiver
-	err = demo.Run(cmd.Context(), s, log, func(ctx context.Context, d *demo.Demo) error {
+	err = demo.Run(ctx, s, log, func(ctx context.Context, d *demo.Demo) error {
 		receiver = d.Receiver
 		ctx, cancel := within(ctx, duration)
 		defer cancel()

@@ -15,7 +15,7 @@ export function chart(redraw, { title, series, write, least = 1, gap = Infinity,
     const x = t => ((t - from) / (to - from) * size).toFixed(1);
     const y = value => (size - value / top * size).toFixed(1);
     const visible = points.filter(p => p.t >= from);
-    const shown = cursor === null ? visible.at(-1) : nearest(visible, cursor);
+    const shown = (cursor !== null && visible.find(p => p.t >= cursor)) || visible.at(-1);
     const writeTime = to - from > 3_600_000 ? format.dayAndMinute : format.clock;
     const move = t => {
       cursor = t ?? null;
@@ -65,8 +65,6 @@ function runsOf(points, field, gap) {
 }
 
 const levelled = points => points.flatMap((p, i) => (p.t - points[i - 1]?.t > 10_000 ? [{ ...p, t: points[i - 1].t }, p] : [p]));
-
-const nearest = (points, t) => points.reduce((best, p) => (Math.abs(p.t - t) < Math.abs(best.t - t) ? p : best), points[0]);
 
 // roundUp returns a round number somewhat above value, whose half is round too.
 function roundUp(value) {

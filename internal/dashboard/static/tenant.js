@@ -42,7 +42,7 @@ export function tenantPage(app) {
 
 function stats(app, t) {
   const adapted = t.throttle < 1 ? `, adapted to ${Math.round(t.throttle * 100)}%` : '';
-  const drains = waiting(t) > 0 && t.eta_seconds !== null && t.eta_seconds < 300 * 86400;
+  const drains = t.waiting_on === 'limit' && t.eta_seconds !== null && t.eta_seconds < 300 * 86400;
   const writeTime = t.eta_seconds < 6 * 3600 ? format.clock : format.dayAndMinute;
   return h('div.stats',
     stat('Rate', format.rate(t.rate), `of ${t.limit || 'no limit yet'}${adapted}`),
