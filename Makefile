@@ -12,7 +12,7 @@ UNTIMED = $(filter-out $(shell go list $(TIMED)),$(shell go list ./...))
 # Go's test cache cannot see the binary change, hence -count=1.
 GO_TEST_TIMED = WEIR_TEST_BINARY='$(CURDIR)/bin/weir' go test -p 1 -count=1
 
-.PHONY: build demo test lint soak dist programs clean
+.PHONY: build demo test lint soak bench dist programs clean
 .NOTPARALLEL:
 
 build:
@@ -30,6 +30,14 @@ test: programs build
 # make soak ARGS='-run ThreeWorkers/nats'
 soak: programs build
 	WEIR_TEST_FULL=1 $(GO_TEST_TIMED) -v -timeout 4h ./integration/... $(ARGS)
+
+# Needs an idle Linux machine. WEIR_BENCH_SCALE scales the message counts, and WEIR_BENCH_PROFILE names a directory for profiles.
+# make bench BENCH='Defer|Drain' ARGS='-skip Kafka'
+BENCH ?= .
+bench: programs build
+	go test -run '^$$' -bench Contended ./throttle
+	$(if $(WEIR_BENCH_PROFILE),WEIR_BENCH_PROFILE='$(abspath $(WEIR_BENCH_PROFILE))') \
+		$(GO_TEST_TIMED) -run '^$$' -bench '$(BENCH)' -benchtime=1x -timeout 2h ./integration/bench $(ARGS)
 
 programs:
 	@.ci/install
