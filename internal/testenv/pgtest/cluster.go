@@ -47,6 +47,9 @@ func (c *Cluster) Restart() {
 	}
 }
 
+// RestartWith is Restart with more arguments for the server, which override its own.
+func (c *Cluster) RestartWith(args ...string) { c.argv = append(c.argv, args...); c.Restart() }
+
 func newCluster() (*Cluster, error) {
 	postgres, err := findProgram("postgres", installPostgres)
 	if err != nil {

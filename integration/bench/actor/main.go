@@ -1,0 +1,69 @@
+// Actor plays the benchmarks' servers and baselines, one to a process.
+//
+//	actor nats-server DIR | kafka-server DIR
+//	actor nats-copy URL SOURCE TARGET COUNT | kafka-copy BROKERS SOURCE TARGET COUNT
+//	actor nats-throttle URL SOURCE TARGET RATE
+//
+// It prints one line when it is ready, with a server's address, and ends when its input closes.
+package main
+
+import (
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/twmb/franz-go/pkg/kfake"
+)
+
+// window is how many publishes a baseline has in flight.
+const window = 4096
+
+func main() {
+	servers := map[string]func(dir string) string{"nats-server": serveNATS, "kafka-server": serveKafka}
+	baselines := map[string]func(address, source, target string, n int){
+		"nats-copy": copyNATS, "kafka-copy": copyKafka, "nats-throttle": throttleNATS,
+	}
+	switch args := os.Args[1:]; {
+	case len(args) == 2 && servers[args[0]] != nil:
+		fmt.Println(servers[args[0]](args[1]))
+	case len(args) == 5 && baselines[args[0]] != nil:
+		go baselines[args[0]](args[1], args[2], args[3], must(strconv.Atoi(args[4])))
+		fmt.Println("started")
+	default:
+		log.Fatalf("unknown role or arguments: %q", args)
+	}
+	must(io.Copy(io.Discard, os.Stdin))
+}
+
+func serveNATS(dir string) string {
+	s := must(server.NewServer(&server.Options{
+		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true,
+		JetStream: true, StoreDir: dir, JetStreamMaxStore: 1 << 40,
+	}))
+	s.Start()
+	if !s.ReadyForConnections(time.Minute) {
+		log.Fatal("the NATS server did not start")
+	}
+	return s.ClientURL()
+}
+
+func serveKafka(dir string) string {
+	return strings.Join(must(kfake.NewCluster(kfake.DataDir(dir))).ListenAddrs(), ",")
+}
+
+// check ends the process at any error: a baseline that met one has measured nothing.
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}

@@ -1,0 +1,128 @@
+package bench
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/weir/weir/integration/internal/rig"
+	"github.com/weir/weir/internal/testenv/pgtest"
+)
+
+const (
+	// ample is a real limit that no tenant reaches.
+	ample = "1000000/s"
+	// closed lets each tenant's first message through, and defers the rest.
+	closed = "1/h"
+)
+
+var postgresVersion string
+
+// pool is a rig's pool with a durable Postgres of its own, and otherwise default settings.
+type pool struct {
+	*rig.Pool
+	b        *testing.B
+	broker   broker
+	db       *pgx.Conn
+	postgres process
+}
+
+// environment is all that the pool needs of a rig.Broker: the rig's own publishing keeps a history, which costs too much here.
+type environment struct {
+	rig.Broker
+	env []string
+}
+
+func (e environment) Env() []string { return e.env }
+
+func newPool(b *testing.B, on broker, limit string) *pool {
+	rig.Must(b, rig.Want(b.N == 1, "run with -benchtime=1x"))
+	cluster := pgtest.Start(b)
+	cluster.RestartWith("-c", "fsync=on", "-c", "full_page_writes=on", "-c", "shared_buffers=128MB")
+	db, err := pgx.Connect(b.Context(), cluster.URL())
+	rig.Must(b, err)
+	b.Cleanup(func() { db.Close(context.Background()) })
+	p := &pool{b: b, broker: on, db: db, postgres: process{name: "Postgres"}}
+	var fsync bool
+	rig.Must(b, db.QueryRow(b.Context(), `SELECT split_part(pg_read_file('postmaster.pid'), E'\n', 1)::int,
+		split_part(current_setting('server_version'), ' ', 1), current_setting('fsync')::bool`).Scan(&p.postgres.pid, &postgresVersion, &fsync))
+	rig.Must(b, rig.Want(fsync, "fsync is off"))
+	env := append(profileEnv(b), "WEIR_DEFAULT_LIMIT="+limit)
+	p.Pool = rig.NewOn(b, environment{env: on.env()}, cluster.URL(), env...)
+	return p
+}
+
+// profileEnv swaps the binary for the profiled one, if profiles are wanted.
+func profileEnv(b *testing.B) []string {
+	if profileDir == "" {
+		return nil
+	}
+	dir, err := filepath.Abs(profileDir)
+	rig.Must(b, err)
+	rig.Must(b, os.MkdirAll(dir, 0o755))
+	b.Setenv("WEIR_TEST_BINARY", program(b, "profiled"))
+	return []string{"PROFILE_PREFIX=" + filepath.Join(dir, strings.ReplaceAll(b.Name(), "/", "-"))}
+}
+
+// meter is meterCPU for the workers and servers.
+func (p *pool) meter(what string) (end func() map[string]float64) {
+	var processes []process
+	for _, w := range p.Workers() {
+		processes = append(processes, process{"worker", w.PID()})
+	}
+	return meterCPU(p.b, what, append(processes, p.broker.server(), p.postgres)...)
+}
+
+// restartProfile leaves what a ready worker has done so far out of its CPU profile.
+func restartProfile(w *rig.Worker) {
+	if profileDir != "" {
+		w.Signal(syscall.SIGUSR1)
+	}
+}
+
+// await waits until the log has been given n records, and returns the rate at which they came.
+func (p *pool) await(what string, l log, n int) (perSecond float64) {
+	defer p.meter(what)()
+	return awaitCount(p.b, n, func() int { return p.broker.appended(l) })
+}
+
+// verify stops the pool. It expects each tenant's messages once and in order in the target, and
+// if some may wait, the rest once in the delay log. Each delivered message is passed to visit, if any.
+func (p *pool) verify(t *traffic, mayWait bool, visit func(body []byte, stored time.Time)) {
+	p.Stop()
+	tally := t.tally()
+	p.broker.read(targetLog, func(body []byte, stored time.Time) {
+		if tally.inOrder(body); visit != nil && tally.err == nil {
+			visit(body, stored)
+		}
+	})
+	delivered := int64(tally.count)
+	if mayWait {
+		p.broker.read(delayLog, func(body []byte, _ time.Time) { tally.once(body) })
+	}
+	tally.want(p.b, t.total())
+	// A NATS target drops a repeated message, so only Weir's counters would show one.
+	o := p.Overview()
+	rig.Check(p.b, rig.Want(o.Totals.Delivered == delivered && o.Totals.Retried == 0 && o.Backlog == int64(t.total())-delivered,
+		"the target has %d of %d messages, but the pool has a backlog of %d and counts %+v", delivered, t.total(), o.Backlog, o.Totals))
+}
+
+// bareCopy returns the rate at which the baseline copies the start of a filled source.
+func bareCopy(b *testing.B, on broker, t *traffic) (perSecond float64) {
+	n := min(t.total(), scaled(b, 300_000))
+	copier := on.startBaseline("copy", n)
+	end := meterCPU(b, "the bare copy", process{"copy", copier.pid}, on.server())
+	perSecond = awaitCount(b, n, func() int { return on.appended(baselineLog) })
+	end()
+	copier.stop()
+	tally := t.tally()
+	on.read(baselineLog, func(body []byte, _ time.Time) { tally.inOrder(body) })
+	tally.want(b, n)
+	return perSecond
+}
