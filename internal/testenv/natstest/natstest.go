@@ -43,7 +43,7 @@ func Start(t testing.TB, opts ...func(*server.Options)) *Server {
 }
 
 // StartCluster starts n servers, at least 2, as one JetStream cluster, and waits until its leader knows them all.
-func StartCluster(t testing.TB, n int) []*Server {
+func StartCluster(t testing.TB, n int, opts ...func(*server.Options)) []*Server {
 	t.Helper()
 	// Each route port stays taken until its server starts, so that nothing else is dialled there.
 	reserved := make([]net.Listener, n)
@@ -62,6 +62,9 @@ func StartCluster(t testing.TB, n int) []*Server {
 			o.ServerName = fmt.Sprintf("n%d", i+1)
 			o.Cluster = server.ClusterOpts{Name: "test", Host: o.Host, Port: l.Addr().(*net.TCPAddr).Port}
 			o.Routes = routes
+			for _, opt := range opts {
+				opt(o)
+			}
 			l.Close()
 		})
 	}

@@ -23,6 +23,7 @@ pool_mode = transaction
 default_pool_size = 4
 max_client_conn = 500
 server_round_robin = 1
+server_login_retry = 1
 ignore_startup_parameters = extra_float_digits
 `
 

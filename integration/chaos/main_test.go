@@ -1,0 +1,92 @@
+// Package chaos runs the built binary on real servers while workers, servers and connections fail.
+//
+// By default a storm deals each fault once. WEIR_TEST_CHAOS=20m deals them for that long, as WEIR_TEST_FULL=1 does,
+// and WEIR_TEST_SEED repeats the schedule of a seed that a storm has logged.
+package chaos
+
+import (
+	"flag"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/integration/internal/rig"
+	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/checker"
+)
+
+// jitter is how much longer one request may take than another to reach the receiver. It does not tighten at full
+// size, since faults keep the machine busy.
+const jitter = 400 * time.Millisecond
+
+// shortLease makes takeovers quick, and still outlasts the stalls of a busy machine.
+const (
+	shortLease    = 3 * time.Second
+	shortLeaseEnv = "WEIR_LEASE_TTL=3s"
+)
+
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so all of them run at once. The command line overrides this.
+	if err := flag.Set("test.parallel", "16"); err != nil {
+		panic(err)
+	}
+	rig.Main(m)
+}
+
+// onEachBroker runs the test on both brokers, beside all other tests.
+func onEachBroker(t *testing.T, test func(*testing.T, rig.Kind)) {
+	t.Parallel()
+	rig.Each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
+		t.Parallel()
+		test(t, kind)
+	})
+}
+
+// awaitProgress waits until each tenant has had n more messages delivered.
+func awaitProgress(p *rig.Pool, tenants []string, n int) {
+	goals := make([]int, len(tenants))
+	for i, tenant := range tenants {
+		goals[i] = p.Receiver.Accepted(tenant) + n
+	}
+	for i, tenant := range tenants {
+		p.AwaitAccepted(tenant, goals[i])
+	}
+}
+
+func killAll(p *rig.Pool) {
+	for _, w := range p.Workers() {
+		w.Kill()
+	}
+}
+
+// processOf returns the running process behind a worker of the overview, or nil.
+func processOf(p *rig.Pool, worker admin.Worker) *rig.Worker {
+	running := p.Workers()
+	if i := slices.IndexFunc(running, func(w *rig.Worker) bool { return w.Is(worker.Name) }); i >= 0 && worker.Live {
+		return running[i]
+	}
+	return nil
+}
+
+// longestPause returns the longest time that a tenant went without a delivery, among those that end between from and to.
+func longestPause(requests []checker.Request, from, to time.Time) (longest time.Duration) {
+	last := map[string]time.Time{}
+	for _, r := range requests {
+		if !r.Accepted {
+			continue
+		}
+		if before, ok := last[r.Tenant]; ok && within(r.At, from, to) {
+			longest = max(longest, r.At.Sub(before))
+		}
+		last[r.Tenant] = r.At
+	}
+	return longest.Round(time.Millisecond)
+}
+
+func within(t, from, to time.Time) bool { return !t.Before(from) && t.Before(to) }
+
+// wantClean expects every message to have been delivered once and in order.
+func wantClean(t *testing.T, h checker.History) {
+	t.Helper()
+	rig.Check(t, h.CheckLoss(), h.CheckDuplicates(0), h.CheckOrder(checker.Strict, 0), rig.Want(len(h.Dead) == 0, "dead letters: %v", h.Dead))
+}

@@ -1,0 +1,103 @@
+package chaos
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/integration/internal/rig"
+	"github.com/weir/weir/internal/message"
+)
+
+func (s *storm) workerFaults() []fault {
+	return []fault{
+		{"worker killed", s.killOne},
+		{"all workers killed", s.killEveryone},
+		{"worker frozen", s.freezeOne},
+		{"worker frozen in a transaction", s.freezeInTransaction},
+		{"1 to 5 to 1 workers", s.resize},
+	}
+}
+
+// victim picks a worker that owns tenants, and returns those too.
+func (s *storm) victim() (*rig.Worker, []string) {
+	overview := s.Overview()
+	for _, i := range s.random.Perm(len(s.tenants)) {
+		for _, w := range overview.Workers {
+			elsewhere := func(tenant string) bool {
+				return !slices.Contains(w.Shards, message.ShardOf(tenant, len(overview.Shards)))
+			}
+			if process := processOf(s.Pool, w); process != nil && !elsewhere(s.tenants[i]) {
+				return process, slices.DeleteFunc(slices.Clone(s.tenants), elsewhere)
+			}
+		}
+	}
+	s.t.Fatalf("no running worker owns a tenant: %+v", overview.Workers)
+	return nil, nil
+}
+
+func (s *storm) killOne() {
+	w, orphans := s.victim()
+	began := time.Now()
+	w.Kill()
+	s.lostCommits(orphans, began, time.Now())
+	s.grow(poolSize)
+}
+
+func (s *storm) killEveryone() {
+	began := time.Now()
+	killAll(s.Pool)
+	s.lostCommits(s.tenants, began, time.Now())
+	s.linger()
+	s.grow(poolSize)
+}
+
+func (s *storm) freezeOne() {
+	w, orphans := s.victim()
+	s.freezePastLease(w, orphans, time.Now(), func() {})
+}
+
+// freezeInTransaction stops a worker whose commit has taken its locks, and whose COMMIT has not arrived.
+// That arrives once the worker wakes.
+func (s *storm) freezeInTransaction() {
+	w, orphans := s.victim()
+	observer := s.connect()
+	defer observer.Close(s.t.Context())
+	release := make(chan struct{})
+	spring(s.t, trap{toServer: true, find: beforeCommit, release: release}, s.links[w])
+	s.freezePastLease(w, orphans, time.Now(), func() { s.awaitStalledTransaction(observer) })
+	close(release)
+}
+
+// beforeCommit finds where the Parse message of COMMIT starts, in the transaction that renews a worker's leases.
+func beforeCommit(data []byte) int {
+	const typeAndLength = 5
+	if !bytes.Contains(data, []byte("weir.renew(")) {
+		return -1
+	}
+	return bytes.LastIndex(data, []byte("\x00COMMIT\x00")) - typeAndLength
+}
+
+// freezePastLease keeps a worker stopped until the others serve its tenants.
+func (s *storm) freezePastLease(w *rig.Worker, orphans []string, began time.Time, meanwhile func()) {
+	w.Freeze()
+	frozen := time.Now()
+	s.lostCommits(orphans, began, frozen)
+	meanwhile()
+	// One of these may have been on its way.
+	awaitProgress(s.Pool, orphans, 2)
+	s.linger()
+	s.freezes = append(s.freezes, freeze{orphans, frozen, time.Now()})
+	w.Thaw()
+}
+
+func (s *storm) resize() {
+	for _, size := range []int{1, 5, 1} {
+		s.grow(size)
+		for workers := s.Workers(); len(workers) > size; workers = s.Workers() {
+			workers[s.random.IntN(len(workers))].Stop()
+		}
+		s.settle()
+	}
+	s.grow(poolSize)
+}
