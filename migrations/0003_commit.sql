@@ -160,6 +160,17 @@ BEGIN
     RETURN true;
 END $$;
 
+-- Ends the transactions that have kept those sessions locked for a whole TTL. A batch that is cut
+-- off between two of its messages counts as neither idle nor running, so no time-out ends it.
+CREATE FUNCTION weir.end_stalled(p_pool text, p_worker bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_terminate_backend(a.pid) FROM weir.workers w JOIN pg_stat_activity a ON a.backend_xid = w.xmax
+    WHERE w.pool = p_pool AND w.id = ANY (p_worker) AND a.datname = current_database() AND a.usename = session_user
+        AND a.wait_event_type = 'Client' AND a.xact_start < clock_timestamp() - w.ttl;
+EXCEPTION WHEN insufficient_privilege THEN
+    RAISE WARNING 'cannot end a stalled transaction of Weir''s: %', SQLERRM;
+END $$;
+
 -- Deleting a session frees its leases, through shards_owner_is_a_session.
 CREATE FUNCTION weir.move_leases(
     p_pool text, p_worker bigint, p_release integer[], p_evict bigint[], p_beat bigint[], p_acquire integer[], p_leave boolean)
@@ -170,6 +181,9 @@ BEGIN
     DELETE FROM weir.workers WHERE id = ANY (ARRAY(
         SELECT w.id FROM weir.workers w JOIN unnest(p_evict, p_beat) u (id, beat) USING (id, beat)
         WHERE w.pool = p_pool AND w.id <> p_worker FOR UPDATE OF w SKIP LOCKED));
+    IF cardinality(p_evict) > 0 THEN
+        PERFORM weir.end_stalled(p_pool, p_evict);
+    END IF;
 
     UPDATE weir.shards SET owner = p_worker, epoch = epoch + 1 WHERE pool = p_pool AND shard = ANY (ARRAY(
         SELECT shard FROM weir.shards

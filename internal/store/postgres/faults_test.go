@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
@@ -85,6 +86,33 @@ func TestWorkerFrozenInsideATransaction(t *testing.T) {
 	}
 	if _, err := s.Commit(t.Context(), brief.Next(store.Commit{})); !errors.Is(err, store.ErrFenced) {
 		t.Errorf("the evicted worker's commit gave %v", err)
+	}
+}
+
+// stall leaves a worker's fence locked by a batch whose end never reaches the server.
+func stall(t *testing.T, s *Store, url string, w *storetest.Session) {
+	conn, err := pgconn.Connect(t.Context(), url)
+	must(t, err)
+	t.Cleanup(func() { conn.Conn().Close() })
+	batch := conn.StartPipeline(t.Context())
+	batch.SendQueryParams(begin, nil, nil, nil, nil)
+	batch.SendQueryParams(fmt.Sprintf(`SELECT weir.begin_tick('p', %d), weir.renew('p', %[1]d, 99, '{}')`, w.ID), nil, nil, nil, nil)
+	must(t, batch.Flush())
+	eventually(t, "the fence is locked", func() bool {
+		return number(t, s, fmt.Sprintf(`SELECT count(*) FROM pg_stat_activity WHERE pid = %d AND backend_xid IS NOT NULL`, conn.PID())) == 1
+	})
+}
+
+func TestCommitCutOffBeforeItsEndIsEndedByTheTaker(t *testing.T) {
+	url := pgtest.URL(t)
+	s := migrated(t, url, "p")
+	stall(t, s, url, storetest.Join(t, s, longTTL, 0))
+	stall(t, s, url, storetest.Join(t, s, 2*time.Second, 1))
+	taker := storetest.Join(t, s, longTTL)
+
+	eventually(t, "the worker with a short TTL is evicted", func() bool { return takes(taker, 1) })
+	if takes(taker, 0) {
+		t.Error("ended a transaction that is younger than its worker's TTL")
 	}
 }
 
