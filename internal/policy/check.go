@@ -3,13 +3,16 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net/url"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/throttle"
 )
 
 // The defaults and bounds of a policy's fields.
@@ -22,6 +25,10 @@ const (
 	maxBacklog    = 1_000_000_000_000
 	maxAgeSeconds = 10 * 365 * 24 * 60 * 60
 	maxTextBytes  = 2048
+
+	// capReserve is how much of its rate a cap must be able to give at once. Workers hold what they
+	// were dealt for a few exchanges, and all that they hold must fit the cap at one instant.
+	capReserve = 500 * time.Millisecond
 )
 
 // Check says why the rule cannot be stored, with all causes on one line and no secret among them.
@@ -93,8 +100,34 @@ func (r Rule) checkFields() error {
 		return errors.New("a plan cannot name a plan")
 	case r.Kind == Cap && (s.Limit == nil || !s.Equal(Settings{Limit: s.Limit})):
 		return errors.New("the cap takes a limit and nothing else")
+	case r.Kind == Cap:
+		return checkCap(*s.Limit)
 	case r.Kind == Pause && !s.Equal(Settings{}):
 		return errors.New("a pause takes no settings")
+	}
+	return nil
+}
+
+// checkCap refuses a cap that the pool could not use in full.
+func checkCap(limits throttle.Limits) error {
+	if _, err := limits.MarshalText(); err != nil {
+		return nil // Settings.check reports it
+	}
+	for _, l := range limits {
+		least := math.Ceil(float64(l.Count) * float64(capReserve) / float64(l.Period))
+		var fix string
+		switch {
+		case l.Algorithm == throttle.LeakyBucket:
+			fix = "leave out leaky, to make it a token bucket"
+		case float64(l.Capacity()) >= least:
+			continue
+		case l.Algorithm == throttle.TokenBucket:
+			fix = fmt.Sprintf("give it burst=%.0f or more", least)
+		default:
+			fix = fmt.Sprintf("write the same rate over a period of %v or more", capReserve)
+		}
+		return fmt.Errorf("the cap %s could not be used in full, since it lets too little go at once "+
+			"for workers that draw on it ten times a second: %s", throttle.Limits{l}, fix)
 	}
 	return nil
 }

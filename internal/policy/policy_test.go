@@ -212,6 +212,28 @@ func TestCheck(t *testing.T) {
 	}
 }
 
+func TestACapMustBeUsableInFull(t *testing.T) {
+	for text, fix := range map[string]string{
+		"unlimited": "", "300/s": "", "300/s burst=150": "", "2/s burst=1": "", "3/300ms burst=5": "", "10000/day": "", "5/2s": "",
+		"150/500ms log": "", "1/s fixed": "", "1000000000000000/s": "",
+		"300/s burst=149": "burst=150 or more", "3/s burst=1": "burst=2 or more", "1/day + 600/min burst=1": "600/min burst=1 could not",
+		"300/s leaky": "leave out leaky", "1/s leaky": "leave out leaky",
+		"30/100ms fixed": "500ms or more", "1/499ms log": "500ms or more", "30/100ms sliding": "500ms or more",
+	} {
+		limits, err := throttle.Parse(text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		err = rule(Cap, "", Settings{Limit: &limits}).Check()
+		if (err == nil) != (fix == "") || err != nil && !strings.Contains(err.Error(), fix) {
+			t.Errorf("a cap of %s: want %q, got %v", text, fix, err)
+		}
+		if err := rule(Tenant, "a", Settings{Limit: &limits}).Check(); err != nil {
+			t.Errorf("a tenant's limit of %s: %v", text, err)
+		}
+	}
+}
+
 func BenchmarkResolveAmong100000Overrides(b *testing.B) {
 	heap := func() float64 {
 		var stats runtime.MemStats
