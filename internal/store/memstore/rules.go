@@ -30,19 +30,15 @@ func (s *Store) Rules(ctx context.Context, after int64) ([]policy.Rule, int64, e
 		return nil, 0, err
 	}
 	defer s.mu.Unlock()
-	var rules []policy.Rule
+	var changed []input.Rule
 	for _, stored := range s.rules {
-		if stored.version <= after || after == 0 && stored.Settings == nil {
-			continue
+		if stored.version > after && (after != 0 || stored.Settings != nil) {
+			changed = append(changed, stored.Rule)
 		}
-		r, err := stored.Decode()
-		if err != nil {
-			return nil, 0, err
-		}
-		rules = append(rules, r)
 	}
+	rules, err := input.DecodeRules(changed)
 	slices.SortFunc(rules, compareRules)
-	return rules, s.version, nil
+	return rules, s.version, err
 }
 
 func compareRules(a, b policy.Rule) int {

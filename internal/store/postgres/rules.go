@@ -32,13 +32,8 @@ func (s *Store) Rules(ctx context.Context, after int64) (rules []policy.Rule, ve
 	if err := b.commit(ctx, s.db); err != nil {
 		return nil, 0, failed("read the rules", err)
 	}
-	rules = make([]policy.Rule, len(stored))
-	for i, r := range stored {
-		if rules[i], err = r.Decode(); err != nil {
-			return nil, 0, err
-		}
-	}
-	return rules, version, nil
+	rules, err = input.DecodeRules(stored)
+	return rules, version, err
 }
 
 const editRules = `

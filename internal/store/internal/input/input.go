@@ -107,14 +107,25 @@ func encodeRule(r policy.Rule) (e Rule, err error) {
 	return e, err
 }
 
-// Decode returns the rule that was encoded.
-func (e Rule) Decode() (policy.Rule, error) {
-	r := policy.Rule{Key: e.Key, ExpiresAt: e.ExpiresAt, Deleted: e.Settings == nil}
-	if r.Deleted {
-		return r, nil
+// DecodeRules returns the rules that were encoded. Most of a large pool's settings are alike, so
+// each is decoded once, and its rules share what it points to.
+func DecodeRules(encoded []Rule) ([]policy.Rule, error) {
+	rules := make([]policy.Rule, len(encoded))
+	first := map[string]*policy.Settings{}
+	for i, e := range encoded {
+		r := &rules[i]
+		r.Key, r.ExpiresAt, r.Deleted = e.Key, e.ExpiresAt, e.Settings == nil
+		if r.Deleted {
+			continue
+		}
+		if known := first[string(e.Settings)]; known != nil {
+			r.Settings = *known
+			continue
+		}
+		if err := json.Unmarshal(e.Settings, &r.Settings); err != nil {
+			return nil, fmt.Errorf("stored %s rule %q: %w", e.Kind, e.Name, err)
+		}
+		first[string(e.Settings)] = &r.Settings
 	}
-	if err := json.Unmarshal(e.Settings, &r.Settings); err != nil {
-		return r, fmt.Errorf("stored %s rule %q: %w", e.Kind, e.Name, err)
-	}
-	return r, nil
+	return rules, nil
 }
