@@ -14,7 +14,8 @@ const maxRowErrors = 20
 
 // ApplyRules replaces whole rules. A rule keeps its stored secrets unless it gives others.
 type ApplyRules struct {
-	Rules  []Rule `json:"rules" doc:"Errors number them from 1."`
+	Rules  []Rule `json:"rules" doc:"Errors number them from 1, unless lines are given."`
+	Lines  []int  `json:"lines,omitempty" doc:"For errors: the line of each rule in the file that it came from."`
 	Prune  bool   `json:"prune,omitempty" doc:"Also delete the lasting rules that are not given."`
 	DryRun bool   `json:"dry_run,omitempty" doc:"Only return the changes."`
 }
@@ -29,6 +30,9 @@ type Applied struct {
 func (s *Service) ApplyRules(ctx context.Context, req ApplyRules) (Applied, error) {
 	if req.Prune && len(req.Rules) == 0 {
 		return Applied{}, Invalid.errorf("no rules are given, so pruning would delete them all")
+	}
+	if len(req.Lines) > 0 && len(req.Lines) != len(req.Rules) {
+		return Applied{}, Invalid.errorf("%d lines are given for %d rules", len(req.Lines), len(req.Rules))
 	}
 	changes, err := s.edit(ctx, req.DryRun, req.draft)
 	if err != nil {
@@ -63,9 +67,9 @@ func (req ApplyRules) draft(rules *policy.Set, now time.Time) ([]policy.Rule, er
 		old, _ := current(rules, r.Key, now)
 		r.Settings = r.Settings.WithSecretsOf(old.Settings)
 		if twin := first[r.Key] - 1; twin != i {
-			problems = append(problems, fmt.Sprintf("rule %d (%s): repeats rule %d", i+1, row.RuleName, twin+1))
+			problems = append(problems, fmt.Sprintf("%s (%s): repeats %s", req.place(i), row.RuleName, req.place(twin)))
 		} else if err := checkRule(r, planExists); err != nil {
-			problems = append(problems, fmt.Sprintf("rule %d (%s): %v", i+1, row.RuleName, err))
+			problems = append(problems, fmt.Sprintf("%s (%s): %v", req.place(i), row.RuleName, err))
 		}
 		edits = append(edits, r)
 	}
@@ -76,6 +80,14 @@ func (req ApplyRules) draft(rules *policy.Set, now time.Time) ([]policy.Rule, er
 		edits = append(edits, pruned(rules, first)...)
 	}
 	return edits, nil
+}
+
+// place says where the operator finds the rule of that index.
+func (req ApplyRules) place(i int) string {
+	if len(req.Lines) > 0 {
+		return fmt.Sprint("line ", req.Lines[i])
+	}
+	return fmt.Sprint("rule ", i+1)
 }
 
 // pruned spares temporary rules and pauses: they answer an incident, which no file knows of.

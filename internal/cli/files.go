@@ -30,7 +30,7 @@ except that stored secrets are kept. The least a CSV needs is the columns tenant
 		Example: "  weir limit apply limits.csv --dry-run\n  weir limit apply limits.yaml --prune",
 		Args:    arguments(1, 1),
 		RunE: operate(func(c *call) (err error) {
-			if req.Rules, err = readRules(c, c.args[0], format); err != nil {
+			if req.Rules, req.Lines, err = readRules(c, c.args[0], format); err != nil {
 				return err
 			}
 			applied, err := c.op.ApplyRules(c.ctx, req)
@@ -46,28 +46,28 @@ except that stored secrets are kept. The least a CSV needs is the columns tenant
 	return cmd
 }
 
-func readRules(c *call, path, formatName string) ([]admin.Rule, error) {
+func readRules(c *call, path, formatName string) (rules []admin.Rule, lines []int, err error) {
 	if path == "-" && formatName == "" {
-		return nil, errors.New("give the --format of standard input: csv, yaml or json")
+		return nil, nil, errors.New("give the --format of standard input: csv, yaml or json")
 	}
 	format, err := rulefile.FormatOf(cmp.Or(formatName, path))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	file, err := c.open(path)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer file.Close()
-	read, err := rulefile.Read(file, format, time.Now().Truncate(time.Second))
+	read, lines, err := rulefile.Read(file, format, time.Now().Truncate(time.Second))
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, nil, fmt.Errorf("%s: %w", path, err)
 	}
-	rules := make([]admin.Rule, len(read))
+	rules = make([]admin.Rule, len(read))
 	for i, r := range read {
 		rules[i] = admin.RuleOf(r)
 	}
-	return rules, nil
+	return rules, lines, nil
 }
 
 func printApplied(o *output, a admin.Applied) {

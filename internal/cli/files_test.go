@@ -23,7 +23,7 @@ func TestApply(t *testing.T) {
 
 		contains(t, p.ok("limit apply --dry-run --prune", file), `~ tenant "changed": 1/s, weight=2 -> 2/s`, `+ tenant "added": plan=gold`,
 			`- tenant "absent": 1/s`, "2 added, 1 changed, 1 deleted, 1 unchanged", "dry run")
-		p.fails(`rule 2 (tenant "b"): there is no plan "tin"`, "limit apply", p.file("plan.csv", "tenant,limit,plan\na,1/s,\nb,,tin\n"))
+		p.fails(`line 4 (tenant "b"): there is no plan "tin"`, "limit apply", p.file("plan.csv", "tenant,limit,plan\na,1/s,\n\nb,,tin\n"))
 		p.fails("line 3", "limit apply", p.file("limit.csv", "tenant,limit\na,1/s\nb,100\n"))
 		p.fails("no default limit", "limit apply --prune", p.file("few.csv", "tenant,limit\na,1/s\n"))
 		p.fails("--format", "limit apply -")

@@ -20,6 +20,7 @@ var totalRow = regexp.MustCompile(`(?i)^((grand |sub)?totals?|sum):?$`)
 type collector struct {
 	now    time.Time
 	rules  []policy.Rule
+	lines  []int // of the rules
 	wrong  RowErrors
 	lineOf map[policy.Key]int
 	limits map[string]*throttle.Limits // by their text, which most rows repeat
@@ -83,7 +84,7 @@ func (c *collector) keep(line int, r *row) error {
 	if len(f.causes) > 0 {
 		return errors.New(strings.Join(f.causes, "; "))
 	}
-	c.rules = append(c.rules, rule)
+	c.rules, c.lines = append(c.rules, rule), append(c.lines, line)
 	return nil
 }
 

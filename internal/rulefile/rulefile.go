@@ -74,28 +74,28 @@ func (e *RowErrors) Error() string {
 	return b.String()
 }
 
-// Read returns all of a file's rules in its order, or none; wrong rows give a *RowErrors. An expiry
-// such as 2h counts from now, and one in the past is kept as it is.
+// Read returns all of a file's rules in its order, and the line on which each starts, or none; wrong
+// rows give a *RowErrors. An expiry such as 2h counts from now, and one in the past is kept as it is.
 //
 // An exported file lacks secrets. So before a rule replaces a stored one, pass its settings
 // through policy.Settings.WithSecretsOf and check it again: only that refuses a redacted URL.
-func Read(r io.Reader, f Format, now time.Time) ([]policy.Rule, error) {
+func Read(r io.Reader, f Format, now time.Time) (rules []policy.Rule, lines []int, err error) {
 	read, ok := map[Format]func(string, *collector) error{CSV: readCSV, YAML: readYAML, JSON: readJSON}[f]
 	if !ok {
-		return nil, fmt.Errorf("unknown format %.40q", f)
+		return nil, nil, fmt.Errorf("unknown format %.40q", f)
 	}
 	text, err := sheet.ReadText(r, MaxBytes)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	c := newCollector(now)
 	if err := read(text, c); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if c.wrong.Count > 0 {
-		return nil, &c.wrong
+		return nil, nil, &c.wrong
 	}
-	return c.rules, nil
+	return c.rules, c.lines, nil
 }
 
 // Write writes the rules in their order, without signing secrets and with URLs redacted. It leaves

@@ -27,7 +27,7 @@ const secret = "whsec_aHVudGVyMmh1bnRlcjJodW50ZXIy"
 
 func read(t testing.TB, f Format, text string) []policy.Rule {
 	t.Helper()
-	rules, err := Read(strings.NewReader(text), f, now)
+	rules, _, err := Read(strings.NewReader(text), f, now)
 	if err != nil {
 		t.Fatalf("%s %.300q: %v", f, text, err)
 	}
@@ -126,7 +126,7 @@ func TestRefusals(t *testing.T) {
 		{JSON, `[{"tenant":"a","limit":["1/s"]}]`, "limit takes one value"},
 		{"xml", "<a/>", "unknown format"},
 	} {
-		rules, err := Read(strings.NewReader(c.text), c.format, now)
+		rules, _, err := Read(strings.NewReader(c.text), c.format, now)
 		if rules != nil || err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), secret[6:20]) {
 			t.Errorf("%.60q: want %q, got %v", c.text, c.want, err)
 		}
@@ -134,7 +134,7 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestOnlyTheFirstErrorsAreShown(t *testing.T) {
-	_, err := Read(strings.NewReader("tenant,limit\n"+strings.Repeat("a,fast\n", 25)), CSV, now)
+	_, _, err := Read(strings.NewReader("tenant,limit\n"+strings.Repeat("a,fast\n", 25)), CSV, now)
 	wrong, ok := errors.AsType[*RowErrors](err)
 	if !ok || wrong.Count != 25 || len(wrong.Rows) != 20 || wrong.Rows[19].Line != 21 || !strings.HasSuffix(err.Error(), "and 5 more") {
 		t.Fatal(err)
@@ -191,7 +191,7 @@ func FuzzRead(f *testing.F) {
 	f.Add(`[{"tenant": "a", "max_age": "1h", "url": "http://h/p"}]`)
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, format := range formats {
-			if rules, err := Read(strings.NewReader(text), format, now); err == nil {
+			if rules, _, err := Read(strings.NewReader(text), format, now); err == nil {
 				if once := written(t, format, rules); written(t, format, read(t, format, once)) != once {
 					t.Fatalf("%q changes on a second export", once)
 				}
