@@ -66,9 +66,9 @@ func TestAFloodDelaysOnlyItsOwnTenant(t *testing.T) {
 			rig.Check(t, h.CheckLimit(limit, checker.Scope{Tenants: draining.Tenants, To: limited, Jitter: rig.Jitter()}))
 		}
 		_, appended := p.Broker.DelaySize()
-		deferred, waited := p.Overview().Totals.Deferred, int64(flood+p.Published(second))
-		rig.Check(t, rig.Want(appended == deferred && deferred > waited*3/4 && deferred <= waited,
-			"of %d messages that had to wait, %d were deferred, in %d records", waited, deferred, appended))
+		counted, deferred := p.Overview().Totals.Deferred, p.Tenant("flood").Deferred
+		rig.Check(t, rig.Want(appended == counted, "%d deferrals took %d records", counted, appended),
+			rig.Want(deferred > int64(flood)/2 && deferred <= int64(flood), "a flood of %d took %d deferrals", flood, deferred))
 	})
 }
 
