@@ -36,7 +36,7 @@ soak: programs build
 BENCH ?= .
 bench: programs build
 	go test -run '^$$' -bench Contended ./throttle
-	$(if $(WEIR_BENCH_PROFILE),WEIR_BENCH_PROFILE='$(abspath $(WEIR_BENCH_PROFILE))') \
+	WEIR_BENCH_PROFILE='$(abspath $(WEIR_BENCH_PROFILE))' \
 		$(GO_TEST_TIMED) -run '^$$' -bench '$(BENCH)' -benchtime=1x -timeout 2h ./integration/bench $(ARGS)
 
 programs:

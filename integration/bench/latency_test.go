@@ -42,7 +42,10 @@ func BenchmarkIdleLatency(b *testing.B) {
 	p.verify(t, false, collect(&ours, since))
 
 	on.startBaseline("copy", math.MaxInt32)
-	on.read(baselineLog, collect(&bare, sample(baselineLog)))
+	visit := collect(&bare, sample(baselineLog))
+	tally := t.tally()
+	on.read(baselineLog, func(body []byte, stored time.Time) { tally.inOrder(body); visit(body, stored) })
+	tally.want(b, t.total())
 	added := ours.p99() - bare.p99()
 	report(b, row{
 		work:     fmt.Sprintf("Added latency when idle, publish to stored, %s messages at 100/s", count(len(ours))),

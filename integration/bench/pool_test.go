@@ -115,7 +115,7 @@ func (p *pool) verify(t *traffic, mayWait bool, visit func(body []byte, stored t
 
 // bareCopy returns the rate at which the baseline copies the start of a filled source.
 func bareCopy(b *testing.B, on broker, t *traffic) (perSecond float64) {
-	n := min(t.total(), scaled(b, 300_000))
+	n := min(t.total(), scaled(b, 500_000))
 	copier := on.startBaseline("copy", n)
 	end := meterCPU(b, "the bare copy", process{"copy", copier.pid}, on.server())
 	perSecond = awaitCount(b, n, func() int { return on.appended(baselineLog) })
