@@ -3,7 +3,6 @@ package bench
 import (
 	"bufio"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"strings"
@@ -39,7 +38,7 @@ func startActor(b *testing.B, args ...string) actor {
 	})
 	b.Cleanup(stop)
 	line, err := bufio.NewReader(output).ReadString('\n')
-	rig.Must(b, rig.Want(err != io.EOF, "%s ended before it was ready", args[0]))
+	rig.Must(b, rig.Want(err == nil, "%s did not get ready: %v", args[0], err))
 	return actor{cmd.Process.Pid, strings.TrimSpace(line), stop}
 }
 
