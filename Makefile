@@ -27,9 +27,12 @@ test: programs build
 	$(GO_TEST_TIMED) -race $(TIMED)
 
 # The full sizes and tight figures need an idle machine, and brokers that the race detector does not slow down.
-# make soak ARGS='-run ThreeWorkers/nats'
+# make soak SEEDS=1000 CHAOS=5m ARGS='-run Storm'
+SEEDS = 10000
+CHAOS = 20m
 soak: programs build
-	WEIR_TEST_FULL=1 $(GO_TEST_TIMED) -v -timeout 4h ./integration/... $(ARGS)
+	WEIR_TEST_SEEDS=$(SEEDS) go test -count=1 -timeout 4h ./consumer/internal/simulation
+	WEIR_TEST_FULL=1 WEIR_TEST_CHAOS=$(CHAOS) $(GO_TEST_TIMED) -v -timeout 4h ./integration/... $(ARGS)
 
 # Needs an idle Linux machine. WEIR_BENCH_SCALE scales the message counts, and WEIR_BENCH_PROFILE names a directory for profiles.
 # make bench BENCH='Defer|Drain' ARGS='-skip Kafka'

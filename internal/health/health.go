@@ -23,6 +23,8 @@ type Board struct {
 type problem struct {
 	text     string
 	loggedAt time.Time
+	// expires is zero for a problem that lasts until it is cleared.
+	expires time.Time
 }
 
 // New returns a board with no problems, which logs each as it comes and goes.
@@ -31,23 +33,34 @@ func New(log *slog.Logger) *Board {
 }
 
 // Report sets the problem of one part of the worker, or clears it if err is nil.
-func (b *Board) Report(part string, err error) {
+func (b *Board) Report(part string, err error) { b.report(part, err, time.Time{}) }
+
+// ReportFor is Report for a problem that ends by itself unless it is reported again within that time.
+func (b *Board) ReportFor(part string, err error, lasts time.Duration) {
+	b.report(part, err, time.Now().Add(lasts))
+}
+
+func (b *Board) report(part string, err error, expires time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	p, known := b.problems[part]
 	if err == nil {
 		if known {
-			delete(b.problems, part)
-			b.log.Info("recovered", "part", part)
+			b.clear(part)
 		}
 		return
 	}
-	p.text = err.Error()
+	p.text, p.expires = err.Error(), expires
 	if time.Since(p.loggedAt) >= repeatEvery {
 		p.loggedAt = time.Now()
 		b.log.Error("not ready", "part", part, "error", p.text)
 	}
 	b.problems[part] = p
+}
+
+func (b *Board) clear(part string) {
+	delete(b.problems, part)
+	b.log.Info("recovered", "part", part)
 }
 
 // Note sets an expected reason for not being ready, such as starting, without logging it.
@@ -70,6 +83,10 @@ func (b *Board) Problems() []string {
 	defer b.mu.Unlock()
 	var lines []string
 	for part, p := range b.problems {
+		if !p.expires.IsZero() && time.Now().After(p.expires) {
+			b.clear(part)
+			continue
+		}
 		lines = append(lines, part+": "+p.text)
 	}
 	slices.Sort(lines)

@@ -107,11 +107,17 @@ func (l *lane) expand() {
 // promote holds messages that were to be deferred, now that nothing is ahead of them. This is
 // how a lane with steady traffic gets out of the delay log again.
 func (l *lane) promote() {
-	for it := front(&l.tail); it != nil && !it.appending && l.near(it.cost); it = front(&l.tail) {
+	for l.mayPromote() {
+		it := l.tail.Pop()
 		l.setPlace(it, held)
 		it.since = l.s.now
-		l.queue.Push(l.tail.Pop())
+		l.queue.Push(it)
 	}
+}
+
+func (l *lane) mayPromote() bool {
+	it := front(&l.tail)
+	return it != nil && !it.appending && !l.unexpanded() && l.near(it.cost)
 }
 
 // inheritRetry gives an item the attempts it had with another owner. They stay in inherited, and

@@ -142,6 +142,9 @@ func (l *lane) snapshot(c *commit) store.TenantCommit {
 		prepaid: prepaid, indexed: l.count[indexed], open: l.count.open().count,
 		lastIndexed: l.lastIndexed, purgeThrough: l.purgeThrough, notBefore: l.notBefore, progress: l.progress(),
 	}
+	if state.maxBacklog = l.policy.MaxBacklog; l.excess > 0 {
+		state.maxBacklog = -1
+	}
 	if l.pacer != nil {
 		state.pace = l.pacer.Rate
 	}
@@ -171,6 +174,7 @@ func (s *session) store(c *commit) {
 		cancel()
 		received := s.clock.now()
 		switch {
+		case s.ctx.Err() != nil:
 		case c.Leave && (err == nil || errors.Is(err, store.ErrFenced)):
 			s.post(func() { s.end(nil) })
 		case errors.Is(err, store.ErrFenced):
@@ -180,7 +184,7 @@ func (s *session) store(c *commit) {
 			s.Observer.Committed(received.sub(sent), c.added)
 			s.post(func() { s.confirmed(c, view, sent, received) })
 		default:
-			s.report(s.ctx, "store", fmt.Errorf("commit: %w", err))
+			s.Health.Report("store", fmt.Errorf("commit: %w", err))
 			if sleep(s.ctx, s.Info.TTL/20) {
 				continue
 			}

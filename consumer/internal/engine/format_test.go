@@ -28,7 +28,7 @@ func sampleInbox() inbox {
 	return inbox{
 		lastSeq: 900, marks: map[string]*mark{"JOBS/1": {offset: 77, time: 1700000000123456789}},
 		records: []*openRecord{
-			{offset: 12, sum: 0xdeadbeef, size: 4096, firstSeq: 700, open: bitsOf(0, 1, 2, 70)},
+			{offset: 12, sum: 0xdeadbeef, size: 4096, weight: 9000, firstSeq: 700, open: bitsOf(0, 1, 2, 70)},
 			{offset: 15, sum: 7, size: 90, firstSeq: 900, open: bitsOf(0)},
 		},
 	}
@@ -36,7 +36,7 @@ func sampleInbox() inbox {
 
 func sampleLane() laneState {
 	return laneState{
-		prepaid: []int64{0, 40}, indexed: tally{300, 450, 90000}, open: 5, lastIndexed: 699, purgeThrough: 20,
+		prepaid: []int64{0, 40}, indexed: tally{300, 450, 90000}, open: 5, lastIndexed: 699, purgeThrough: 20, maxBacklog: 1000,
 		notBefore: 1700000001000000000, pace: 42.5,
 		progress: progress{done: map[int64]bitset{21: bitsOf(0, 1, 3)}, retries: map[int64]retry{23: {2, 1700000002000000000}}},
 	}

@@ -44,6 +44,8 @@ type openRecord struct {
 	// sum and size tell the record from another at a reused offset.
 	sum  uint32
 	size int
+	// weight adds up its messages' sizes, those passed by reference included.
+	weight int64
 	// firstSeq is the seq of message 0, and the others follow by index.
 	firstSeq     int64
 	seenAt       instant
@@ -56,7 +58,8 @@ type contents struct {
 	size     int
 	messages []*message.Message
 	// missing are the messages passed by reference that the store no longer has.
-	missing bitset
+	missing    bitset
+	references int
 }
 
 type offer struct {
@@ -88,6 +91,9 @@ func (sh *shard) follow() {
 
 func (sh *shard) offer(at broker.Position, record []byte) error {
 	c, err := sh.decode(sh.ctx, record)
+	if c.references > 0 {
+		sh.s.report(sh.ctx, sh.part("large messages"), err)
+	}
 	if err != nil {
 		return err
 	}
@@ -111,6 +117,9 @@ func (sh *shard) decode(ctx context.Context, record []byte) (contents, error) {
 	}
 	c.messages = messages
 	for i, m := range messages {
+		if m.ByReference {
+			c.references++
+		}
 		found, err := sh.s.dereference(ctx, m)
 		if err != nil {
 			return c, err
@@ -176,6 +185,7 @@ func (sh *shard) admitRecord(o *offer) {
 	rec := &openRecord{offset: o.at.Offset, sum: o.sum, size: o.size, firstSeq: sh.lastSeq + 1, seenAt: sh.s.now}
 	sh.lastSeq += int64(len(o.messages))
 	for i, m := range o.messages {
+		rec.weight += int64(m.Size() + message.WrapBound(m))
 		l := sh.lane(m.Tenant)
 		l.markDirty()
 		sh.s.touch(l)
@@ -287,7 +297,7 @@ func (l *lane) near(cost int64) bool {
 	s, ahead := l.s, l.count[held].minus(l.heldInFlight())
 	paced := max(alwaysHeld, int64(l.rate.perSecond(s.now)*s.Hold.Seconds()))
 	switch {
-	case l.policy.Paused || l.notBefore > s.now.add(s.Hold) || ahead.count >= paced:
+	case l.policy.Paused || max(l.notBefore.sub(s.now), l.capWait()) > s.Hold || ahead.count >= paced:
 		return false
 	case l.shadow != nil:
 		return true

@@ -22,7 +22,7 @@ type entry struct {
 	byReference bool
 }
 
-// goneOffset marks an entry whose record was found missing when its run was moved.
+// goneOffset marks an entry that was done, or whose record was missing, when its run was moved.
 const goneOffset = -1
 
 func entryOf(m *message.Message, seq int64) entry {

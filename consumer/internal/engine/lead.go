@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/consumer/internal/intake"
+	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/store"
 )
 
@@ -81,12 +82,18 @@ func (s *session) stopIntake() {
 func (s *session) readSource(ctx context.Context) {
 	for {
 		s.gate.whileLeased(ctx, func(ctx context.Context) {
-			s.stream(ctx, "intake", func() error { return s.Broker.Source().Read(ctx, s.lead.intake.Handle) })
+			s.stream(ctx, "source", func() error { return s.Broker.Source().Read(ctx, s.takeIn) })
 		})
 		if !sleep(ctx, retryAfter) {
 			return
 		}
 	}
+}
+
+func (s *session) takeIn(ctx context.Context, batch []message.Message) error {
+	err := s.lead.intake.Handle(ctx, batch)
+	s.report(ctx, "intake", err)
+	return err
 }
 
 func (s *session) readReplays(ctx context.Context) {

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/store"
@@ -80,7 +81,7 @@ func (sh *shard) startMove() bool {
 	return true
 }
 
-// copyRuns runs beside the loop. It copies whole runs, since only the loop knows which entries are done.
+// copyRuns runs beside the loop.
 func (sh *shard) copyRuns(ctx context.Context, below int64) (moved []movedRun, end broker.Position, err error) {
 	rows, err := sh.s.Store.LowestRuns(ctx, sh.number, moveRuns)
 	if err == nil {
@@ -89,14 +90,19 @@ func (sh *shard) copyRuns(ctx context.Context, below int64) (moved []movedRun, e
 	if err != nil {
 		return nil, end, fmt.Errorf("read the backlog index: %w", err)
 	}
+	rows = slices.DeleteFunc(rows, func(row store.Run) bool { return row.Low >= below })
+	live := make([][]entry, len(rows))
+	if !sh.ask(func() bool { sh.liveEntries(rows, live); return true }) {
+		return nil, end, nil
+	}
 	var copies []broker.Record
 	var copied []*entry
 	var bytes int64
-	for _, row := range rows {
-		if row.Low >= below || bytes >= moveBytes {
+	for n, row := range rows {
+		if bytes >= moveBytes {
 			break
 		}
-		entries, _ := decodeEntries(row.Entries)
+		entries := live[n]
 		records, err := sh.s.readRecords(ctx, sh.number, row.Tenant, entries)
 		if err != nil {
 			return nil, end, err
@@ -120,6 +126,19 @@ func (sh *shard) copyRuns(ctx context.Context, below int64) (moved []movedRun, e
 		e.offset = offsets[i]
 	}
 	return moved, broker.Position{Log: log, Offset: offsets[len(offsets)-1] + 1}, nil
+}
+
+// liveEntries decodes each row into live, with goneOffset for the entries that need no copy.
+func (sh *shard) liveEntries(rows []store.Run, live [][]entry) {
+	for n, row := range rows {
+		live[n], _ = decodeEntries(row.Entries)
+		r := sh.lanes[row.Tenant].stored(row)
+		for i := range live[n] {
+			if r == nil || r.done.has(i) {
+				live[n][i].offset = goneOffset
+			}
+		}
+	}
 }
 
 func (sh *shard) repoint(m movedRun) {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -118,6 +119,13 @@ func (l *lane) peek(o *order) {
 		}
 	}
 	after, more := store.RunKey{Tenant: l.tenant, First: l.paged}, l.unpaged.count > 0 && len(list) < count
+	var done map[int64]bitset
+	if l.inherited != nil {
+		done = maps.Clone(l.inherited.done)
+		for first, b := range done {
+			done[first] = bitset{slices.Clone(b.words), b.len}
+		}
+	}
 	s.spawn(sh.ctx, func(ctx context.Context) func() {
 		var pages [][]store.Run
 		var err error
@@ -125,7 +133,7 @@ func (l *lane) peek(o *order) {
 			pages, err = s.queryRuns(ctx, []store.RunKey{after}, count)
 		}
 		for _, row := range slices.Concat(pages...) {
-			list = (&run{count: row.Count, data: row.Entries}).appendUnexpanded(list)
+			list = (&run{count: row.Count, data: row.Entries, done: done[row.First]}).appendUnexpanded(list)
 		}
 		list = append(list, tail...)
 		answer := store.Answer{Order: o.ID}
@@ -156,6 +164,9 @@ func (r *run) appendUnexpanded(list []peeked) []peeked {
 func (sh *shard) pack(ctx context.Context, o *order, list []peeked) (store.Answer, error) {
 	answer := store.Answer{Order: o.ID}
 	for _, p := range list {
+		if len(answer.Messages) >= peekBytes {
+			break
+		}
 		if p.msg == nil {
 			read, err := sh.s.readEntries(ctx, sh.number, o.Tenant, []entry{p.entry})
 			if err != nil {
@@ -163,7 +174,7 @@ func (sh *shard) pack(ctx context.Context, o *order, list []peeked) (store.Answe
 			}
 			p.msg = read[0]
 		}
-		if p.msg != nil && len(answer.Messages) < peekBytes {
+		if p.msg != nil {
 			whole := *p.msg
 			whole.ByReference = false
 			answer.Messages, answer.Count = message.Pack(answer.Messages, &whole), answer.Count+1

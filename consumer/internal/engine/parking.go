@@ -16,8 +16,8 @@ type parking struct {
 	// toReread are the records with parked messages, in order; reread, the first of them, in memory.
 	toReread leaky.Queue[*openRecord]
 	reread   leaky.Queue[rereadRecord]
-	// rereadSize adds up the sizes of reread.
-	rereadSize int
+	// rereadSize adds up the weights of reread.
+	rereadSize int64
 	rereading  bool
 }
 
@@ -51,7 +51,7 @@ func (sh *shard) unpark() {
 			l.markDirty()
 			sh.s.touch(l)
 		}
-		sh.rereadSize -= sh.reread.Pop().size
+		sh.rereadSize -= sh.reread.Pop().weight
 	}
 }
 
@@ -60,9 +60,9 @@ func (sh *shard) startReread() {
 		return
 	}
 	var records []*openRecord
-	for bytes := 0; sh.toReread.Len() > 0 && bytes < rereadBytes; {
+	for bytes := int64(0); sh.toReread.Len() > 0 && bytes < rereadBytes; {
 		records = append(records, sh.toReread.Pop())
-		bytes += records[len(records)-1].size
+		bytes += records[len(records)-1].weight
 	}
 	sh.rereading = true
 	sh.s.running.Go(func() {
@@ -82,7 +82,7 @@ func (sh *shard) rereadDone(records []*openRecord, found []*contents) {
 			return
 		}
 		sh.reread.Push(rereadRecord{rec, *found[i]})
-		sh.rereadSize += rec.size
+		sh.rereadSize += rec.weight
 	}
 }
 

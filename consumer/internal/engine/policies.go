@@ -95,8 +95,17 @@ func (l *lane) setPolicy() {
 		l.s.touch(l)
 	}
 	if p.MaxBacklog != old.MaxBacklog {
-		if l.excess = 0; p.MaxBacklog > 0 && !p.Shadow {
-			l.excess = max(l.count.backlog().count-p.MaxBacklog, 0)
-		}
+		l.cutBacklog()
+	}
+}
+
+// cutBacklog has the oldest messages overflow, as many as the backlog is above a new maximum.
+func (l *lane) cutBacklog() {
+	backlog := l.count.backlog().count
+	if l.excess = 0; l.policy.MaxBacklog > 0 && l.shadow == nil {
+		l.excess = max(backlog-l.policy.MaxBacklog, 0)
+	}
+	if backlog > 0 {
+		l.markStale()
 	}
 }

@@ -109,7 +109,7 @@ func (s *session) read(l *lane, items []*item) {
 	}
 	s.spawn(sh.ctx, func(ctx context.Context) func() {
 		messages, err := s.readEntries(ctx, sh.number, l.tenant, entries)
-		s.report(ctx, "backlog", err)
+		s.report(ctx, sh.part("backlog"), err)
 		if err != nil {
 			sleep(sh.ctx, retryAfter)
 		}
@@ -197,7 +197,7 @@ func (l *lane) shedBodies() {
 	}
 	now := l.s.now
 	stuck := now.sub(max(l.sentAt, l.readAt)) > shedAfter &&
-		(l.heapIndex[readySlot] == 0 || l.s.buffer.above(aheadPart, 2))
+		(l.heapIndex[readySlot] == 0 || l.s.reads.waiting.Len() > 0 && l.s.buffer.above(aheadPart, 3))
 	for _, it := range l.aside {
 		if it.run != nil && it.msg != nil && (stuck || it.notBefore.sub(now) > shedAfter || it.blocked && l.s.buffer.above(aheadPart, 2)) {
 			l.unload(it)

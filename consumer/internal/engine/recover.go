@@ -31,8 +31,8 @@ func (sh *shard) recover() bool {
 	}
 	for len(records) > 0 {
 		n := 0
-		for bytes := 0; n < len(records) && bytes < rereadBytes; n++ {
-			bytes += records[n].size
+		for bytes := int64(0); n < len(records) && bytes < rereadBytes; n++ {
+			bytes += records[n].weight
 		}
 		some := records[:n]
 		found, ok := sh.fetch(some)
@@ -121,6 +121,9 @@ func (sh *shard) start(lanes []storedLane) {
 		l := sh.lanes[stored.tenant]
 		if missing := stored.open - l.count.open().count; missing > 0 {
 			l.lose(missing, "inbox")
+		}
+		if stored.maxBacklog != l.policy.MaxBacklog {
+			l.cutBacklog()
 		}
 	}
 	sh.phase, sh.recovered, sh.changed = running, true, true

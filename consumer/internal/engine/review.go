@@ -70,11 +70,15 @@ func (l *lane) schedule() store.WaitingOn {
 	if it == nil {
 		return l.withoutNext(retryAt)
 	}
+	if reason, _ := l.unwanted(it); reason != "" {
+		return store.WaitingOnDelayLog // sweep is waiting for the body of an earlier one
+	}
 	wait := l.limitWait(it.cost)
 	if wait == throttle.Never {
 		return l.refuse(it)
 	}
-	if max(wait, l.notBefore.sub(now)) <= lookahead {
+	capWait := l.capWait()
+	if max(wait, capWait, l.notBefore.sub(now)) <= lookahead {
 		l.nextCost = it.cost
 		if l.requests < l.maxRequests() || now.sub(l.sentAt) < time.Second {
 			l.wantBodies(it)
@@ -88,6 +92,9 @@ func (l *lane) schedule() store.WaitingOn {
 	case l.notBefore > now.add(wait):
 		l.holdUntil(l.notBefore)
 		return store.WaitingOnSink
+	case capWait > wait:
+		l.holdUntil(now.add(capWait))
+		return store.WaitingOnCap
 	case wait > 0:
 		l.holdUntil(now.add(wait))
 		return store.WaitingOnLimit
@@ -105,6 +112,9 @@ func (l *lane) schedule() store.WaitingOn {
 }
 
 func (l *lane) withoutNext(retryAt instant) store.WaitingOn {
+	if !l.strict() && len(l.aside) < maxAside && (l.unexpandedCount > 0 || l.mayPromote()) {
+		l.wakeBy(l.s.now) // the queue was all passed over, and can be refilled
+	}
 	switch {
 	case retryAt != never:
 		l.heldUpAt = l.s.now
@@ -131,6 +141,14 @@ func (l *lane) limitWait(cost int64) time.Duration {
 		wait = max(wait, l.pacer.Wait(now))
 	}
 	return wait
+}
+
+// capWait is how long the shared cap is known to have nothing to give.
+func (l *lane) capWait() time.Duration {
+	if l.shadow != nil {
+		return 0
+	}
+	return max(l.s.sharedCap.spentUntil.sub(l.s.now), 0)
 }
 
 func (l *lane) covered(cost int64) bool { return l.shadow != nil || l.meter.Covers(cost) }

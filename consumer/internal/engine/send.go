@@ -14,6 +14,8 @@ import (
 const (
 	// failingAfter is how many messages in a row must fail before their lane counts as failing.
 	failingAfter = 3
+	// lastingFailure is the number of backoffs from which even quick probes share the slots of failing lanes.
+	lastingFailure = 4
 	// A failing lane's wait between probes doubles from the first to the last of these.
 	firstBackoff, lastBackoff = 100 * time.Millisecond, 5 * time.Second
 	// So does a message's wait between attempts.
@@ -35,6 +37,7 @@ type sinkState struct {
 	window int
 	// strikes counts the messages that have failed in a row; backoffs, the waits since the last delivery.
 	strikes, backoffs int
+	failedSlowly      bool
 	// wave rises with each backoff. The failures of requests from before it do not add another.
 	wave                           int
 	notBefore, sentAt, deliveredAt instant
@@ -52,6 +55,7 @@ func (l *lane) maxRequests() int {
 // request is one call of the sink.
 type request struct {
 	items []*item
+	bytes int64
 	class slotClass
 	wave  int
 	// The rest is the outcome: err is that of the item after those delivered.
@@ -62,7 +66,7 @@ type request struct {
 
 func (s *session) send(l *lane, items []*item) {
 	s.slots.unready(l)
-	s.slots.occupy(l, s.fairUnits(items))
+	req := &request{items: items, class: l.class, wave: l.wave}
 	l.requests++
 	l.shard.requests++
 	l.sentAt = s.now
@@ -70,12 +74,13 @@ func (s *session) send(l *lane, items []*item) {
 	webhook := sinks.Webhook{URL: l.policy.URL, Secrets: l.policy.Secrets}
 	batch := make([]sinks.Message, len(items))
 	for i, it := range items {
+		req.bytes += it.size
 		batch[i] = it.msg.ForSink(it.attempts+1, webhook)
 		if received := instant(it.msg.Received); it.run == nil && it.attempts == 0 && received > l.heldUpAt {
 			s.Observer.Started(s.now.sub(received))
 		}
 	}
-	req := &request{items: items, class: l.class, wave: l.wave}
+	s.slots.occupy(l, req, s.fairUnits(items))
 	ctx := l.shard.sendCtx
 	s.running.Go(func() {
 		start := time.Now()
@@ -109,7 +114,7 @@ func (s *session) callSink(parent context.Context, batch []sinks.Message) (deliv
 }
 
 func (l *lane) answered(req *request) {
-	l.s.slots.vacate(req.class)
+	l.s.slots.vacate(req)
 	l.shard.requests--
 	if l.shard.phase == closed {
 		return
@@ -201,7 +206,7 @@ func (l *lane) backOff(req *request, asked time.Duration) {
 	}
 	l.wave++
 	l.backoffs++
-	l.window = 1
+	l.window, l.failedSlowly = 1, req.took >= time.Second
 	if asked <= 0 {
 		l.notBefore = max(l.notBefore, now.add(backoff(firstBackoff, lastBackoff, l.backoffs)))
 	}

@@ -74,8 +74,8 @@ func newSession(cfg Config, id store.WorkerID, view store.View) *session {
 		orders: make(map[int64]*order),
 		timers: laneHeap{slot: timerSlot},
 		buffer: newBuffer(cfg.Buffer),
-		slots:  newSlots(cfg.Slots),
 	}
+	s.slots.size, s.slots.room = cfg.Slots, s.buffer.size[openPart]
 	s.now = s.clock.now()
 	s.gate.clock = s.clock
 	s.batchSink, _ = cfg.Sink.(sinks.BatchSink)
@@ -214,9 +214,10 @@ func (s *session) spawn(ctx context.Context, work func(ctx context.Context) (the
 }
 
 // report puts the outcome of I/O on the health board, unless it was cancelled on purpose.
+// I/O that is needed is tried again, so a problem that is not reported again has gone with the need.
 func (s *session) report(ctx context.Context, part string, err error) {
 	if !errors.Is(ctx.Err(), context.Canceled) {
-		s.Health.Report(part, err)
+		s.Health.ReportFor(part, err, ioTimeout+5*time.Second)
 	}
 }
 

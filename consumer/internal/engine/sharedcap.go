@@ -11,6 +11,9 @@ import (
 	"github.com/weir/weir/throttle"
 )
 
+// longestCapSleep bounds how long lanes wait behind a costly message that has since been purged.
+const longestCapSleep = time.Minute
+
 // sharedCap is the worker's part in the limit over all tenants.
 type sharedCap struct {
 	// limits is nil if the pool has no cap. fresh is a limiter of them that never spends.
@@ -22,10 +25,12 @@ type sharedCap struct {
 	// waited says that a message was waiting at the last exchange.
 	waited      bool
 	exchangedAt instant
+	// spentUntil is set when the ledger has nothing for a long while. Lanes then sleep.
+	spentUntil instant
 }
 
 func (c *sharedCap) set(limits throttle.Limits) error {
-	if len(limits) == 0 {
+	if c.spentUntil = 0; len(limits) == 0 {
 		c.limits = nil
 		return nil
 	}
@@ -47,7 +52,7 @@ func (s *session) takeFromCap(cost int64) bool {
 	if c.limits == nil {
 		return true
 	}
-	if !c.share.Has(cost) || !s.due(instantOf(c.share.Next())) {
+	if c.spentUntil > s.now || !c.share.Has(cost) || !s.due(instantOf(c.share.Next())) {
 		return false
 	}
 	c.share.Take(cost)
@@ -77,25 +82,28 @@ func (s *session) startExchange() {
 	report.Served, report.Weight = s.slots.turn, float64(s.slots.weight)
 	c.busy, c.waited, c.exchangedAt = true, report.Waiting, s.now
 	s.spawn(s.ctx, func(ctx context.Context) func() {
-		granted, err := s.exchange(ctx, report)
+		grant, err := s.exchange(ctx, report)
 		s.report(ctx, "shared cap", err)
 		return func() {
 			if c.busy = false; err == nil {
-				c.share.Grant(s.now.time(), report, granted)
+				c.share.Grant(s.now.time(), report, grant.Total)
+			}
+			if grant.Wait > 2*lookahead && report.Version == s.rulesVersion {
+				c.spentUntil = s.now.add(min(grant.Wait, longestCapSleep))
 			}
 		}
 	})
 }
 
-func (s *session) exchange(ctx context.Context, report quota.Report) (granted quota.Amount, err error) {
+func (s *session) exchange(ctx context.Context, report quota.Report) (grant quota.Grant, err error) {
 	ctx, cancel := context.WithTimeout(ctx, s.Info.TTL/2)
 	defer cancel()
 	storeErr := s.Store.UpdateCap(ctx, s.id, func(ledger []byte, live []store.WorkerID) []byte {
-		ledger, granted, err = quota.Exchange(ledger, s.clock.now().time(), live, s.id, report)
+		ledger, grant, err = quota.Exchange(ledger, s.clock.now().time(), live, s.id, report)
 		return ledger
 	})
 	if err = errors.Join(storeErr, err); err != nil {
-		return granted, fmt.Errorf("update the ledger: %w", err)
+		return quota.Grant{}, fmt.Errorf("update the ledger: %w", err)
 	}
-	return granted, nil
+	return grant, nil
 }

@@ -13,7 +13,7 @@ const (
 	firstSlot    slotClass = iota // nothing in flight: any free slot
 	provenSlot                    // the sink answered it within the last second: all but an eighth
 	unprovenSlot                  // its requests may be hanging: up to half
-	probeSlot                     // failing: such lanes share a quarter
+	probeSlot                     // failing, slowly or for long: such lanes share a quarter
 	slotClasses
 )
 
@@ -21,7 +21,11 @@ const (
 // the lowest turn goes next, and its turn then rises by what it used, over its weight.
 type slots struct {
 	size, used, probes int
-	lanes              [slotClasses]laneHeap
+	// bytes is the size of the messages in flight. They cannot be deferred, so requests that may
+	// hang get only a part of room, the buffer for open messages.
+	bytes, room int64
+	// lanes are ready, by class; those in shadow are apart, since the shared cap does not hold them.
+	lanes, shadowed [slotClasses]laneHeap
 	// turn is that of the latest send. No lane saves up turns from before it.
 	turn    float64
 	tickets uint64
@@ -29,7 +33,12 @@ type slots struct {
 	weight int
 }
 
-func newSlots(size int) slots { return slots{size: size} }
+func (p *slots) heap(l *lane) *laneHeap {
+	if l.shadow != nil {
+		return &p.shadowed[l.class]
+	}
+	return &p.lanes[l.class]
+}
 
 func (l *lane) goesBefore(other *lane) bool {
 	return l.turn < other.turn || l.turn == other.turn && l.ticket < other.ticket
@@ -37,7 +46,7 @@ func (l *lane) goesBefore(other *lane) bool {
 
 func (p *slots) ready(l *lane) {
 	switch {
-	case l.failing():
+	case l.failing() && (l.failedSlowly || l.backoffs >= lastingFailure):
 		l.class = probeSlot
 	case l.requests == 0:
 		l.class = firstSlot
@@ -51,14 +60,14 @@ func (p *slots) ready(l *lane) {
 		p.tickets++
 		l.ticket = p.tickets
 	}
-	p.lanes[l.class].put(l)
+	p.heap(l).put(l)
 	p.weight += l.policy.Weight
 	l.shard.ready++
 }
 
 func (p *slots) unready(l *lane) {
 	if l.heapIndex[readySlot] > 0 {
-		p.lanes[l.class].remove(l)
+		p.heap(l).remove(l)
 		p.weight -= l.policy.Weight
 		l.shard.ready--
 	}
@@ -67,57 +76,63 @@ func (p *slots) unready(l *lane) {
 func (p *slots) free(class slotClass) bool {
 	switch class {
 	case provenSlot:
-		return p.used < p.size-(p.size+7)/8
+		return p.used < p.size-(p.size+7)/8 && p.bytes < p.room/2
 	case unprovenSlot:
-		return p.used < (p.size+1)/2
+		return p.used < (p.size+1)/2 && p.bytes < p.room/4
 	case probeSlot:
-		return p.used < p.size && p.probes < (p.size+3)/4
+		return p.used < p.size && p.probes < (p.size+3)/4 && p.bytes < p.room/2
 	}
 	return p.used < p.size
 }
 
 // next returns the ready lane whose turn it is, among those that a slot is free for.
-func (p *slots) next() *lane {
+func (p *slots) next(capped bool) *lane {
 	var next *lane
 	for class := range slotClasses {
-		if h := &p.lanes[class]; h.Len() > 0 && p.free(class) && (next == nil || h.first().goesBefore(next)) {
-			next = h.first()
+		for i, h := range [...]*laneHeap{&p.shadowed[class], &p.lanes[class]} {
+			if h.Len() > 0 && (i == 0 || !capped) && p.free(class) && (next == nil || h.first().goesBefore(next)) {
+				next = h.first()
+			}
 		}
 	}
 	return next
 }
 
 // occupy gives the lane a slot, for a send that counts as that many units.
-func (p *slots) occupy(l *lane, units int64) {
-	p.used++
+func (p *slots) occupy(l *lane, req *request, units int64) {
+	p.used, p.bytes = p.used+1, p.bytes+req.bytes
 	if l.class == probeSlot {
 		p.probes++
 	}
-	p.turn = max(p.turn, l.turn)
+	if l.shadow == nil || l.s.sharedCap.limits == nil {
+		p.turn = max(p.turn, l.turn)
+	}
 	l.turn += float64(units) / float64(l.policy.Weight)
 	l.ticket = 0
 }
 
-func (p *slots) vacate(class slotClass) {
-	p.used--
-	if class == probeSlot {
+func (p *slots) vacate(req *request) {
+	p.used, p.bytes = p.used-1, p.bytes-req.bytes
+	if req.class == probeSlot {
 		p.probes--
 	}
 }
 
 // dispatch starts sends while there are ready lanes, slots and a lease.
 func (s *session) dispatch() {
+	capped := false
 	for range stepWork {
-		l := s.slots.next()
+		l := s.slots.next(capped)
 		if l == nil {
 			return
 		}
 		if s.tick(); !s.gate.leased(s.now) {
 			return
 		}
-		batch, capped := l.collect()
-		if len(batch) == 0 && capped {
-			return
+		batch, refused := l.collect()
+		if len(batch) == 0 && refused && l.capWait() == 0 {
+			capped = true // the lane keeps its turn, or cheaper messages could pass it for ever
+			continue
 		}
 		if len(batch) > 0 {
 			s.send(l, batch)

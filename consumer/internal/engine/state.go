@@ -31,6 +31,7 @@ func (in *inbox) encode(routing string) []byte {
 		w.Int(rec.firstSeq - seq)
 		w.Uint(uint64(rec.sum))
 		w.Count(rec.size)
+		w.Int(rec.weight)
 		rec.open.write(&w)
 		offset, seq = rec.offset, rec.firstSeq
 	}
@@ -54,7 +55,7 @@ func decodeInbox(data []byte, routing string) (inbox, error) {
 	var offset, seq int64
 	for range r.Count() {
 		offset, seq = offset+r.Int(), seq+r.Int()
-		rec := &openRecord{offset: offset, firstSeq: seq, sum: uint32(r.Uint()), size: int(r.Uint())}
+		rec := &openRecord{offset: offset, firstSeq: seq, sum: uint32(r.Uint()), size: int(r.Uint()), weight: r.Int()}
 		rec.open = readBitset(&r)
 		in.records = append(in.records, rec)
 	}
@@ -68,8 +69,10 @@ type laneState struct {
 	// open counts the messages that the next owner should find in the inbox.
 	open                      int64
 	lastIndexed, purgeThrough int64
-	notBefore                 instant
-	pace                      float64
+	// maxBacklog is the maximum that the backlog was cut down to, or -1 while it is being cut.
+	maxBacklog int64
+	notBefore  instant
+	pace       float64
 	progress
 }
 
@@ -93,7 +96,7 @@ func (st *laneState) encode() []byte {
 		w.Int(units)
 	}
 	for _, v := range []int64{
-		st.indexed.count, st.indexed.cost, st.indexed.bytes, st.open, st.lastIndexed, st.purgeThrough, int64(st.notBefore),
+		st.indexed.count, st.indexed.cost, st.indexed.bytes, st.open, st.lastIndexed, st.purgeThrough, st.maxBacklog, int64(st.notBefore),
 	} {
 		w.Int(v)
 	}
@@ -119,7 +122,7 @@ func decodeLaneState(data []byte) (laneState, error) {
 		st.prepaid = append(st.prepaid, r.Int())
 	}
 	st.indexed = tally{count: r.Int(), cost: r.Int(), bytes: r.Int()}
-	st.open, st.lastIndexed, st.purgeThrough, st.notBefore = r.Int(), r.Int(), r.Int(), instant(r.Int())
+	st.open, st.lastIndexed, st.purgeThrough, st.maxBacklog, st.notBefore = r.Int(), r.Int(), r.Int(), r.Int(), instant(r.Int())
 	st.pace = math.Float64frombits(r.Uint())
 	for range r.Count() {
 		st.setDone(r.Int(), readBitset(&r))

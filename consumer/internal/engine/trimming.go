@@ -115,8 +115,9 @@ func (sh *shard) startTrim(t *trim) {
 		s.report(ctx, sh.part("trimming"), err)
 		return func() {
 			sh.trimBusy = false
-			sh.trimAt = s.now.add(min(max(trimEvery, 10*s.now.sub(started)), trimAtLeastEvery))
+			sh.trimAt = s.now.add(trimEvery)
 			if err == nil {
+				sh.trimAt = max(sh.trimAt, s.now.add(min(10*s.now.sub(started), trimAtLeastEvery)))
 				sh.trimmed(t)
 				return
 			}

@@ -26,8 +26,8 @@ type Pacer struct {
 	boundAt time.Time
 	cutAt   time.Time
 	grownAt time.Time
-	// recent and usual are the sink's latency in seconds, over a few answers and over about a minute.
-	recent, usual float64
+	// usual is the sink's latency in seconds, and slowShare the share of recent answers far above it.
+	usual, slowShare float64
 }
 
 // Wait returns how long the next message has to wait.
@@ -51,25 +51,33 @@ func (p *Pacer) Take(now time.Time) {
 	p.next = p.next.Add(time.Duration(float64(time.Second) / p.Rate))
 }
 
-// PushedBack slows down. delivered is the recent rate of deliveries per second.
+// PushedBack slows down after a refusal. delivered is the recent rate of deliveries per second.
 func (p *Pacer) PushedBack(now time.Time, delivered float64) {
-	if p.Rate == 0 {
-		// A refused burst says little about the sink's rate, so the way up from here is quick.
-		p.Rate, p.refused = max(delivered*cutTo, 2), 0
-	} else {
-		p.refused = min(p.Rate, max(delivered*1.5, p.Rate/2))
-		p.Rate = max(p.refused*cutTo, minRate)
+	// A refused burst, or its aftermath, says little about the sink's rate. The way up is then quick.
+	telling := p.Rate > 0 && (p.refused > 0 || now.Sub(p.cutAt) > 2*time.Second)
+	if base := p.cut(now, delivered); telling {
+		p.refused = base
 	}
-	p.cutAt, p.grownAt, p.boundAt = now, now, now
 }
 
-// Delivered speeds up gradually, or slows down if the sink's latency has doubled.
+// cut lowers the rate, and returns what it was taken to be.
+func (p *Pacer) cut(now time.Time, delivered float64) float64 {
+	base := max(delivered, 2)
+	if p.Rate > 0 {
+		base = min(p.Rate, max(delivered*1.5, p.Rate/2))
+	}
+	p.Rate, p.refused = max(base*cutTo, minRate), 0
+	p.cutAt, p.grownAt, p.boundAt = now, now, now
+	return base
+}
+
+// Delivered speeds up gradually, or slows down while the sink's latency has doubled.
 func (p *Pacer) Delivered(now time.Time, latency time.Duration, delivered float64) {
 	elapsed := min(now.Sub(p.grownAt), time.Second).Seconds()
 	p.grownAt = now
 	if p.slower(latency.Seconds(), elapsed) {
 		if now.Sub(p.cutAt) > max(time.Second, 2*latency) {
-			p.PushedBack(now, delivered)
+			p.cut(now, delivered)
 		}
 		return
 	}
@@ -86,11 +94,18 @@ func (p *Pacer) Delivered(now time.Time, latency time.Duration, delivered float6
 	p.Rate += max(p.Rate, 1) * growth * elapsed
 }
 
+// slower reports whether most answers have been slow for a second or so. A few slow ones are just a tail.
 func (p *Pacer) slower(latency, elapsed float64) bool {
 	if p.usual == 0 {
-		p.recent, p.usual = latency, latency
+		p.usual = latency
 	}
-	p.recent += (latency - p.recent) / 10
-	p.usual = min(p.usual+(p.recent-p.usual)*elapsed/60, p.recent)
-	return p.recent > 2*p.usual+0.05
+	slow, weight := 0.0, 0.05
+	if latency > 2*p.usual+0.05 {
+		slow, weight = 1, elapsed/60 // a lasting rise becomes usual in the end
+	} else if latency > p.usual {
+		weight = min(weight, elapsed/10)
+	}
+	p.usual += (latency - p.usual) * weight
+	p.slowShare += (slow - p.slowShare) * min(elapsed, 0.15)
+	return p.slowShare > 0.6
 }

@@ -38,12 +38,19 @@ type account struct {
 
 func (a *account) inHand() Amount { return a.granted.minus(a.spent) }
 
-// Exchange settles a worker's report with the stored ledger, which is nil at first. It returns
-// the new ledger, and the total that the worker may have spent.
-func Exchange(stored []byte, now time.Time, live []store.WorkerID, worker store.WorkerID, r Report) ([]byte, Amount, error) {
+// Grant is the ledger's answer to a Report.
+type Grant struct {
+	// Total is what the worker may have spent, counted from the start of its session.
+	Total Amount
+	// Wait is the least time until the waiting message could be granted, if it was not.
+	Wait time.Duration
+}
+
+// Exchange settles a worker's report with the stored ledger, which is nil at first. It returns the new ledger.
+func Exchange(stored []byte, now time.Time, live []store.WorkerID, worker store.WorkerID, r Report) ([]byte, Grant, error) {
 	l, err := openLedger(stored, now, r)
 	if err != nil {
-		return stored, Amount{}, err
+		return stored, Grant{}, err
 	}
 	l.accounts = slices.DeleteFunc(l.accounts, func(a *account) bool {
 		gone := !slices.Contains(live, a.worker)
@@ -56,9 +63,13 @@ func Exchange(stored []byte, now time.Time, live []store.WorkerID, worker store.
 	l.grant(now, own)
 	updated, err := l.marshal()
 	if err != nil {
-		return stored, Amount{}, err
+		return stored, Grant{}, err
 	}
-	return updated, own.granted, nil
+	grant := Grant{Total: own.granted}
+	if r.Waiting && !own.inHand().covers(r.Step) {
+		grant.Wait = l.limiter.Wait(now, r.Step.Cost)
+	}
+	return updated, grant, nil
 }
 
 func (l *ledger) charge(now time.Time, spent Amount) {

@@ -85,7 +85,7 @@ func exchange(t fataler, ledger *[]byte, now time.Time, live []store.WorkerID, w
 	report.Cap = limits
 	updated, granted, err := Exchange(*ledger, now, live, worker, report)
 	*ledger = must(updated, err)(t)
-	share.Grant(now, report, granted)
+	share.Grant(now, report, granted.Total)
 }
 
 func TestCostlyMessagesOnTwoWorkersBothPassTheCap(t *testing.T) {
@@ -104,7 +104,7 @@ func TestCostlyMessagesOnTwoWorkersBothPassTheCap(t *testing.T) {
 				report.Cap, report.Served, report.Weight = limits, float64(sent[i]), 1
 				updated, granted, err := Exchange(ledger, now, live, live[i], report)
 				ledger = must(updated, err)(t)
-				shares[i].Grant(now, report, granted)
+				shares[i].Grant(now, report, granted.Total)
 			}
 		}
 		if total := sent[0] + sent[1]; total > 6000+max(cost, 100) || min(sent[0], sent[1]) < 2300 {
@@ -147,4 +147,22 @@ func FuzzLedger(f *testing.F) {
 			t.Errorf("a ledger did not survive being stored: %v", err)
 		}
 	})
+}
+
+func TestSlowAnswersInTheTailDoNotHoldAnAdaptiveTenantBack(t *testing.T) {
+	var p Pacer
+	now := morning
+	p.PushedBack(now, 10)
+	for i := 1; now.Sub(morning) < 15*time.Second; i++ {
+		now = now.Add(p.Wait(now))
+		p.Take(now)
+		latency := time.Millisecond
+		if i%20 == 0 {
+			latency = 600 * time.Millisecond
+		}
+		p.Delivered(now, latency, p.Rate)
+	}
+	if p.Rate < 50 || p.Rate > 100 {
+		t.Errorf("after 15 s the rate is %.1f/s", p.Rate)
+	}
 }

@@ -50,6 +50,9 @@ func (s faultyStore) Commit(ctx context.Context, c *store.Commit) (store.View, e
 	if err := s.reachable(); err != nil {
 		return store.View{}, err
 	}
+	for _, changes := range c.Shards {
+		s.w.pool.count("rows", len(changes.Tenants)+len(changes.PutRuns))
+	}
 	start := time.Now()
 	view, err := call(ctx, s.w, "Commit", func(ctx context.Context) (store.View, error) { return s.Worker.Commit(ctx, c) })
 	if err != nil {
@@ -174,6 +177,7 @@ type faultyDelay struct {
 
 func (d faultyDelay) Append(ctx context.Context, shard int, records []broker.Record) (int64, []int64, error) {
 	time.Sleep(d.w.pool.appendLatency)
+	d.w.pool.count("appended", len(records))
 	return call2(ctx, d.w, "Delay.Append", func(ctx context.Context) (int64, []int64, error) { return d.DelayLog.Append(ctx, shard, records) })
 }
 

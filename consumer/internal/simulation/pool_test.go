@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -71,6 +72,10 @@ type pool struct {
 	answer func(m *sinks.Message) (latency time.Duration, err error)
 	// faultRate is the share of calls that go wrong.
 	faultRate float64
+	// broken names the calls that fail, or with errHang never return.
+	broken map[string]error
+	// calls counts the calls by name, and under "appended" and "rows" what they wrote.
+	calls map[string]int
 }
 
 // sent is a published message. Its id is its index in pool.published.
@@ -99,6 +104,7 @@ func story(t *testing.T, limit string, script func(p *pool), changes ...func(*se
 func newPool(t *testing.T, s setup) *pool {
 	p := &pool{
 		t: t, setup: s, cluster: membroker.New(s.broker), store: memstore.New(), start: time.Now(),
+		broken: map[string]error{}, calls: map[string]int{},
 		random: rand.New(rand.NewPCG(s.seed, 1)),
 		answer: func(*sinks.Message) (time.Duration, error) { return time.Millisecond, nil },
 	}
@@ -184,6 +190,30 @@ func (p *pool) setAnswer(answer func(m *sinks.Message) (time.Duration, error)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.answer = answer
+}
+
+// breakCalls makes the calls of that name fail with err, or mends them if it is nil.
+func (p *pool) breakCalls(name string, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.broken[name] = err
+}
+
+func (p *pool) count(name string, n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.calls[name] += n
+}
+
+// callsDuring sleeps, and returns what was counted meanwhile.
+func (p *pool) callsDuring(d time.Duration) map[string]int {
+	p.mu.Lock()
+	p.calls = map[string]int{}
+	p.mu.Unlock()
+	time.Sleep(d)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return maps.Clone(p.calls)
 }
 
 // startWorker adds a worker without waiting for it.

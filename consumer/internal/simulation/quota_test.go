@@ -265,3 +265,72 @@ func TestASharedCapIsDividedByWeight(t *testing.T) {
 		})
 	}
 }
+
+func TestKeysPassEachOtherInABacklogToo(t *testing.T) {
+	story(t, "100/s", func(p *pool) {
+		p.setAnswer(failing(errFailed, func(m *sinks.Message) bool { return idOf(m.Body) == 0 }))
+		p.work(1)
+		p.pause("acme", true)
+		time.Sleep(time.Second)
+		for range 200 {
+			p.publish(sent{tenant: "acme", key: "A"}, 0)
+		}
+		for i := range 10 {
+			p.publish(sent{tenant: "acme", key: fmt.Sprint("B", i)}, 0)
+		}
+		time.Sleep(3 * time.Second)
+		p.pause("acme", false)
+		time.Sleep(5 * time.Second)
+		p.wantDelivered("acme", 10, 10)
+	})
+}
+
+func TestShadowModeIgnoresTheCap(t *testing.T) {
+	story(t, "100/s", func(p *pool) {
+		p.setRule(policy.Cap, "", policy.Settings{Limit: limits(t, "10/day fixed")})
+		p.setRule(policy.Tenant, "shadow", policy.Settings{Shadow: new(true)})
+		p.work(1)
+		p.send("shadow", 20)
+		time.Sleep(time.Second)
+		p.wantDelivered("shadow", 20, 20)
+		p.send("acme", 20)
+		time.Sleep(5 * time.Second)
+		p.send("shadow", 20)
+		time.Sleep(time.Second)
+		p.wantDelivered("shadow", 40, 40)
+	})
+}
+
+func TestAMaximumLoweredWhileNobodyRunsIsApplied(t *testing.T) {
+	story(t, "1/h", func(p *pool) {
+		w := p.work(1)[0]
+		p.send("acme", 1001)
+		time.Sleep(3 * time.Second)
+		w.stop()
+		p.setRule(policy.Tenant, "acme", policy.Settings{MaxBacklog: new(int64(100))})
+		p.work(1)
+		time.Sleep(time.Second)
+		want(p, "backlog", p.tenant("acme").Status.Backlog, 100)
+	})
+}
+
+// Virtual time stands still while the loop spins, so a failure here is a hang.
+func TestAnExpiredMessageBehindAnUnreadOneDoesNotSpinTheLoop(t *testing.T) {
+	story(t, "100/s", func(p *pool) {
+		p.setAnswer(failing(errFailed, func(m *sinks.Message) bool { return idOf(m.Body) == 0 }))
+		p.work(1)
+		p.send("acme", 1)
+		time.Sleep(39 * time.Second) // deferred, between attempts
+		p.breakCalls("Delay.Read", errLost)
+		p.pause("acme", true)
+		time.Sleep(time.Second)
+		p.pause("acme", false)
+		p.setRule(policy.Tenant, "acme", policy.Settings{Limit: limits(t, "1/3s burst=1"), MaxAgeSeconds: new(int64(1))})
+		time.Sleep(time.Second)
+		p.send("acme", 2)
+		time.Sleep(5 * time.Second)
+		p.breakCalls("Delay.Read", nil)
+		time.Sleep(5 * time.Second)
+		want(p, "dead letters", len(p.deadLetters()), 2)
+	}, func(s *setup) { s.engine.Hold = 10 * time.Second })
+}

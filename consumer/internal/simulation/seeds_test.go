@@ -19,12 +19,16 @@ import (
 // stormLasts is how long traffic, policy edits and faults go on in a seeded run.
 const stormLasts = 30 * time.Second
 
-func TestSeeds(t *testing.T) {
-	seeds, err := strconv.Atoi(cmp.Or(os.Getenv("WEIR_TEST_SEEDS"), "200"))
+func seeds(t *testing.T) uint64 {
+	n, err := strconv.ParseUint(cmp.Or(os.Getenv("WEIR_TEST_SEEDS"), "200"), 10, 64)
 	if err != nil {
 		t.Fatalf("WEIR_TEST_SEEDS: %v", err)
 	}
-	for seed := range uint64(seeds) {
+	return n
+}
+
+func TestSeeds(t *testing.T) {
+	for seed := range seeds(t) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) { runSeed(t, seed) })

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -181,4 +182,53 @@ func TestABatchThatFailsMidwayKeepsOrder(t *testing.T) {
 		p.wantDelivered("acme", 500, 500)
 		p.wantInOrder("acme")
 	}, func(s *setup) { s.batches = true })
+}
+
+func TestOneRefusalDoesNotQueueALaneBehindHangingProbes(t *testing.T) {
+	story(t, "20/s", func(p *pool) {
+		var refuse atomic.Bool
+		p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
+			if m.Tenant != "well" {
+				return time.Hour, nil
+			}
+			if refuse.CompareAndSwap(true, false) {
+				return time.Millisecond, errBusy
+			}
+			return time.Millisecond, nil
+		})
+		p.work(1)
+		for i := range 140 {
+			p.send(fmt.Sprint("hung", i), 5)
+		}
+		time.Sleep(65 * time.Second)
+		p.send("well", 10)
+		time.Sleep(time.Second)
+		p.wantDelivered("well", 10, 10)
+		refuse.Store(true)
+		p.send("well", 10)
+		time.Sleep(time.Second)
+		p.wantDelivered("well", 20, 20)
+	})
+}
+
+func TestHangingLargeMessagesLeaveMemoryForOthers(t *testing.T) {
+	story(t, "100/s", func(p *pool) {
+		p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
+			if m.Tenant == "well" {
+				return accept(m)
+			}
+			return hang(m)
+		})
+		p.work(1)
+		for i := range 12 {
+			for range 16 {
+				p.publish(sent{tenant: fmt.Sprint("hung", i)}, 20<<10)
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+		time.Sleep(time.Second)
+		p.send("well", 1)
+		time.Sleep(2 * time.Second)
+		p.wantDelivered("well", 1, 1)
+	}, func(s *setup) { s.engine.Buffer = 6 << 20 })
 }

@@ -15,6 +15,7 @@ var (
 	errDead       = errors.New("the process is dead")
 	errLost       = errors.New("the call was lost")
 	errUnanswered = errors.New("the answer was lost")
+	errHang       = errors.New("the call never returns")
 	errCutOff     = errors.New("the store is out of reach")
 )
 
@@ -131,16 +132,17 @@ func call[T any](ctx context.Context, w *worker, name string, do func(ctx contex
 	}
 	time.Sleep(p.upTo(2 * time.Millisecond))
 	p.mu.Lock()
-	fault := p.random.Float64() / p.faultRate
+	fault, broken := p.random.Float64()/p.faultRate, p.broken[name]
+	p.calls[name]++
 	p.mu.Unlock()
 	if fault < 1 {
 		p.note("%s: %s goes wrong (%.2f)", w.name, name, fault)
 	}
 	switch {
-	case fault < 0.05:
+	case fault < 0.05 || errors.Is(broken, errHang):
 		<-ctx.Done()
 		return none, ctx.Err()
-	case fault < 0.35:
+	case fault < 0.35 || broken != nil:
 		return none, errLost
 	case fault < 0.65:
 		p.running.Go(func() {
