@@ -26,7 +26,7 @@ type delayLog interface {
 }
 
 func poolWithDelayLog(t *testing.T, kind rig.Kind, env ...string) (*rig.Pool, delayLog) {
-	env = append(env, "WEIR_DEFAULT_CONCURRENCY=1")
+	env = append(env, "WEIR_DEFAULT_CONCURRENCY=1", "WEIR_SHARDS=1")
 	if kind == rig.NATS {
 		p := rig.New(t, kind, env...)
 		return p, delayStream{p.Broker.(*rig.NATSBroker), t}
@@ -38,6 +38,7 @@ func poolWithDelayLog(t *testing.T, kind rig.Kind, env ...string) (*rig.Pool, de
 func TestADelayLogThatTheBrokerCallsFullLosesNothing(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, kind rig.Kind) {
 		p, log := poolWithDelayLog(t, kind, "WEIR_DEFAULT_LIMIT=5/s")
+		jitterSoFar := watchStalls(t)
 		w := p.Start(1)[0]
 		lift := log.limit()
 		p.Dump("acme", 600)
@@ -49,7 +50,7 @@ func TestADelayLogThatTheBrokerCallsFullLosesNothing(t *testing.T) {
 		lift()
 		w.AwaitReady()
 		p.AwaitDelayLog(300)
-		limited := checker.Scope{To: time.Now(), Jitter: jitter}
+		limited := checker.Scope{To: time.Now(), Jitter: jitterSoFar()}
 		p.Run("limit", "set", "--default", "unlimited", "--concurrency", "1")
 		p.AwaitDelivered()
 		p.Stop()
@@ -71,7 +72,7 @@ func TestARecreatedDelayLogIsReportedAsLost(t *testing.T) {
 // anew hold the other tenant's messages. One shard makes them share a Kafka partition.
 func testEmptiedDelayLog(t *testing.T, kind rig.Kind, empty func(delayLog)) {
 	const each = 50
-	p, log := poolWithDelayLog(t, kind, "WEIR_SHARDS=1")
+	p, log := poolWithDelayLog(t, kind)
 	p.Run("tenant", "pause", "acme")
 	p.Run("tenant", "pause", "globex")
 	w := p.Start(1)[0]

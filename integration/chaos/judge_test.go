@@ -46,10 +46,10 @@ func (s *storm) judge(limitedUntil time.Time) {
 	late := arrived - len(h.Requests)
 	rig.Check(s.t, h.CheckDuplicates(s.explainedDuplicates(h.Requests)))
 
-	rig.Check(s.t, h.CheckLimit(quietLimit, checker.Scope{Tenants: quiet, To: limitedUntil, Jitter: jitter}))
+	rig.Check(s.t, h.CheckLimit(quietLimit, checker.Scope{Tenants: quiet, To: limitedUntil, Jitter: s.jitterSoFar()}))
 	for _, tenant := range backlogged {
 		for _, limit := range tenant.limits {
-			rig.Check(s.t, h.CheckLimit(limit, checker.Scope{Tenants: []string{tenant.name}, To: limitedUntil, Jitter: jitter}))
+			rig.Check(s.t, h.CheckLimit(limit, checker.Scope{Tenants: []string{tenant.name}, To: limitedUntil, Jitter: s.jitterSoFar()}))
 		}
 	}
 	use := s.leastUse(h)
@@ -63,9 +63,9 @@ func (s *storm) judge(limitedUntil time.Time) {
 	rig.Check(s.t, rig.Want(totals.Lost == 0 && totals.Received == int64(len(h.Published)) && totals.Delivered == totals.Received,
 		"%d messages were published, and the pool counted %+v", len(h.Published), totals))
 
-	s.t.Logf("%d faults in %v: %d messages, %d duplicates, %d late requests; longest pause %v; least use between faults %.0f%%\n%s",
+	s.t.Logf("%d faults in %v: %d messages, %d duplicates, %d late requests; longest pause %v; least use between faults %.0f%%; jitter %v\n%s",
 		len(s.dealt), limitedUntil.Sub(s.dealt[0].began).Round(time.Second), len(h.Published), len(h.Duplicates()), late,
-		longestPause(h.Requests, s.dealt[0].began, limitedUntil), 100*use, s.summary(h))
+		longestPause(h.Requests, s.dealt[0].began, limitedUntil), 100*use, s.jitterSoFar().Round(time.Millisecond), s.summary(h))
 }
 
 // withoutLate leaves out what the frozen worker had begun: for each of its tenants one request, just after the

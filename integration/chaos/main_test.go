@@ -7,6 +7,8 @@ package chaos
 import (
 	"flag"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,9 +17,27 @@ import (
 	"github.com/weir/weir/internal/checker"
 )
 
-// jitter is how much longer one request may take than another to reach the receiver. It does not tighten at full
-// size, since faults keep the machine busy.
+// jitter is how much longer one request may take than another to reach a receiver that is running. It does not
+// tighten at full size, since faults keep the machine busy.
 const jitter = 400 * time.Millisecond
+
+// watchStalls returns a function that gives jitter plus the longest time that this process has not run since, by
+// which the receiver may have stamped a request late. Past a second, a stall excuses no more.
+func watchStalls(t *testing.T) (jitterSoFar func() time.Duration) {
+	const tick = 20 * time.Millisecond
+	var longest atomic.Int64
+	var running sync.WaitGroup
+	running.Go(func() {
+		for last := time.Now(); t.Context().Err() == nil; {
+			time.Sleep(tick)
+			now := time.Now()
+			longest.Store(max(longest.Load(), int64(now.Sub(last)-tick)))
+			last = now
+		}
+	})
+	t.Cleanup(running.Wait)
+	return func() time.Duration { return jitter + min(time.Duration(longest.Load()), time.Second) }
+}
 
 // shortLease makes takeovers quick, and still outlasts the stalls of a busy machine.
 const (
@@ -26,18 +46,28 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	// These tests mostly wait, so all of them run at once. The command line overrides this.
+	// These tests mostly wait. The storms start at once, and the others take turns beside them.
+	// The command line overrides this.
 	if err := flag.Set("test.parallel", "16"); err != nil {
 		panic(err)
 	}
 	rig.Main(m)
 }
 
-// onEachBroker runs the test on both brokers, beside all other tests.
+var turns = make(chan struct{}, 3)
+
+// inTurn runs the test beside the storms and a few others.
+func inTurn(t *testing.T) {
+	t.Parallel()
+	turns <- struct{}{}
+	t.Cleanup(func() { <-turns })
+}
+
+// onEachBroker runs the test on both brokers, in turn.
 func onEachBroker(t *testing.T, test func(*testing.T, rig.Kind)) {
 	t.Parallel()
 	rig.Each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
-		t.Parallel()
+		inTurn(t)
 		test(t, kind)
 	})
 }

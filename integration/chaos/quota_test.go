@@ -22,7 +22,7 @@ type spender struct {
 // Should the test cross midnight, a daily tenant gets a second window, which the checker judges by itself.
 func TestQuotasSurviveKillsOfTheWholePool(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, kind rig.Kind) {
-		p := rig.New(t, kind, shortLeaseEnv, "WEIR_DEFAULT_CONCURRENCY=1")
+		p := rig.New(t, kind, shortLeaseEnv, "WEIR_DEFAULT_CONCURRENCY=1", "WEIR_SHARDS=4")
 		p.Run("limit", "set", "hourly-*", "20/h sliding-log")
 		p.Run("limit", "set", "daily-*", "1000/day fixed")
 		var spenders []spender
@@ -80,7 +80,7 @@ func awaitSpent(t *testing.T, p *rig.Pool, spenders []spender) {
 			})
 		}
 		p.AwaitTenant(s.name, "wait on its limit", func(got admin.Tenant) bool {
-			return got.WaitingOn == store.WaitingOn("limit") || got.Backlog+got.Held == 0
+			return got.WaitingOn == store.WaitingOnLimit || got.Backlog+got.Held == 0
 		})
 	}
 }

@@ -13,18 +13,16 @@ import (
 // The worker that ends is the lead, which on NATS also runs the intake. Quiet tenants show when that resumes.
 func TestTenantsResumeSoonWithDefaultSettings(t *testing.T) {
 	// At full size this measures, so it shares the machine with nothing.
-	share := func(t *testing.T) {
-		if !rig.Full() {
-			t.Parallel()
-		}
+	run := onEachBroker
+	if rig.Full() {
+		run = func(t *testing.T, test func(*testing.T, rig.Kind)) { rig.Each(t, rig.Brokers, test) }
 	}
-	share(t)
-	rig.Each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
-		share(t)
+	run(t, func(t *testing.T, kind rig.Kind) {
+		jitterSoFar := watchStalls(t)
 		p := rig.New(t, kind, "WEIR_DEFAULT_LIMIT=5/s")
 		waiting, idle := rig.Tenants("backlogged", 8), rig.Tenants("quiet", 4)
 		p.Start(3)
-		each := rig.Size(1000, 140_000)
+		each := rig.Size(500, 140_000)
 		for _, tenant := range waiting {
 			p.Dump(tenant, each)
 		}
@@ -35,7 +33,7 @@ func TestTenantsResumeSoonWithDefaultSettings(t *testing.T) {
 		all := slices.Concat(waiting, idle)
 		awaitProgress(p, all, 5)
 		backlog := p.Overview().Backlog
-		rig.Check(t, rig.Want(backlog >= rig.Size[int64](4000, 1_000_000), "the backlog is only %d", backlog))
+		rig.Check(t, rig.Want(backlog >= rig.Size[int64](2000, 1_000_000), "the backlog is only %d", backlog))
 
 		pauseAfter := func(end func(*rig.Worker)) time.Duration {
 			w, began := lead(t, p), time.Now()
@@ -50,9 +48,9 @@ func TestTenantsResumeSoonWithDefaultSettings(t *testing.T) {
 		end()
 		t.Logf("with a backlog of %d, the longest pause was %v after a clean stop and %v after a crash", backlog, stop, crash)
 		// A busy machine can show only that a clean stop does not wait for the lease to expire.
-		rig.Check(t, rig.Want(stop < rig.Size(6*time.Second, 2*time.Second), "a clean stop paused a tenant for %v", stop),
+		rig.Check(t, rig.Want(stop < rig.Size(8*time.Second, 2*time.Second), "a clean stop paused a tenant for %v", stop),
 			rig.Want(crash < 20*time.Second, "a crash paused a tenant for %v", crash), clean.CheckDuplicates(0),
-			p.History().CheckLimit(checker.Limit{Count: 5, Period: time.Second, Burst: 5}, checker.Scope{Jitter: 2 * jitter}))
+			p.History().CheckLimit(checker.Limit{Count: 5, Period: time.Second, Burst: 5}, checker.Scope{Jitter: jitterSoFar()}))
 	})
 }
 

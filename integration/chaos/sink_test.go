@@ -41,7 +41,7 @@ func wantOnlyProbes(t *testing.T, requests []checker.Request, from, to time.Time
 }
 
 func TestASinkThatComesBackMeetsNoStampede(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	const concurrency, answerIn = 16, 200 * time.Millisecond
 	// With one attempt, an outage that used any would leave dead letters.
 	p := rig.New(t, rig.NATS, "WEIR_MAX_ATTEMPTS=1", "WEIR_DEFAULT_CONCURRENCY=16")

@@ -58,6 +58,7 @@ type storm struct {
 	// lasts is how long faults are dealt. Zero deals each once.
 	lasts, lease time.Duration
 	tenants      []string
+	jitterSoFar  func() time.Duration
 
 	postgres   *pgtest.Cluster
 	bouncerURL string
@@ -95,9 +96,12 @@ func newStorm(t *testing.T, broker rig.Broker, env ...string) *storm {
 		t.Fatalf("WEIR_TEST_CHAOS: %v", err)
 	}
 	s := &storm{t: t, lasts: lasts, lease: shortLease, postgres: pgtest.Start(t), links: map[*rig.Worker]*proxy{}}
+	s.jitterSoFar = watchStalls(t)
 	seed := uint64(1)
 	if s.long() {
 		seed, s.lease = rand.Uint64N(1e6), 5*time.Second
+	} else {
+		env = append(env, "WEIR_SHARDS=8")
 	}
 	if text := os.Getenv("WEIR_TEST_SEED"); text != "" {
 		if seed, err = strconv.ParseUint(text, 10, 64); err != nil {
@@ -151,7 +155,7 @@ func (s *storm) deal(f fault) {
 	d.mended = time.Now()
 	s.settle()
 	d.settled = time.Now()
-	calm := time.Second
+	calm := 600 * time.Millisecond
 	if s.long() {
 		calm = 2*time.Second + s.upTo(4*time.Second)
 	}
