@@ -24,8 +24,7 @@ const (
 
 var legalTopic = regexp.MustCompile(`^[A-Za-z0-9._-]+$`)
 
-// Kafka produces to a topic, and counts a message as delivered when all in-sync replicas have it.
-type Kafka struct {
+type kafkaSink struct {
 	client *kafka.Client
 	topic  template
 
@@ -46,7 +45,8 @@ type kafkaRecord struct {
 }
 
 // NewKafka returns a sink that produces to topic, in which {tenant} is filled in. It creates no topic.
-func NewKafka(client *kafka.Client, topic string) (*Kafka, error) {
+// A message is delivered when all in-sync replicas have it.
+func NewKafka(client *kafka.Client, topic string) (BatchSink, error) {
 	if client == nil {
 		return nil, errors.New("the Kafka sink has no client")
 	}
@@ -55,15 +55,15 @@ func NewKafka(client *kafka.Client, topic string) (*Kafka, error) {
 		return nil, fmt.Errorf("the Kafka sink's topic %.100q must be up to %d letters, digits, dots, underscores "+
 			"and hyphens, with no placeholder but {tenant}", topic, maxTopicBytes)
 	}
-	return &Kafka{client: client, topic: t, brokers: map[int]*coalescer[topicPartition, kafkaRecord]{}}, nil
+	return &kafkaSink{client: client, topic: t, brokers: map[int]*coalescer[topicPartition, kafkaRecord]{}}, nil
 }
 
 // Send produces m.
-func (k *Kafka) Send(ctx context.Context, m Message) error { return sendOne(ctx, k, m) }
+func (k *kafkaSink) Send(ctx context.Context, m Message) error { return sendOne(ctx, k, m) }
 
 // SendBatch produces batch in order. Neighbours for one partition share a request; the next
 // partition waits for its answer, since only then can no message overtake a failed one.
-func (k *Kafka) SendBatch(ctx context.Context, batch []Message) (int, error) {
+func (k *kafkaSink) SendBatch(ctx context.Context, batch []Message) (int, error) {
 	if len(batch) == 0 {
 		return 0, nil
 	}
@@ -102,7 +102,7 @@ func topicToken(tenant string) string {
 type topicLayout struct{ partitions, leaders []int }
 
 // layout is answered from the transport's cache.
-func (k *Kafka) layout(ctx context.Context, topic string) (topicLayout, error) {
+func (k *kafkaSink) layout(ctx context.Context, topic string) (topicLayout, error) {
 	meta, err := k.client.Metadata(ctx, &kafka.MetadataRequest{Topics: []string{topic}})
 	if err != nil {
 		return topicLayout{}, err
@@ -139,7 +139,7 @@ func (l topicLayout) leadingRun(batch []Message) []Message {
 	return leadingRun(batch[:n], kafkaWriteBytes)
 }
 
-func (k *Kafka) broker(id int) *coalescer[topicPartition, kafkaRecord] {
+func (k *kafkaSink) broker(id int) *coalescer[topicPartition, kafkaRecord] {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.brokers[id] == nil {
@@ -148,7 +148,7 @@ func (k *Kafka) broker(id int) *coalescer[topicPartition, kafkaRecord] {
 	return k.brokers[id]
 }
 
-func (k *Kafka) produce(ctx context.Context, to topicPartition, copies []kafkaRecord, begin func()) error {
+func (k *kafkaSink) produce(ctx context.Context, to topicPartition, copies []kafkaRecord, begin func()) error {
 	records := make([]kafka.Record, len(copies))
 	for i, r := range copies {
 		records[i] = kafka.Record{Key: kafka.NewBytes(r.key), Value: kafka.NewBytes(r.value), Headers: r.headers}

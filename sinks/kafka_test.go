@@ -27,7 +27,7 @@ type kafkaRig struct {
 	stop    func()
 	client  *kafka.Client
 	dials   atomic.Int32
-	sink    *Kafka
+	sink    *kafkaSink
 }
 
 func startKafka(t testing.TB, topics ...string) *kafkaRig {
@@ -40,7 +40,7 @@ func startKafka(t testing.TB, topics ...string) *kafkaRig {
 	}}
 	t.Cleanup(transport.CloseIdleConnections)
 	r.client = &kafka.Client{Addr: kafka.TCP(r.cluster.ListenAddrs()...), Transport: transport}
-	r.sink = must(NewKafka(r.client, "out"))
+	r.sink = must(NewKafka(r.client, "out")).(*kafkaSink)
 	return r
 }
 

@@ -25,17 +25,19 @@ const (
 
 var literalSubject = regexp.MustCompile(`^[^.*>{}\s\x00]+(\.[^.*>{}\s\x00]+)*$`)
 
-// NATS publishes to JetStream, and counts a message as delivered when a stream acknowledges it.
-type NATS struct {
+type natsSink struct {
 	js      jetstream.JetStream
 	subject template
 	atomic  atomicSupport
+	relay   relay
 }
 
-// NewNATS returns a sink that publishes to subject, in which {tenant} is filled in.
+// NewNATS returns a sink that publishes to subject, in which {tenant} is filled in. A message is
+// delivered when a stream acknowledges it.
+//
 // The connection must have no reconnect buffer (nats.ReconnectBufSize(-1)), or it would send
 // messages long after their turn.
-func NewNATS(js jetstream.JetStream, subject string) (*NATS, error) {
+func NewNATS(js jetstream.JetStream, subject string) (BatchSink, error) {
 	if js == nil {
 		return nil, errors.New("NATS sink: no JetStream client")
 	}
@@ -44,15 +46,15 @@ func NewNATS(js jetstream.JetStream, subject string) (*NATS, error) {
 		return nil, fmt.Errorf("NATS sink: subject %.100q must be up to %d bytes of tokens joined by dots, "+
 			"with no space, wildcard or placeholder but {tenant}", subject, maxSubjectBytes)
 	}
-	return &NATS{js: js, subject: t}, nil
+	return &natsSink{js: js, subject: t, relay: relay{conn: js.Conn()}}, nil
 }
 
 // Send publishes m.
-func (n *NATS) Send(ctx context.Context, m Message) error { return sendOne(ctx, n, m) }
+func (n *natsSink) Send(ctx context.Context, m Message) error { return sendOne(ctx, n, m) }
 
 // SendBatch publishes batch in order: in atomic batches where the stream allows them, else with
 // one publish in flight, since after a failed asynchronous publish the later ones are still stored.
-func (n *NATS) SendBatch(ctx context.Context, batch []Message) (int, error) {
+func (n *natsSink) SendBatch(ctx context.Context, batch []Message) (int, error) {
 	if len(batch) == 0 {
 		return 0, nil
 	}
@@ -72,7 +74,7 @@ func (n *NATS) SendBatch(ctx context.Context, batch []Message) (int, error) {
 }
 
 // sendRun publishes a start of run, and returns its length.
-func (n *NATS) sendRun(ctx context.Context, to string, run []Message) (int, error) {
+func (n *natsSink) sendRun(ctx context.Context, to string, run []Message) (int, error) {
 	run = run[:min(len(run), atomicMaxMessages)]
 	switch stored, err := n.tryAtomic(ctx, to, run); {
 	case err != nil:
@@ -80,27 +82,20 @@ func (n *NATS) sendRun(ctx context.Context, to string, run []Message) (int, erro
 	case stored:
 		return len(run), nil
 	}
-	for i := range run {
-		if err := n.publish(ctx, to, &run[i]); err != nil {
-			return i, err
+	stored, err := n.relay.publish(ctx, to, run, fullNATSHeader)
+	// A refused message is not stored. It sheds Weir's headers for as long as its size is the cause.
+	for _, header := range []func(*Message) nats.Header{ownNATSHeader, plainNATSHeader} {
+		if isTooLargeForNATS(err) {
+			var more int
+			more, err = n.relay.publish(ctx, to, run[stored:stored+1], header)
+			stored += more
 		}
 	}
-	return len(run), nil
-}
-
-// publish sheds Weir's headers while m is refused for its size. A refused message is not stored.
-func (n *NATS) publish(ctx context.Context, to string, m *Message) (err error) {
-	for _, header := range []func(*Message) nats.Header{fullNATSHeader, ownNATSHeader, plainNATSHeader} {
-		msg := &nats.Msg{Subject: to, Header: header(m), Data: m.Body}
-		if _, err = n.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0)); !isTooLargeForNATS(err) {
-			break
-		}
-	}
-	return err
+	return stored, err
 }
 
 // outcome sorts a failed publish. reconnects is the connection's count from before it.
-func (n *NATS) outcome(err error, reconnects uint64) error {
+func (n *natsSink) outcome(err error, reconnects uint64) error {
 	conn := n.js.Conn()
 	switch {
 	case isTooLargeForNATS(err):

@@ -35,7 +35,7 @@ type atomicSupport struct {
 
 // tryAtomic stores all of run or none. If it returns false and no error, nothing was stored
 // and the caller is to publish singly, which also finds the message at fault, if any.
-func (n *NATS) tryAtomic(ctx context.Context, to string, run []Message) (stored bool, err error) {
+func (n *natsSink) tryAtomic(ctx context.Context, to string, run []Message) (stored bool, err error) {
 	if len(run) < atomicMinMessages || !n.atomicAllowed(ctx) {
 		return false, nil
 	}
@@ -92,7 +92,7 @@ func atomicBatch(to string, run []Message, maxPayload int64) (msgs []*nats.Msg, 
 }
 
 // atomicAllowed returns the last answer. Now and then one caller renews it, and no other waits.
-func (n *NATS) atomicAllowed(ctx context.Context) bool {
+func (n *natsSink) atomicAllowed(ctx context.Context) bool {
 	due, now := n.atomic.nextLookup.Load(), time.Now()
 	if (due == nil || now.After(*due)) && n.atomic.nextLookup.CompareAndSwap(due, new(now.Add(atomicLookupEvery))) {
 		n.atomic.allowed.Store(n.lookUpAtomic(ctx))
@@ -101,7 +101,7 @@ func (n *NATS) atomicAllowed(ctx context.Context) bool {
 }
 
 // lookUpAtomic reports whether every stream that the sink can reach allows atomic batches.
-func (n *NATS) lookUpAtomic(ctx context.Context) bool {
+func (n *natsSink) lookUpAtomic(ctx context.Context) bool {
 	timeout := atomicLookupTimeout
 	if deadline, ok := ctx.Deadline(); ok {
 		timeout = min(timeout, time.Until(deadline)/2)

@@ -18,7 +18,7 @@ type natsRig struct {
 	t      testing.TB
 	server *natstest.Server
 	stream jetstream.Stream
-	sink   *NATS
+	sink   *natsSink
 }
 
 func startNATS(t testing.TB, configure func(*jetstream.StreamConfig)) natsRig {
@@ -28,7 +28,7 @@ func startNATS(t testing.TB, configure func(*jetstream.StreamConfig)) natsRig {
 	if configure != nil {
 		configure(&config)
 	}
-	return natsRig{t, server, must(js.CreateStream(t.Context(), config)), must(NewNATS(js, "out.{tenant}"))}
+	return natsRig{t, server, must(js.CreateStream(t.Context(), config)), must(NewNATS(js, "out.{tenant}")).(*natsSink)}
 }
 
 func allowAtomic(c *jetstream.StreamConfig) { c.AllowAtomicPublish = true }
@@ -124,7 +124,7 @@ func TestNATSAtomicBatchAndItsRepeat(t *testing.T) {
 func TestNATSAtomicBatchOnACluster(t *testing.T) {
 	js := natstest.StartCluster(t, 3)[0].JetStream(t)
 	config := jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.*"}, Replicas: 3, AllowAtomicPublish: true}
-	r := natsRig{t: t, stream: must(js.CreateStream(t.Context(), config)), sink: must(NewNATS(js, "out.{tenant}"))}
+	r := natsRig{t: t, stream: must(js.CreateStream(t.Context(), config)), sink: must(NewNATS(js, "out.{tenant}")).(*natsSink)}
 	batch := numbered("acme", 70)
 	waitFor(t, "the stream's subjects to reach every server", func() bool { return r.sink.Send(t.Context(), batch[0]) == nil })
 	mustDeliver(t, r.sink, batch[1:]...)

@@ -24,8 +24,7 @@ FROM unnest($1::text[], $2::bytea[], $3::text[], $4::bytea[], $5::text[], $6::by
 ORDER BY place
 ON CONFLICT (tenant, idempotency_hash) DO NOTHING`
 
-// Postgres inserts each message as a row, once for each tenant and idempotency key.
-type Postgres struct {
+type postgresSink struct {
 	pool      *pgxpool.Pool
 	table     string // quoted
 	insertSQL string
@@ -38,9 +37,10 @@ type postgresRow struct {
 	idempotencyKey, subject, key, body []byte
 }
 
-// NewPostgres returns a sink that inserts into table, given as NAME or SCHEMA.NAME with its case kept.
-// It creates the table if it is missing, and checks it. The sink uses one connection of pool at a time.
-func NewPostgres(ctx context.Context, pool *pgxpool.Pool, table string) (*Postgres, error) {
+// NewPostgres returns a sink that inserts each message as a row, once for each tenant and
+// idempotency key. The table is NAME or SCHEMA.NAME with its case kept; it is created if it is
+// missing, and checked. The sink uses one connection of pool at a time.
+func NewPostgres(ctx context.Context, pool *pgxpool.Pool, table string) (BatchSink, error) {
 	if pool == nil {
 		return nil, errors.New("the Postgres sink has no connection pool")
 	}
@@ -48,7 +48,7 @@ func NewPostgres(ctx context.Context, pool *pgxpool.Pool, table string) (*Postgr
 	if err != nil {
 		return nil, err
 	}
-	p := &Postgres{pool: pool, table: name.Sanitize(), insertSQL: fmt.Sprintf(insertRowsSQL, name.Sanitize())}
+	p := &postgresSink{pool: pool, table: name.Sanitize(), insertSQL: fmt.Sprintf(insertRowsSQL, name.Sanitize())}
 	p.rows = newCoalescer(1, postgresWriteBytes, p.insert)
 	if err := p.createTable(ctx, name); err != nil {
 		return nil, fmt.Errorf("create sink table %s: %w", p.table, err)
@@ -60,10 +60,10 @@ func NewPostgres(ctx context.Context, pool *pgxpool.Pool, table string) (*Postgr
 }
 
 // Send inserts m.
-func (p *Postgres) Send(ctx context.Context, m Message) error { return sendOne(ctx, p, m) }
+func (p *postgresSink) Send(ctx context.Context, m Message) error { return sendOne(ctx, p, m) }
 
 // SendBatch inserts batch in order, in transactions shared with concurrent callers.
-func (p *Postgres) SendBatch(ctx context.Context, batch []Message) (int, error) {
+func (p *postgresSink) SendBatch(ctx context.Context, batch []Message) (int, error) {
 	next := func(rest []Message) []Message { return leadingRun(rest, postgresWriteBytes) }
 	return sendRuns(batch, next, func(run []Message) error {
 		rows, size := make([]postgresRow, len(run)), 0
@@ -86,7 +86,7 @@ func (p *Postgres) SendBatch(ctx context.Context, batch []Message) (int, error) 
 
 func isPostgresText(b []byte) bool { return utf8.Valid(b) && !bytes.Contains(b, []byte{0}) }
 
-func (p *Postgres) insert(ctx context.Context, _ struct{}, rows []postgresRow, begin func()) error {
+func (p *postgresSink) insert(ctx context.Context, _ struct{}, rows []postgresRow, begin func()) error {
 	conn, err := p.pool.Acquire(ctx)
 	if err != nil {
 		return busy(fmt.Errorf("connect to Postgres: %w", err))

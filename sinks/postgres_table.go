@@ -79,7 +79,7 @@ func parseTableName(text string) (pgx.Identifier, error) {
 }
 
 // createTable looks first, so that a table or schema that exists needs no right to create one.
-func (p *Postgres) createTable(ctx context.Context, name pgx.Identifier) error {
+func (p *postgresSink) createTable(ctx context.Context, name pgx.Identifier) error {
 	first := name[:1].Sanitize()
 	var hasTable, hasSchema bool
 	err := p.pool.QueryRow(ctx, existsSQL, pgx.QueryExecModeExec, p.table, first).Scan(&hasTable, &hasSchema)
@@ -95,7 +95,7 @@ func (p *Postgres) createTable(ctx context.Context, name pgx.Identifier) error {
 	return err
 }
 
-func (p *Postgres) checkTable(ctx context.Context) error {
+func (p *postgresSink) checkTable(ctx context.Context) error {
 	var wrong string
 	if err := p.pool.QueryRow(ctx, wrongColumnsSQL, pgx.QueryExecModeExec, p.table).Scan(&wrong); err != nil {
 		return err

@@ -79,7 +79,7 @@ func TestPostgresKeepsNullsAndForeignBytes(t *testing.T) {
 func TestPostgresCoalescesCallers(t *testing.T) {
 	const callers = 200
 	pool := connect(t, pgtest.URL(t))
-	sink := must(NewPostgres(t.Context(), pool, "sent"))
+	sink := must(NewPostgres(t.Context(), pool, "sent")).(*postgresSink)
 	lock := must(pool.Begin(t.Context()))
 	must(lock.Exec(t.Context(), "LOCK sent"))
 	var running sync.WaitGroup

@@ -16,25 +16,25 @@ const (
 	writerWriteBytes = 1 << 20
 )
 
-// Writer prints each message as one line of JSON.
-type Writer struct {
+type writerSink struct {
 	out   io.Writer
 	lines *coalescer[struct{}, []byte]
 	torn  bool // the last write ended inside a line
 }
 
-// NewWriter returns a sink that prints to w. It never calls w.Write concurrently.
-func NewWriter(w io.Writer) *Writer {
-	s := &Writer{out: w}
+// NewWriter returns a sink that prints each message to w as one line of JSON. It never calls
+// w.Write concurrently. Output that fails or blocks is a [BusyError].
+func NewWriter(w io.Writer) BatchSink {
+	s := &writerSink{out: w}
 	s.lines = newCoalescer(1, writerWriteBytes, s.write)
 	return s
 }
 
 // Send prints m.
-func (w *Writer) Send(ctx context.Context, m Message) error { return sendOne(ctx, w, m) }
+func (w *writerSink) Send(ctx context.Context, m Message) error { return sendOne(ctx, w, m) }
 
-// SendBatch prints batch in order. Output that fails or blocks is a [BusyError].
-func (w *Writer) SendBatch(ctx context.Context, batch []Message) (int, error) {
+// SendBatch prints batch in order.
+func (w *writerSink) SendBatch(ctx context.Context, batch []Message) (int, error) {
 	next := func(rest []Message) []Message { return leadingRun(rest, writerWriteBytes) }
 	return sendRuns(batch, next, func(run []Message) error {
 		var lines bytes.Buffer
@@ -50,7 +50,7 @@ func (w *Writer) SendBatch(ctx context.Context, batch []Message) (int, error) {
 }
 
 // write never reports that it began: a reader that has stopped is no fault of the message's.
-func (w *Writer) write(_ context.Context, _ struct{}, lines [][]byte, _ func()) error {
+func (w *writerSink) write(_ context.Context, _ struct{}, lines [][]byte, _ func()) error {
 	if w.torn {
 		lines = slices.Insert(lines, 0, []byte("\n"))
 	}

@@ -61,13 +61,6 @@ func (k *Keyed[K]) Wait(now time.Time, key K, cost int64) time.Duration {
 	return l.Wait(now, cost)
 }
 
-// Len returns the number of keys remembered.
-func (k *Keyed[K]) Len() int {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return len(k.limiters)
-}
-
 // find returns the limiter that judges key, and whether it has yet to be remembered.
 func (k *Keyed[K]) find(now time.Time, key K) (l *Limiter, isNew bool) {
 	k.sweep(now, key)
