@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/wait"
 )
 
 const replayPoll = 250 * time.Millisecond
@@ -158,10 +159,8 @@ func awaitReplay(c *call, filter admin.DeadFilter) error {
 			shown = left.Total
 			c.note("%s left", number(shown))
 		}
-		select {
-		case <-c.ctx.Done():
+		if !wait.For(c.ctx, replayPoll) {
 			return fmt.Errorf("stopped waiting with %s left; the replay goes on", number(shown))
-		case <-time.After(replayPoll):
 		}
 	}
 }

@@ -16,9 +16,6 @@ import (
 	"github.com/weir/weir/internal/wiring"
 )
 
-// maxShards is the most that WEIR_SHARDS accepts.
-const maxShards = 256
-
 const needsStopped = `
 
 All workers must be stopped. It works on Postgres only, and needs the workers' environment:
@@ -105,8 +102,8 @@ No message may be waiting. Rules, counters, limiter state and dead letters stay.
 
 func parseShards(text string) (int, error) {
 	n, err := parseInt(text)
-	if err == nil && (n < 1 || n > maxShards) {
-		err = fmt.Errorf("is not from 1 to %d", maxShards)
+	if err == nil && (n < 1 || n > settings.MaxShards) {
+		err = fmt.Errorf("is not from 1 to %d", settings.MaxShards)
 	}
 	return n, err
 }

@@ -42,7 +42,7 @@ func (r *reader) sink(s *Settings) Sink {
 			kind, r.NATSURL.name, r.KafkaBrokers.name, r.SinkDatabaseURL.name)
 	case kind == "nats" && !isSubject(sample, false):
 		r.fail(&r.Sink, "needs a subject without wildcards or spaces after nats:")
-	case kind == "kafka" && !topicName.MatchString(sample):
+	case kind == "kafka" && !IsTopic(sample):
 		r.fail(&r.Sink, "is wrong: %s", topicRule)
 	case kind == "kafka" && s.Source == "kafka" && loops(target, s.Kafka):
 		r.fail(&r.Sink, "can name one of %s or the delay topic, which would be a loop", r.KafkaTopics.name)
@@ -54,8 +54,13 @@ func (r *reader) sink(s *Settings) Sink {
 
 // loops reports whether some tenant's name turns the sink's topic into one that Weir reads.
 func loops(topic string, k Kafka) bool {
-	form := regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(topic), regexp.QuoteMeta(tenantSlot), ".+") + "$")
-	return slices.ContainsFunc(k.Topics, form.MatchString) || topic == k.DelayTopic
+	form, err := SinkTopics(topic)
+	return err == nil && slices.ContainsFunc(k.Topics, form.MatchString) || topic == k.DelayTopic
+}
+
+// SinkTopics matches every topic that a Kafka sink's topic can become once {tenant} is filled in.
+func SinkTopics(topic string) (*regexp.Regexp, error) {
+	return regexp.Compile("^" + strings.ReplaceAll(regexp.QuoteMeta(topic), regexp.QuoteMeta(tenantSlot), ".+") + "$")
 }
 
 func (r *reader) httpSink(url string) Sink {

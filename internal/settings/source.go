@@ -12,6 +12,9 @@ import (
 	"github.com/weir/weir/internal/units"
 )
 
+// MaxShards is the most shards that a pool can have.
+const MaxShards = 256
+
 var (
 	streamName = regexp.MustCompile(`^[^\s\pC.*>/\\,]{1,255}$`)
 	topicName  = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
@@ -22,11 +25,14 @@ const (
 	topicRule  = "a topic is up to 249 ASCII letters, digits, dots, - and _"
 )
 
+// IsTopic reports whether name has the length and characters of a Kafka topic.
+func IsTopic(name string) bool { return topicName.MatchString(name) }
+
 func (r *reader) source(s *Settings) {
 	s.Source = r.choice(&r.Source, "nats", "kafka")
 	s.StartLatest = r.choice(&r.Start, "earliest", "latest") == "latest"
 	s.DelayMaxBytes = r.size(&r.DelayMaxBytes, 64<<10, 1<<50)
-	s.Shards = r.integer(&r.Shards, 1, 256)
+	s.Shards = r.integer(&r.Shards, 1, MaxShards)
 
 	pooled := func(v *variable) string { return strings.ReplaceAll(r.text(v), "<pool>", s.Pool) }
 	s.NATS.DelaySubject, s.Kafka.Group, s.Kafka.DelayTopic = pooled(&r.DelaySubject), pooled(&r.KafkaGroup), pooled(&r.DelayTopic)
@@ -75,7 +81,7 @@ func (r *reader) kafkaSource(k *Kafka) {
 		r.fail(&r.KafkaTopics, "is required: the topics to read")
 	}
 	for _, topic := range k.Topics {
-		if !topicName.MatchString(topic) {
+		if !IsTopic(topic) {
 			r.reject(&r.KafkaTopics, "is wrong: "+topicRule)
 		}
 	}
@@ -83,7 +89,7 @@ func (r *reader) kafkaSource(k *Kafka) {
 		r.reject(&r.KafkaGroup, "is not printable text of up to 249 bytes")
 	}
 	switch {
-	case !topicName.MatchString(k.DelayTopic):
+	case !IsTopic(k.DelayTopic):
 		r.reject(&r.DelayTopic, "is wrong: "+topicRule)
 	case slices.Contains(k.Topics, k.DelayTopic):
 		r.fail(&r.DelayTopic, "is one of %s, which would be a loop", r.KafkaTopics.name)

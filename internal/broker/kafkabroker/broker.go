@@ -11,9 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/segmentio/kafka-go"
@@ -108,8 +106,6 @@ func (b *Broker) setRoom(room int) {
 	b.delay.maxBatch = min(room, runBatchBytes)
 }
 
-var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
-
 // checkNames refuses names that Kafka would, and any way for Weir to read what it wrote.
 func checkNames(sources []string, inboxTopic, delayTopic, sink string) error {
 	switch {
@@ -122,7 +118,7 @@ func checkNames(sources []string, inboxTopic, delayTopic, sink string) error {
 	case delayTopic == inboxTopic:
 		return setupError("WEIR_DELAY_TOPIC is Weir's inbox %q: choose another name", inboxTopic)
 	}
-	sinkMatches, err := regexp.Compile("^" + strings.ReplaceAll(regexp.QuoteMeta(sink), regexp.QuoteMeta("{tenant}"), ".+") + "$")
+	sinkMatches, err := settings.SinkTopics(sink)
 	if err != nil {
 		return setupError("WEIR_SINK names the topic %q, which Kafka does not allow", sink)
 	}
@@ -131,7 +127,7 @@ func checkNames(sources []string, inboxTopic, delayTopic, sink string) error {
 		topics   []string
 	}{{"WEIR_KAFKA_TOPICS", sources}, {"WEIR_POOL", []string{inboxTopic}}, {"WEIR_DELAY_TOPIC", []string{delayTopic}}} {
 		for _, topic := range use.topics {
-			if !topicName.MatchString(topic) {
+			if !settings.IsTopic(topic) {
 				return setupError("%s gives the topic name %q: use up to 249 ASCII letters, digits, '.', '_' and '-'", use.variable, topic)
 			}
 			if sinkMatches.MatchString(topic) {

@@ -14,6 +14,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol"
 
 	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/wait"
 )
 
 const (
@@ -111,18 +112,8 @@ func retry[T any](ctx context.Context, again func(error) bool, try func() (T, er
 		if err == nil || !again(err) || time.Now().After(deadline) {
 			return result, diagnose(err)
 		}
-		if !pause(ctx, retryPause) {
+		if !wait.For(ctx, retryPause) {
 			return result, fmt.Errorf("%w, after: %w", ctx.Err(), err)
 		}
-	}
-}
-
-// pause waits, and reports false if ctx ended first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return ctx.Err() == nil
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go"
+
+	"github.com/weir/weir/internal/wait"
 )
 
 const (
@@ -134,7 +136,7 @@ func (f *fetcher) send(ctx context.Context, p poll) poll {
 	if failed {
 		p.layout, _ = f.cluster.describeOnce(ctx, f.topics)
 	} else if !advanced {
-		pause(ctx, min(p.wait, retryPause)-time.Since(asked)) // a broker that answers at once must not make this spin
+		wait.For(ctx, min(p.wait, retryPause)-time.Since(asked)) // a broker that answers at once must not make this spin
 	}
 	return p
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/wait"
 )
 
 const (
@@ -82,7 +83,7 @@ func (g *generation) run(ctx context.Context, handle broker.Handler) error {
 }
 
 func (g *generation) keepCommitting(ctx context.Context) error {
-	for pause(ctx, commitEvery) {
+	for wait.For(ctx, commitEvery) {
 		err := g.commit(ctx)
 		if unseated(err) {
 			return err
@@ -113,7 +114,7 @@ func (g *generation) commit(ctx context.Context) error {
 // watch ends the generation when a topic comes, goes, grows or is recreated.
 func (g *generation) watch(ctx context.Context) error {
 	same := func(a, b topicInfo) bool { return a.id == b.id && len(a.leaders) == len(b.leaders) }
-	for pause(ctx, watchEvery) {
+	for wait.For(ctx, watchEvery) {
 		// Heartbeats, fetches and Check report a cluster that does not answer.
 		if now, err := g.cluster.describeOnce(ctx, g.watched); err == nil && !maps.EqualFunc(now, g.layout, same) {
 			return errTopicsChanged

@@ -9,6 +9,7 @@ import (
 	"github.com/segmentio/kafka-go"
 
 	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/wait"
 )
 
 // followWait is how long a broker may hold an idle fetch. A new record ends the wait at once.
@@ -58,7 +59,7 @@ func (in inbox) await(ctx context.Context, shard int, at broker.Position) (chunk
 	maxAge := 5 * followWait
 	if ch.next <= at.Offset {
 		maxAge = followWait / 2
-		pause(ctx, retryPause-time.Since(asked)) // a broker that answers at once must not make this spin
+		wait.For(ctx, retryPause-time.Since(asked)) // a broker that answers at once must not make this spin
 	}
 	id, err := in.identity(ctx, maxAge)
 	if err == nil && id != at.Log {

@@ -16,6 +16,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol/joingroup"
 	"github.com/segmentio/kafka-go/protocol/leavegroup"
 	"github.com/segmentio/kafka-go/protocol/syncgroup"
+
+	"github.com/weir/weir/internal/wait"
 )
 
 const (
@@ -156,7 +158,7 @@ func encodeShare(partitions []partition) ([]byte, error) {
 // keepSeat sends heartbeats until the generation is over, or must be taken to be.
 func (m *member) keepSeat(ctx context.Context) error {
 	req := &heartbeat.Request{GroupID: m.group.name, GenerationID: m.seat.generation, MemberID: m.seat.member}
-	for heard := time.Now(); pause(ctx, heartbeatEvery); {
+	for heard := time.Now(); wait.For(ctx, heartbeatEvery); {
 		// A silent connection must leave time to try another within the session.
 		attempt, cancel := context.WithTimeout(ctx, m.session/3)
 		_, err := ask(attempt, m.group, 0, req, func(res *heartbeat.Response) int16 { return res.ErrorCode })

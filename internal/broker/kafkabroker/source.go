@@ -11,6 +11,7 @@ import (
 	"github.com/segmentio/kafka-go"
 
 	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/wait"
 )
 
 // source is the user's topics, read through the pool's consumer group.
@@ -151,7 +152,7 @@ func (s *source) Read(ctx context.Context, handle broker.Handler) error {
 		}
 		s.log.Debug("rejoining the group", "cause", err)
 		if g == nil {
-			pause(ctx, retryPause)
+			wait.For(ctx, retryPause)
 		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/wait"
 	"github.com/weir/weir/sinks"
 )
 
@@ -114,12 +115,10 @@ func (s *source) takeBack(ctx context.Context) (*jetstream.ConsumerInfo, error) 
 			s.log.Warn("could not reset the consumer, so waiting for redelivery", "consumer", s.name, "error", err)
 		}
 	}
-	select {
-	case <-time.After(ackWait + ackWait/4):
-		return s.info(ctx)
-	case <-ctx.Done():
+	if !wait.For(ctx, ackWait+ackWait/4) {
 		return nil, ctx.Err()
 	}
+	return s.info(ctx)
 }
 
 // unacknowledged gathers what is owed. The server redelivers in order of expiry, so nothing can
