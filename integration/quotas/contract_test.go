@@ -1,0 +1,139 @@
+package quotas
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/integration/internal/rig"
+	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/checker"
+)
+
+// The contract in the checker's terms. The pool gets it from the manual.
+var (
+	requestsAMinute = checker.Limit{Algorithm: checker.SlidingLog, Count: 500, Period: time.Minute, Messages: true}
+	tokensAMinute   = checker.Limit{Algorithm: checker.SlidingLog, Count: 90_000, Period: time.Minute}
+	requestsADay    = checker.Limit{Algorithm: checker.FixedWindow, Count: rig.Size[int64](1000, 10_000), Period: 24 * time.Hour, Messages: true}
+	goldRequests    = checker.Limit{Algorithm: checker.SlidingLog, Count: 2000, Period: time.Minute, Messages: true}
+	goldTokens      = checker.Limit{Count: 360_000, Period: time.Minute, Burst: 6000}
+	allTogether     = checker.Limit{Algorithm: checker.SlidingLog, Count: 2000, Period: time.Second, Messages: true}
+)
+
+// follow carries out lines of `export NAME=value` and `weir ARGS`, which need no quoting.
+func follow(t *testing.T, p *rig.Pool, script string) {
+	t.Helper()
+	for line := range strings.Lines(script) {
+		command, _, _ := strings.Cut(line, " #")
+		words := strings.Fields(command)
+		switch {
+		case len(words) < 2 || strings.ContainsAny(command, "'\"\\$*`;&|<>"):
+			t.Fatalf("a shell might read this differently: %s", line)
+		case words[0] == "export":
+			p.Env = append(p.Env, words[1:]...)
+		case words[0] == "weir":
+			p.Run(words[1:]...)
+		default:
+			t.Fatalf("unknown command: %s", line)
+		}
+	}
+}
+
+func TestTheManualsContractHolds(t *testing.T) {
+	p := rig.New(t, rig.NATS, "WEIR_DEFAULT_LIMIT=")
+	follow(t, p, example(t, "A contract"))
+	p.Start(3)
+	send := func(tenant string, n int, tokens int64) {
+		dump(p, tenant, n, func(_ int, m *rig.Message) {
+			m.Cost, m.Header = tokens, map[string]string{"Tokens": strconv.FormatInt(tokens, 10)}
+		})
+	}
+	minutes := rig.Size(1, 2)
+	chatty, wordy := apart(p, "chatty"), apart(p, "wordy")
+	const gold, daily = "acme", "daily"
+
+	shown := rig.JSON[admin.Policy](p, "limit", "get", daily).Limit
+	rig.Check(t, rig.Want(strings.HasSuffix(shown, "+ 10000/day fixed messages"), "the default is %s", shown))
+
+	// All start at once, so that together they meet the cap.
+	p.Run("tenant", "pause", "--all")
+	send(daily, int(requestsADay.Count)+100, 1)
+	for i := range chatty {
+		send(chatty[i], 500*minutes+50, 10)
+		send(wordy[i], 300*minutes+50, 300)
+	}
+	send(gold, 2000*minutes+50, 10)
+	p.Run("tenant", "resume", "--all")
+	for i := range chatty {
+		awaitHeldAt(p, chatty[i], 500*minutes)
+		awaitHeldAt(p, wordy[i], 300*minutes)
+	}
+	awaitHeldAt(p, gold, 2000*minutes)
+	awaitHeldAt(p, daily, 500*minutes)
+
+	// The day's quota takes 20 minutes to reach. Without the minute's limits, what it has counted so far must stay counted.
+	// The short size also lowers it.
+	lifted := time.Now()
+	p.Run("limit", "set", daily, fmt.Sprintf("%d/day fixed requests", requestsADay.Count))
+	p.AwaitAccepted(daily, int(requestsADay.Count))
+	p.AwaitTenant(daily, "be held, or to have met midnight", func(s admin.Tenant) bool {
+		return s.Delivered >= requestsADay.Count && s.WaitingOn == "limit" || s.Delivered == s.Received
+	})
+	p.Stop()
+
+	h := p.History()
+	each := func(tenants ...string) checker.Scope { return checker.Scope{Tenants: tenants, Jitter: rig.Jitter()} }
+	standard, untilLifted := each(slices.Concat(chatty, wordy)...), each(daily)
+	untilLifted.To = lifted
+	rig.Check(t, h.CheckLimit(requestsAMinute, standard), h.CheckLimit(tokensAMinute, standard),
+		h.CheckLimit(requestsAMinute, untilLifted), h.CheckLimit(requestsADay, each(daily)),
+		h.CheckLimit(goldRequests, each(gold)), h.CheckLimit(goldTokens, each(gold)),
+		h.CheckLimit(allTogether, checker.Scope{Together: true, Jitter: rig.Jitter()}),
+		h.CheckDuplicates(0), rig.Want(len(h.Dead) == 0, "dead letters: %v", h.Dead))
+	peak := busiestSecond(h.Requests)
+	t.Logf("in %d min: %d requests of 10 tokens, %d of 300, %d for gold; %d in the day; %d in the busiest second", minutes,
+		p.Receiver.Accepted(chatty[0]), p.Receiver.Accepted(wordy[0]), p.Receiver.Accepted(gold), p.Receiver.Accepted(daily), peak)
+	rig.Check(t, rig.Want(peak >= rig.Size(200, 1900), "the cap was never met: %d in the busiest second", peak))
+}
+
+// awaitHeldAt waits until the tenant has had n messages delivered, and its limit holds the rest.
+func awaitHeldAt(p *rig.Pool, tenant string, n int) {
+	p.AwaitAccepted(tenant, n)
+	p.AwaitTenant(tenant, "wait on its limit", func(s admin.Tenant) bool {
+		return s.Delivered >= int64(n) && s.WaitingOn == "limit" && s.Backlog > 0
+	})
+}
+
+func busiestSecond(requests []checker.Request) (most int) {
+	first := 0
+	for i, r := range requests {
+		for r.At.Sub(requests[first].At) >= time.Second {
+			first++
+		}
+		most = max(most, i-first+1)
+	}
+	return most
+}
+
+func TestABadCostIsDeadLetteredWithItsCause(t *testing.T) {
+	t.Parallel()
+	p := rig.New(t, rig.NATS, "WEIR_COST_FROM=header:"+rig.CostHeader, "WEIR_DEFAULT_LIMIT=100/day fixed")
+	p.Start(1)
+	causes := map[string]string{"0": `"0"`, "-3": `"-3"`, "many": `"many"`, "NaN": `"NaN"`, "101": "more than a window"}
+	for cost := range causes { // each tenant is named after the cost of its second message
+		dump(p, cost, 3, func(i int, m *rig.Message) {
+			m.Header = map[string]string{rig.CostHeader: []string{"40", cost, "60"}[i]}
+		})
+	}
+	letters := p.AwaitDead(len(causes))
+	for tenant, cause := range causes {
+		p.AwaitAccepted(tenant, 2)
+		wantDead(t, letters, tenant, 1, "cost")
+		wantDead(t, letters, tenant, 1, cause)
+		wantNumbers(t, p, tenant, 1, 3)
+	}
+	finish(t, p)
+}
