@@ -57,6 +57,6 @@ func (c *kafkaCluster) rebalance() {
 func (c *kafkaCluster) inject(f kfake.Fault) {
 	handle := c.Cluster.Fake().Fault(f)
 	rig.Await(c.t, "requests to meet "+f.Err.Message, func() error {
-		return rig.Want(int(handle.Hits()) >= f.Count, "%d of %d have", handle.Hits(), f.Count)
+		return rig.Want(handle.Hits() >= f.Count, "%d of %d have", handle.Hits(), f.Count)
 	})
 }
