@@ -233,9 +233,11 @@ func carryOn(s *site, m manifest) {
 	})
 	stop()
 	wantEqual(s.T, due, got.snapshot())
-	for name, tenant := range s.tenants() {
+	tenants := s.tenants()
+	for name := range want {
+		tenant := tenants[name]
 		if left := int64(len(want[name]) - len(due[name])); tenant.Backlog+tenant.Held != left || tenant.Lost+tenant.Dropped > 0 {
-			s.Errorf("want %d messages left and none lost, got %+v", left, tenant)
+			s.Errorf("%q: want %d messages left and none lost, got %+v", name, left, tenant)
 		}
 	}
 }
