@@ -39,6 +39,11 @@ func (b *buffer) fits(l *lane, part bufferPart) bool {
 	return free > 0 && l.buffered[part] <= free/4
 }
 
+// halfFits reports whether a lane has used no more than half of what it may.
+func (b *buffer) halfFits(l *lane, part bufferPart) bool {
+	return l.buffered[part] <= (b.size[part]-b.used[part]-b.dead)/8
+}
+
 func (l *lane) reserve(it *item, part bufferPart) {
 	it.part = part
 	l.buffered[part] += it.size + itemOverhead

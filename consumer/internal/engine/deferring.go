@@ -48,7 +48,7 @@ func (sh *shard) wantAppend(l *lane, by instant) {
 // overdue returns the held messages that have stayed open too long, in groups that may form runs.
 // They keep their places: an item aside is a run of its own, as others may lie between.
 func (l *lane) overdue() (groups [][]*item) {
-	if l.count[held].count == 0 || len(l.early) > 0 {
+	if l.count[held].count == 0 || len(l.early) > 0 || l.lagging() {
 		return nil
 	}
 	limit := l.s.now.add(-l.s.Hold - max(l.s.Hold, time.Second)/2)

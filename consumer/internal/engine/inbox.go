@@ -17,7 +17,7 @@ const (
 	maxOpenRecords = 32768
 	// stallAfter is how far a shard may fall behind its inbox before it asks intake to stop.
 	stallAfter = 30 * time.Second
-	// alwaysHeld is how many messages a lane may hold, whatever pace the sink has shown.
+	// alwaysHeld is how many messages a lane may hold, whatever pace its requests have shown.
 	alwaysHeld = 256
 )
 
@@ -289,7 +289,7 @@ func (l *lane) mayHold(cost int64, since instant) bool {
 	if l.count[outbound].count > 0 || l.unexpanded() || len(l.early) > 0 {
 		return false
 	}
-	return (l.queue.Len() == 0 || l.s.now.sub(since) <= l.s.Hold) && l.near(cost)
+	return (l.queue.Len() == 0 || l.s.now.sub(since) <= l.s.Hold || l.lagging()) && l.near(cost)
 }
 
 // near reports whether a message behind those held would have its turn within the hold time.
@@ -297,7 +297,9 @@ func (l *lane) near(cost int64) bool {
 	s, ahead := l.s, l.count[held].minus(l.heldInFlight())
 	paced := max(alwaysHeld, int64(l.rate.perSecond(s.now)*s.Hold.Seconds()))
 	switch {
-	case l.policy.Paused || max(l.notBefore.sub(s.now), l.capWait()) > s.Hold || ahead.count >= paced:
+	case l.policy.Paused || max(l.notBefore.sub(s.now), l.capWait()) > s.Hold:
+		return false
+	case s.batchSink == nil && ahead.count >= paced:
 		return false
 	case l.shadow != nil:
 		return true

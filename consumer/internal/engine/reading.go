@@ -34,7 +34,7 @@ func (l *lane) wantBodies(next *item) {
 	}
 	if next.msg != nil {
 		n := l.queue.Len()
-		if n == 0 || l.failing() || !l.s.buffer.fits(l, aheadPart) {
+		if n == 0 || l.failing() || !l.s.buffer.halfFits(l, aheadPart) {
 			return
 		}
 		if next = l.queue.At(min(l.readAhead()/2, n-1)); next.msg != nil || next.done {

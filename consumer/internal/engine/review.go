@@ -14,8 +14,9 @@ const (
 	// lookahead is how long before its turn a message is read from the delay log and prepaid.
 	lookahead = quota.Horizon * 3 / 4
 	// idleAfter is how long an empty lane keeps its prepaid units and its memory.
-	idleAfter = 5 * time.Second
-	tidyEvery = 500 * time.Millisecond
+	// Among manyLanes it keeps its memory only until it is stored.
+	idleAfter, manyLanes = 5 * time.Second, 16384
+	tidyEvery            = 500 * time.Millisecond
 )
 
 // review works out what the lane does next: it becomes ready, asks for I/O, or sets its timer.
@@ -246,7 +247,11 @@ func (l *lane) rest() {
 		l.backlog, l.purgeThrough = backlog{reading: l.reading, paging: l.paging}, 0
 		l.markDirty()
 	}
-	if idleAt := l.activeAt.add(idleAfter); idleAt > now {
+	idleAt := l.activeAt.add(idleAfter)
+	if len(l.shard.lanes)*len(l.s.shards) > manyLanes && !l.meter.Prepaid() {
+		idleAt = l.activeAt.add(commitEvery)
+	}
+	if idleAt > now {
 		l.wakeBy(idleAt)
 		return
 	}
@@ -255,7 +260,7 @@ func (l *lane) rest() {
 		l.markStale()
 	}
 	if until := l.remembersUntil(); until > now || l.dirty || l.stale {
-		l.wakeBy(max(until, now.add(time.Second)))
+		l.wakeBy(max(until, now.add(commitEvery)))
 		return
 	}
 	l.evicted = true

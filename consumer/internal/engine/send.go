@@ -148,6 +148,7 @@ func (l *lane) delivered(req *request) {
 		l.finish(it)
 	}
 	l.rate.add(now, int64(req.delivered))
+	l.s.rate.add(now, int64(req.delivered))
 	l.deliveredAt = now
 	l.s.outage.delivered(l.s)
 	if req.wave == l.wave {

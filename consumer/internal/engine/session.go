@@ -63,6 +63,7 @@ type session struct {
 	pages     pages
 	sharedCap sharedCap
 	outage    outage
+	rate      rateMeter
 	// touched are the lanes to review before the next send.
 	touched []*lane
 }

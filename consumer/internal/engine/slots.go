@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/consumer/internal/quota"
+	"github.com/weir/weir/internal/store"
 )
 
 // slotClass says how much of the worker's slots a ready lane may draw on.
@@ -116,6 +117,21 @@ func (p *slots) vacate(req *request) {
 	if req.class == probeSlot {
 		p.probes--
 	}
+}
+
+// brisk reports whether a sink that takes batches is being fed about as fast as the delay log could
+// be. Messages that only queue for it are then lag. Deferring them would triple the work of a
+// worker that is already behind, so they stay, and the inbox is read as they go.
+func (s *session) brisk() bool {
+	return s.batchSink != nil && s.slots.used >= min(briskRequests, s.slots.size) && s.rate.perSecond(s.now) >= briskRate
+}
+
+const briskRequests, briskRate = 16, 2000
+
+// lagging reports whether the lane waits for nothing but its share of a brisk sink.
+func (l *lane) lagging() bool {
+	return (l.waitingOn == store.WaitingOnSlots || l.waitingOn == store.WaitingOnConcurrency || l.waitingOn == store.WaitingOnNothing) &&
+		(l.requests == 0 || l.s.now.sub(l.sentAt) < 10*time.Second) && l.s.brisk() && !l.s.sharedCap.binding(l.s.now)
 }
 
 // dispatch starts sends while there are ready lanes, slots and a lease.

@@ -232,3 +232,27 @@ func TestHangingLargeMessagesLeaveMemoryForOthers(t *testing.T) {
 		p.wantDelivered("well", 1, 1)
 	}, func(s *setup) { s.engine.Buffer = 6 << 20 })
 }
+
+func TestAWorkerThatIsMerelyBehindDefersNothing(t *testing.T) {
+	story(t, "unlimited", func(p *pool) {
+		// A batch takes 5 ms a message, so 32 slots send 6,400 a second.
+		var tenant string
+		var at time.Time
+		var latency time.Duration
+		p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
+			if m.Tenant != tenant || !at.Equal(time.Now()) {
+				tenant, at, latency = m.Tenant, time.Now(), 0
+			}
+			latency += 5 * time.Millisecond
+			return latency, nil
+		})
+		p.work(1)
+		for i := range 30000 {
+			p.send(fmt.Sprint("t", i%200), 1)
+		}
+		time.Sleep(7 * time.Second)
+		totals, err := p.store.Totals(t.Context())
+		p.must(err)
+		want(p, "delivered and deferred", [2]int64{totals.Delivered, totals.Deferred}, [2]int64{30000, 0})
+	}, func(s *setup) { s.batches, s.engine.Slots = true, 32 })
+}

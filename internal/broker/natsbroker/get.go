@@ -1,6 +1,7 @@
 package natsbroker
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/tidwall/gjson"
 )
 
 const (
@@ -146,6 +148,10 @@ type answer struct {
 func parseAnswer(msg *nats.Msg) (a answer, err error) {
 	if status(msg) == statusNoResponders {
 		return a, nats.ErrNoResponders
+	}
+	// Nearly every answer acknowledges a publish, and gjson reads those several times faster.
+	if bytes.HasPrefix(msg.Data, []byte(`{"stream":`)) && !gjson.GetBytes(msg.Data, "error").Exists() {
+		return answer{Stream: gjson.GetBytes(msg.Data, "stream").Str, Sequence: gjson.GetBytes(msg.Data, "seq").Int()}, nil
 	}
 	if err := json.Unmarshal(msg.Data, &a); err != nil {
 		return a, fmt.Errorf("read the server's answer: %w", err)
