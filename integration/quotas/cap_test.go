@@ -97,8 +97,8 @@ func TestEachKindOfCapHoldsAndIsUsed(t *testing.T) {
 		{"300/s log", checker.Limit{Algorithm: checker.SlidingLog, Count: 300, Period: time.Second}, 0.8},
 		{"300/s sliding", checker.Limit{Algorithm: checker.SlidingWindow, Count: 300, Period: time.Second}, 0.8},
 	} {
+		// One at a time: side by side, their pools starve each other of the processor.
 		t.Run(c.text, func(t *testing.T) {
-			t.Parallel()
 			p := rig.New(t, rig.NATS)
 			p.Run("limit", "set", "--shared", c.text)
 			p.Start(rig.Size(2, 3))
