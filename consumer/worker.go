@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/postgres"
 	"github.com/weir/weir/internal/version"
+	"github.com/weir/weir/internal/wait"
 	"github.com/weir/weir/internal/wiring"
 )
 
@@ -73,10 +74,7 @@ func (w *worker) persist(ctx context.Context, part string, try func(context.Cont
 		if w.health.Report(part, err); err == nil {
 			return nil
 		}
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-		}
+		wait.For(ctx, time.Second)
 	}
 }
 

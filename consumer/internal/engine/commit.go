@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/wait"
 )
 
 const (
@@ -36,8 +37,8 @@ type commit struct {
 }
 
 // commitRows is the size past which a commit takes only what it must. Postgres writes that many
-// rows in about a twentieth of the lease's TTL.
-func (s *session) commitRows() int { return int(s.Info.TTL / (500 * time.Microsecond)) }
+// rows in about a thirtieth of the lease's TTL.
+func (s *session) commitRows() int { return int(s.Info.TTL / time.Millisecond) }
 
 func (s *session) startCommit() {
 	done := slices.ContainsFunc(s.shards, (*shard).drained)
@@ -129,6 +130,17 @@ func (sh *shard) snapshot(c *commit, release bool) {
 	sh.changed, sh.changes, sh.dirty, sh.summary = false, store.ShardCommit{}, nil, summary
 }
 
+// commitIsFull reports whether changes have to be stored before more messages are admitted.
+func (s *session) commitIsFull() bool {
+	rows := 0
+	for _, sh := range s.shards {
+		rows += sh.rows()
+	}
+	full := rows >= s.commitRows()
+	s.commits.urgent = s.commits.urgent || full
+	return full
+}
+
 // rows counts what the shard's next commit has to write.
 func (sh *shard) rows() int { return len(sh.dirty) + len(sh.changes.PutRuns) + len(sh.changes.Dead) }
 
@@ -185,7 +197,7 @@ func (s *session) store(c *commit) {
 			s.post(func() { s.confirmed(c, view, sent, received) })
 		default:
 			s.Health.Report("store", fmt.Errorf("commit: %w", err))
-			if sleep(s.ctx, s.Info.TTL/20) {
+			if wait.For(s.ctx, s.Info.TTL/20) {
 				continue
 			}
 		}

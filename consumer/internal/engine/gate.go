@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/wait"
 )
 
 // gate tells goroutines beside the loop whether they may send, and whether intake may go on.
@@ -92,7 +93,7 @@ func (g *gate) whileLeased(ctx context.Context, job func(ctx context.Context)) {
 	ctx, cancel := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		for g.leased(g.clock.now()) && sleep(ctx, instant(g.until.Load()).sub(g.clock.now())) {
+		for g.leased(g.clock.now()) && wait.For(ctx, instant(g.until.Load()).sub(g.clock.now())) {
 		}
 		cancel()
 	})

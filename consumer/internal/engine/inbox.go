@@ -9,6 +9,7 @@ import (
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/wait"
 	"github.com/weir/weir/throttle"
 )
 
@@ -83,7 +84,7 @@ func (sh *shard) follow() {
 	}
 	for {
 		sh.s.stream(sh.ctx, sh.part("inbox"), func() error { return sh.s.Broker.Inbox().Follow(sh.ctx, sh.number, from, handle) })
-		if !sleep(sh.ctx, retryAfter) {
+		if !wait.For(sh.ctx, retryAfter) {
 			return
 		}
 	}
@@ -163,7 +164,7 @@ func (sh *shard) admit() {
 	if len(o.messages) > 0 && sh.s.now.sub(instant(o.messages[0].Received)) > stallAfter {
 		sh.behindAt = sh.s.now
 	}
-	if sh.s.buffer.above(openPart, 3) || len(sh.records) >= maxOpenRecords || sh.rows() >= sh.s.commitRows() {
+	if sh.s.crowded() || len(sh.records) >= maxOpenRecords || sh.s.commitIsFull() {
 		sh.wantsRoom()
 		return
 	}
@@ -174,6 +175,11 @@ func (sh *shard) admit() {
 	sh.cursor = broker.Position{Log: o.at.Log, Offset: o.at.Offset + 1}
 	sh.admitRecord(o)
 	close(o.taken)
+}
+
+// crowded reports whether the worker has enough in memory to be going on with.
+func (s *session) crowded() bool {
+	return s.buffer.above(openPart, 3) || s.buffer.above(openPart, 1) && s.brisk()
 }
 
 // wantsRoom has admit tried again, in case the rest of this step frees memory.
@@ -209,6 +215,7 @@ func (sh *shard) keep(rec *openRecord) {
 		sh.records = append(sh.records, rec)
 	}
 	if rec.parked.len > 0 {
+		sh.parkedMore(rec.parked.len)
 		sh.toReread.Push(rec)
 	}
 }

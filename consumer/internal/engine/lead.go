@@ -9,6 +9,7 @@ import (
 	"github.com/weir/weir/consumer/internal/intake"
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/wait"
 )
 
 const (
@@ -84,7 +85,7 @@ func (s *session) readSource(ctx context.Context) {
 		s.gate.whileLeased(ctx, func(ctx context.Context) {
 			s.stream(ctx, "source", func() error { return s.Broker.Source().Read(ctx, s.takeIn) })
 		})
-		if !sleep(ctx, retryAfter) {
+		if !wait.For(ctx, retryAfter) {
 			return
 		}
 	}
@@ -100,7 +101,7 @@ func (s *session) readReplays(ctx context.Context) {
 	for {
 		err := s.lead.intake.Replay(ctx)
 		s.report(ctx, "replay", err)
-		if err != nil && sleep(ctx, retryAfter) {
+		if err != nil && wait.For(ctx, retryAfter) {
 			continue
 		}
 		select {
@@ -118,11 +119,11 @@ func (s *session) every(interval time.Duration, part string, job func(ctx contex
 		err := job(ctx)
 		cancel()
 		s.report(s.lead.ctx, part, err)
-		wait := interval
+		pause := interval
 		if err != nil {
-			wait = time.Second
+			pause = time.Second
 		}
-		if !sleep(s.lead.ctx, wait) {
+		if !wait.For(s.lead.ctx, pause) {
 			return
 		}
 	}

@@ -3,12 +3,22 @@ package engine
 import (
 	"context"
 	"fmt"
+	"time"
 
+	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/leaky"
 )
 
 // rereadBytes is how much of the inbox a shard reads again in one call.
 const rereadBytes = 512 << 10
+
+// While a flood arrives faster than surgeRate, copying it to the delay log would compete with
+// intake, which everybody waits for. So it stays parked until a lull, or for up to longestSurge.
+const (
+	surgeRate    = 10000
+	surgeLull    = 100 * time.Millisecond
+	longestSurge = 20 * time.Second
+)
 
 // parking lets a shard read past a flood. The inbox is durable, so messages of a lane that has
 // used up its memory are left there, and read again as fast as that lane sends or defers them.
@@ -19,11 +29,32 @@ type parking struct {
 	// rereadSize adds up the weights of reread.
 	rereadSize int64
 	rereading  bool
+	// surge measures how fast messages are being parked, since surgeStart.
+	surge      rateMeter
+	surgeStart instant
+	parkedAt   instant
 }
 
 type rereadRecord struct {
 	*openRecord
 	contents contents
+}
+
+func (sh *shard) parkedMore(n int) {
+	now := sh.s.now
+	if now.sub(sh.parkedAt) > surgeLull && sh.count[parked].count <= int64(n) {
+		sh.surgeStart = now
+	}
+	sh.parkedAt = now
+	sh.surge.add(now, int64(n))
+}
+
+// surging reports whether a parked message of this lane had better stay where it is for now.
+func (sh *shard) surging(l *lane) bool {
+	now := sh.s.now
+	return l.waitingOn == store.WaitingOnLimit && l.unexpanded() && l.count[parked].count == sh.count[parked].count &&
+		now.sub(sh.parkedAt) < surgeLull && now.sub(sh.surgeStart) < longestSurge &&
+		len(sh.records) < maxOpenRecords/2 && sh.surge.perSecond(now) > surgeRate
 }
 
 // unpark loads parked messages in inbox order, until it meets one whose lane has no room.
@@ -34,6 +65,10 @@ func (sh *shard) unpark() {
 		for i := range rec.parked.all() {
 			m := rec.contents.messages[i]
 			l := sh.lane(m.Tenant)
+			if sh.surging(l) {
+				sh.wantsRoom()
+				return
+			}
 			if sh.s.buffer.above(openPart, 3) || !sh.s.buffer.fits(l, openPart) {
 				if l.count[outbound].count > 0 {
 					sh.wantAppend(l, sh.s.now)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/wait"
 	"github.com/weir/weir/leaky"
 )
 
@@ -111,7 +112,7 @@ func (s *session) read(l *lane, items []*item) {
 		messages, err := s.readEntries(ctx, sh.number, l.tenant, entries)
 		s.report(ctx, sh.part("backlog"), err)
 		if err != nil {
-			sleep(sh.ctx, retryAfter)
+			wait.For(sh.ctx, retryAfter)
 		}
 		return func() {
 			s.reads.busy--

@@ -8,6 +8,7 @@ import (
 	"github.com/weir/weir/consumer/internal/quota"
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/wait"
 	"github.com/weir/weir/leaky"
 )
 
@@ -154,7 +155,7 @@ func (sh *shard) retry(job string, try func(ctx context.Context) error) bool {
 		if err == nil {
 			return true
 		}
-		if !sleep(sh.ctx, retryAfter) {
+		if !wait.For(sh.ctx, retryAfter) {
 			return false
 		}
 	}

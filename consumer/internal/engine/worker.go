@@ -16,6 +16,7 @@ import (
 	"github.com/weir/weir/internal/extract"
 	"github.com/weir/weir/internal/health"
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/wait"
 	"github.com/weir/weir/sinks"
 )
 
@@ -79,7 +80,7 @@ func Run(ctx context.Context, cfg Config) error {
 		}
 		cfg.Health.Report("store", err)
 		if err != nil {
-			sleep(ctx, time.Second)
+			wait.For(ctx, time.Second)
 			continue
 		}
 		if err := s.run(ctx); !errors.Is(err, store.ErrFenced) {
@@ -117,16 +118,4 @@ func join(ctx context.Context, cfg Config) (*session, error) {
 	s := newSession(cfg, id, view)
 	s.setRules(rules, version)
 	return s, nil
-}
-
-// sleep reports whether it slept the whole time.
-func sleep(ctx context.Context, d time.Duration) bool {
-	t := time.NewTimer(d)
-	defer t.Stop()
-	select {
-	case <-t.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

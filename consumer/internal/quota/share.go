@@ -18,10 +18,6 @@ func (a Amount) atMost(b Amount) Amount {
 	return Amount{min(a.Messages, b.Messages), min(a.Cost, b.Cost)}
 }
 
-func (a Amount) atLeast(b Amount) Amount {
-	return Amount{max(a.Messages, b.Messages), max(a.Cost, b.Cost)}
-}
-
 func (a Amount) of(limit throttle.Limit) int64 {
 	if limit.Messages {
 		return a.Messages
