@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -28,8 +30,10 @@ var literalSubject = regexp.MustCompile(`^[^.*>{}\s\x00]+(\.[^.*>{}\s\x00]+)*$`)
 type natsSink struct {
 	js      jetstream.JetStream
 	subject template
-	atomic  atomicSupport
-	relay   relay
+	streams streamLookup
+	// openBatches counts the atomic batches in flight.
+	openBatches atomic.Int32
+	relay       relay
 }
 
 // NewNATS returns a sink that publishes to subject, in which {tenant} is filled in. A message is
@@ -52,7 +56,7 @@ func NewNATS(js jetstream.JetStream, subject string) (BatchSink, error) {
 // Send publishes m.
 func (n *natsSink) Send(ctx context.Context, m Message) error { return sendOne(ctx, n, m) }
 
-// SendBatch publishes batch in order: in atomic batches where the stream allows them, else with
+// SendBatch publishes batch in order: linked or in atomic batches where the stream allows, else with
 // one publish in flight, since after a failed asynchronous publish the later ones are still stored.
 func (n *natsSink) SendBatch(ctx context.Context, batch []Message) (int, error) {
 	if len(batch) == 0 {
@@ -76,18 +80,25 @@ func (n *natsSink) SendBatch(ctx context.Context, batch []Message) (int, error) 
 // sendRun publishes a start of run, and returns its length.
 func (n *natsSink) sendRun(ctx context.Context, to string, run []Message) (int, error) {
 	run = run[:min(len(run), atomicMaxMessages)]
-	switch stored, err := n.tryAtomic(ctx, to, run); {
-	case err != nil:
-		return 0, err
-	case stored:
-		return len(run), nil
+	var can streamAbilities
+	if len(run) > 1 {
+		can = n.abilities(ctx)
 	}
-	stored, err := n.relay.publish(ctx, to, run, fullNATSHeader)
+	link := can.link && !slices.ContainsFunc(run, func(m Message) bool { return m.ID == "" })
+	if can.atomic && !link {
+		switch stored, err := n.tryAtomic(ctx, to, run); {
+		case err != nil:
+			return 0, err
+		case stored:
+			return len(run), nil
+		}
+	}
+	stored, err := n.relay.publish(&chain{ctx: ctx, to: to, run: run, header: fullNATSHeader, link: link})
 	// A refused message is not stored. It sheds Weir's headers for as long as its size is the cause.
 	for _, header := range []func(*Message) nats.Header{ownNATSHeader, plainNATSHeader} {
 		if isTooLargeForNATS(err) {
 			var more int
-			more, err = n.relay.publish(ctx, to, run[stored:stored+1], header)
+			more, err = n.relay.publish(&chain{ctx: ctx, to: to, run: run[stored : stored+1], header: header})
 			stored += more
 		}
 	}

@@ -5,9 +5,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"strconv"
-	"strings"
-	"sync/atomic"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -20,27 +17,16 @@ const (
 	atomicMaxMessages = 1000
 	atomicMaxOpen     = 8
 	atomicMaxBytes    = 4 << 20
-
-	atomicLookupEvery = time.Minute
-	// A user without permission to list streams gets no answer at all.
-	atomicLookupTimeout = time.Second
 )
-
-// atomicSupport tracks whether the sink's streams take atomic batches, and how many are open.
-type atomicSupport struct {
-	allowed    atomic.Bool
-	nextLookup atomic.Pointer[time.Time]
-	open       atomic.Int32
-}
 
 // tryAtomic stores all of run or none. If it returns false and no error, nothing was stored
 // and the caller is to publish singly, which also finds the message at fault, if any.
 func (n *natsSink) tryAtomic(ctx context.Context, to string, run []Message) (stored bool, err error) {
-	if len(run) < atomicMinMessages || !n.atomicAllowed(ctx) {
+	if len(run) < atomicMinMessages {
 		return false, nil
 	}
-	defer n.atomic.open.Add(-1)
-	if n.atomic.open.Add(1) > atomicMaxOpen {
+	defer n.openBatches.Add(-1)
+	if n.openBatches.Add(1) > atomicMaxOpen {
 		return false, nil
 	}
 	conn := n.js.Conn()
@@ -89,35 +75,4 @@ func atomicBatch(to string, run []Message, maxPayload int64) (msgs []*nats.Msg, 
 		}
 	}
 	return msgs, true
-}
-
-// atomicAllowed returns the last answer. Now and then one caller renews it, and no other waits.
-func (n *natsSink) atomicAllowed(ctx context.Context) bool {
-	due, now := n.atomic.nextLookup.Load(), time.Now()
-	if (due == nil || now.After(*due)) && n.atomic.nextLookup.CompareAndSwap(due, new(now.Add(atomicLookupEvery))) {
-		n.atomic.allowed.Store(n.lookUpAtomic(ctx))
-	}
-	return n.atomic.allowed.Load()
-}
-
-// lookUpAtomic reports whether every stream that the sink can reach allows atomic batches.
-func (n *natsSink) lookUpAtomic(ctx context.Context) bool {
-	timeout := atomicLookupTimeout
-	if deadline, ok := ctx.Deadline(); ok {
-		timeout = min(timeout, time.Until(deadline)/2)
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	tokens := strings.Split(n.subject.fill("*"), ".")
-	for i, token := range tokens {
-		if strings.Contains(token, "*") {
-			tokens[i] = "*"
-		}
-	}
-	streams := n.js.ListStreams(ctx, jetstream.WithStreamListSubject(strings.Join(tokens, ".")))
-	found, all := false, true
-	for info := range streams.Info() {
-		found, all = true, all && info.Config.AllowAtomicPublish
-	}
-	return found && all && streams.Err() == nil
 }

@@ -3,6 +3,7 @@ package sinks
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"strconv"
 	"sync"
 
@@ -11,8 +12,19 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// relay publishes each message of a run from the acknowledgement of the one before. A caller then
+const (
+	// Up to maxLinked messages go out together, while the sink has under maxUnanswered in flight.
+	maxLinked, maxUnanswered = 256, 384
+
+	natsWrongLastMsgID jetstream.ErrorCode = 10070
+)
+
+// relay publishes a run in order, each step from the acknowledgement of the one before. A caller
 // wakes once for a run, and the publishes of all callers leave in few writes.
+//
+// A step is one message, or several that are linked: each names the one before as the stream's
+// last message, so that none is stored unless those before it are. Another publisher can break a
+// link, which costs only a shorter step.
 type relay struct {
 	conn *nats.Conn
 
@@ -22,6 +34,8 @@ type relay struct {
 	last   uint64
 	// waiting holds the chains with a publish in flight, by its reply token.
 	waiting map[uint64]*chain
+	// step is how many messages to link, beyond the first. It shrinks when links break.
+	step int
 }
 
 // chain is a run on its way. Its fields belong to the relay's lock until done has a value.
@@ -30,29 +44,39 @@ type chain struct {
 	to     string
 	run    []Message
 	header func(*Message) nats.Header
+	// link says that the stream is known to honour links.
+	link   bool
 	stored int
-	token  uint64
 	done   chan error
+
+	// The step in flight has that many tokens from first on, of which some are unanswered.
+	first              uint64
+	tokens, unanswered int
+	// good is how many of them lead without a failure, and err is the first failure.
+	good int
+	err  error
 }
 
 // publish returns how many messages were stored, and why not the next.
-func (r *relay) publish(ctx context.Context, to string, run []Message, header func(*Message) nats.Header) (int, error) {
-	c := &chain{ctx: ctx, to: to, run: run, header: header, done: make(chan error, 1)}
+func (r *relay) publish(c *chain) (int, error) {
+	c.done = make(chan error, 1)
 	r.mu.Lock()
 	r.advance(c, r.subscribe())
 	r.mu.Unlock()
 	select {
 	case err := <-c.done:
 		return c.stored, err
-	case <-ctx.Done():
+	case <-c.ctx.Done():
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.waiting[c.token] != c {
+	if c.unanswered == 0 {
 		return c.stored, <-c.done
 	}
-	delete(r.waiting, c.token)
-	return c.stored, ctx.Err()
+	for i := range uint64(c.tokens) {
+		delete(r.waiting, c.first+i)
+	}
+	return c.stored, c.ctx.Err()
 }
 
 // subscribe lasts as long as the connection.
@@ -68,20 +92,36 @@ func (r *relay) subscribe() error {
 	return nil
 }
 
-// advance publishes the chain's next message, or ends the chain.
+// advance publishes the chain's next step, or ends the chain.
 func (r *relay) advance(c *chain, err error) {
-	if err == nil && c.stored < len(c.run) {
-		if err = c.ctx.Err(); err == nil {
-			r.last++
-			m := &c.run[c.stored]
-			err = r.conn.PublishMsg(&nats.Msg{Subject: c.to, Reply: r.prefix + strconv.FormatUint(r.last, 36), Header: c.header(m), Data: m.Body})
+	rest := c.run[c.stored:]
+	if err == nil && len(rest) > 0 {
+		err = c.ctx.Err()
+	}
+	if err != nil || len(rest) == 0 {
+		c.done <- err
+		return
+	}
+	size := 1
+	if c.link {
+		size += max(min(r.step, maxUnanswered-len(r.waiting)), 0)
+	}
+	c.first, c.tokens, c.err = r.last+1, 0, nil
+	for i := 0; i < min(size, len(rest)) && c.err == nil; i++ {
+		header := c.header(&rest[i])
+		if i > 0 {
+			header[jetstream.ExpectedLastMsgIDHeader] = []string{rest[i-1].ID}
 		}
-		if err == nil {
-			c.token, r.waiting[r.last] = r.last, c
-			return
+		r.last++
+		msg := &nats.Msg{Subject: c.to, Reply: r.prefix + strconv.FormatUint(r.last, 36), Header: header, Data: rest[i].Body}
+		if c.err = r.conn.PublishMsg(msg); c.err == nil {
+			r.waiting[r.last] = c
+			c.tokens++
 		}
 	}
-	c.done <- err
+	if c.good, c.unanswered = c.tokens, c.tokens; c.tokens == 0 {
+		c.done <- c.err
+	}
 }
 
 func (r *relay) acknowledged(reply *nats.Msg) {
@@ -93,11 +133,22 @@ func (r *relay) acknowledged(reply *nats.Msg) {
 		return
 	}
 	delete(r.waiting, token)
-	err := ackError(reply)
-	if err == nil {
-		c.stored++
+	if err := ackError(reply); err != nil && int(token-c.first) < c.good {
+		c.good, c.err = int(token-c.first), err
 	}
-	r.advance(c, err)
+	if c.unanswered--; c.unanswered > 0 {
+		return
+	}
+	c.stored += c.good
+	switch refusal, _ := errors.AsType[*jetstream.APIError](c.err); {
+	case c.good > 0 && refusal != nil && refusal.ErrorCode == natsWrongLastMsgID:
+		r.step, c.err = r.step/2, nil
+	case c.good > 0 && isTooLargeForNATS(c.err):
+		c.err = nil // it may fit without the link
+	case c.good > r.step:
+		r.step = min(r.step+4, maxLinked-1)
+	}
+	r.advance(c, c.err)
 }
 
 // ackError is nil if a stream has stored the message.

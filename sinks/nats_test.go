@@ -59,7 +59,15 @@ func (r natsRig) fixture() fixture {
 }
 
 func natsFixture(t testing.TB) fixture       { return startNATS(t, nil).fixture() }
-func atomicNATSFixture(t testing.TB) fixture { return startNATS(t, allowAtomic).fixture() }
+func atomicNATSFixture(t testing.TB) fixture { return startNATS(t, allowAtomic).unlinked().fixture() }
+
+// unlinked has the sink treat the stream like a replicated one.
+func (r natsRig) unlinked() natsRig {
+	can := r.sink.abilities(r.t.Context())
+	can.link = false
+	r.sink.streams.found.Store(&can)
+	return r
+}
 
 func TestNATSHeaders(t *testing.T) {
 	r := startNATS(t, nil)
@@ -106,7 +114,7 @@ func TestNATSDeliversAMessageThatOnlyJustFits(t *testing.T) {
 }
 
 func TestNATSAtomicBatchAndItsRepeat(t *testing.T) {
-	r := startNATS(t, allowAtomic)
+	r := startNATS(t, allowAtomic).unlinked()
 	batch := numbered("acme", 200)
 	mustDeliver(t, r.sink, batch[:70]...)
 	if got := r.stored()[69].Header.Get("Nats-Batch-Commit"); got != "1" {
@@ -128,6 +136,9 @@ func TestNATSAtomicBatchOnACluster(t *testing.T) {
 	batch := numbered("acme", 70)
 	waitFor(t, "the stream's subjects to reach every server", func() bool { return r.sink.Send(t.Context(), batch[0]) == nil })
 	mustDeliver(t, r.sink, batch[1:]...)
+	if got := r.stored()[69].Header.Get("Nats-Batch-Commit"); got != "1" {
+		t.Errorf("the batch was not atomic")
+	}
 	wantArrivals(t, r.fixture().arrivals(), "acme", batch)
 }
 
@@ -136,6 +147,9 @@ func TestNATSFullStreamIsBusy(t *testing.T) {
 		r := startNATS(t, func(c *jetstream.StreamConfig) {
 			c.MaxMsgs, c.Discard, c.AllowAtomicPublish = 5, jetstream.DiscardNew, atomic
 		})
+		if atomic {
+			r.unlinked()
+		}
 		batch := numbered("acme", 70)
 		n, err := r.sink.SendBatch(t.Context(), batch)
 		wantOutcome(t, err, "busy")
@@ -144,6 +158,36 @@ func TestNATSFullStreamIsBusy(t *testing.T) {
 		}
 		wantArrivals(t, r.fixture().arrivals(), "acme", batch[:5])
 	}
+}
+
+func TestNATSLinkedMessagesDoNotOvertakeARefusedOne(t *testing.T) {
+	r := startNATS(t, func(c *jetstream.StreamConfig) { c.MaxBytes, c.Discard = 200<<10, jetstream.DiscardNew })
+	batch := numbered("acme", 300)
+	batch[250].Body = make([]byte, 190<<10) // those after it would fit
+	n, err := r.sink.SendBatch(t.Context(), batch)
+	wantOutcome(t, err, "busy")
+	if n != 250 || r.stored()[249].Header.Get(jetstream.ExpectedLastMsgIDHeader) != batch[248].ID {
+		t.Errorf("delivered %d, want 250, linked", n)
+	}
+	wantArrivals(t, r.fixture().arrivals(), "acme", batch[:250])
+}
+
+func TestNATSLinksSurviveOtherPublishersAndRepeats(t *testing.T) {
+	r := startNATS(t, nil)
+	ours, theirs := numbered("acme", 1000), numbered("other", 1000)
+	mustDeliver(t, r.sink, ours[:100]...)
+	other, done := must(NewNATS(r.server.JetStream(t), "out.{tenant}")), make(chan error)
+	go func() {
+		_, err := other.SendBatch(t.Context(), theirs)
+		done <- err
+	}()
+	mustDeliver(t, r.sink, ours[50:]...)
+	if err := <-done; err != nil {
+		t.Fatal(err)
+	}
+	arrivals := r.fixture().arrivals()
+	wantArrivals(t, arrivals, "acme", ours)
+	wantArrivals(t, arrivals, "other", theirs)
 }
 
 func TestNATSWithoutAStream(t *testing.T) {

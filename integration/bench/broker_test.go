@@ -51,21 +51,17 @@ type producer struct {
 }
 
 type natsBroker struct {
-	b      *testing.B
-	actor  actor
-	js     jetstream.JetStream
-	atomic bool
+	b     *testing.B
+	actor actor
+	js    jetstream.JetStream
 }
 
-func plainNATS(b *testing.B) broker  { return startNATS(b, false) }
-func atomicNATS(b *testing.B) broker { return startNATS(b, true) }
-
-func startNATS(b *testing.B, atomic bool) broker {
-	n := &natsBroker{b: b, actor: startActor(b, "nats-server", b.TempDir()), atomic: atomic}
+func startNATS(b *testing.B) broker {
+	n := &natsBroker{b: b, actor: startActor(b, "nats-server", b.TempDir())}
 	n.js = n.connect()
 	for _, l := range []log{sourceLog, targetLog, baselineLog} {
 		_, err := n.js.CreateStream(b.Context(), jetstream.StreamConfig{
-			Name: string(l), Storage: jetstream.FileStorage, AllowAtomicPublish: atomic && l != sourceLog,
+			Name: string(l), Storage: jetstream.FileStorage,
 		})
 		rig.Must(b, err)
 	}
@@ -81,12 +77,7 @@ func (n *natsBroker) connect(options ...jetstream.JetStreamOpt) jetstream.JetStr
 	return js
 }
 
-func (n *natsBroker) label() string {
-	if n.atomic {
-		return ", target with `allow_atomic`"
-	}
-	return ""
-}
+func (n *natsBroker) label() string { return "" }
 
 func (n *natsBroker) server() process { return process{"nats-server", n.actor.pid} }
 

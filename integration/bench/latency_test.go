@@ -12,7 +12,7 @@ import (
 )
 
 func BenchmarkIdleLatency(b *testing.B) {
-	on := plainNATS(b)
+	on := startNATS(b)
 	t := newTraffic(rig.Tenants("tenant", 64))
 	span := scaledTime(b, 8*time.Second)
 	// sample trickles messages through a relay that has caught up, and returns which are the new ones.
@@ -99,7 +99,7 @@ func BenchmarkQuietTenants(b *testing.B) {
 }
 
 func quietWeir(b *testing.B, n int, baseline string) {
-	on, t := plainNATS(b), floodAndQuiet()
+	on, t := startNATS(b), floodAndQuiet()
 	p := newPool(b, on, fmt.Sprint(floodLimit, "/s"))
 	w := p.Start(1)[0]
 	endMeter, endQuiet := p.meter("Weir"), t.trickle(b, on, 1, quietEvery)
@@ -143,7 +143,7 @@ func quietWeir(b *testing.B, n int, baseline string) {
 
 // quietHomeMade is bounded in time, since the throttle may never get to the quiet tenants. It promises no order.
 func quietHomeMade(b *testing.B, n int) (result string) {
-	on, t := plainNATS(b), floodAndQuiet()
+	on, t := startNATS(b), floodAndQuiet()
 	throttle := on.startBaseline("throttle", floodLimit)
 	span := scaledTime(b, 25*time.Second)
 	ctx, cancel := context.WithTimeout(b.Context(), span)

@@ -45,7 +45,7 @@ func slowEndpoint(b *testing.B, workers, n int, latency time.Duration) (perSecon
 		time.Sleep(latency)
 	}))
 	b.Cleanup(endpoint.Close)
-	on, t := plainNATS(b), newTraffic(rig.Tenants("tenant", 1000))
+	on, t := startNATS(b), newTraffic(rig.Tenants("tenant", 1000))
 	p := newPool(b, on, ample)
 	p.Start(workers, "WEIR_SINK="+endpoint.URL)
 	end := p.meter("Weir")
@@ -75,7 +75,7 @@ func slowEndpoint(b *testing.B, workers, n int, latency time.Duration) (perSecon
 
 func BenchmarkPostgres(b *testing.B) {
 	const samples, batch, ahead = 6, 5000, 20_000
-	on, t := plainNATS(b), newTraffic(rig.Tenants("tenant", 1000))
+	on, t := startNATS(b), newTraffic(rig.Tenants("tenant", 1000))
 	p := newPool(b, on, ample)
 	p.Start(1)
 	source, published := on.producer(), 0
@@ -139,7 +139,7 @@ func (p *pool) logTables() {
 
 func BenchmarkWaitingBacklog(b *testing.B) {
 	n := scaled(b, 300_000)
-	on, t := plainNATS(b), newTraffic(rig.Tenants("tenant", 1000))
+	on, t := startNATS(b), newTraffic(rig.Tenants("tenant", 1000))
 	t.fill(b, on, n)
 	p := newPool(b, on, closed)
 	w := p.Launch()

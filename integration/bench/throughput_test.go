@@ -8,20 +8,17 @@ import (
 	"github.com/weir/weir/integration/internal/rig"
 )
 
-func BenchmarkStream1000Tenants(b *testing.B) { stream(b, plainNATS(b), 1000, 400_000, 0.85, 0) }
+func BenchmarkStream1000Tenants(b *testing.B) { stream(b, startNATS(b), 1000, 400_000, 0.85, 0) }
 
 func BenchmarkStream100000Tenants(b *testing.B) {
-	stream(b, plainNATS(b), 100_000, 400_000, 0.5, 300e6)
+	stream(b, startNATS(b), 100_000, 400_000, 0.5, 300e6)
 }
 
-func BenchmarkDefer(b *testing.B) { deferFlood(b, plainNATS(b), 500_000) }
+func BenchmarkDefer(b *testing.B) { deferFlood(b, startNATS(b), 500_000) }
 
-// A plain target takes one message of a tenant per round trip, so a smaller backlog shows its rate.
-func BenchmarkDrainOnePlain(b *testing.B) { drain(b, plainNATS(b), 1, 100_000, 0.8) }
+func BenchmarkDrainOne(b *testing.B) { drain(b, startNATS(b), 1, 1_000_000, 0.8) }
 
-func BenchmarkDrainOneAtomic(b *testing.B) { drain(b, atomicNATS(b), 1, 1_000_000, 0.8) }
-
-func BenchmarkDrainInterleaved(b *testing.B) { drain(b, plainNATS(b), 1000, 1_000_000, 0.5) }
+func BenchmarkDrainInterleaved(b *testing.B) { drain(b, startNATS(b), 1000, 1_000_000, 0.5) }
 
 func BenchmarkKafkaStream(b *testing.B) { stream(b, testKafka(b), 1000, 500_000, 0.85, 0) }
 
@@ -31,9 +28,7 @@ func BenchmarkKafkaDrainOne(b *testing.B) { drain(b, testKafka(b), 1, 500_000, 0
 
 func BenchmarkKafkaDrainInterleaved(b *testing.B) { drain(b, testKafka(b), 1000, 500_000, 0.5) }
 
-func BenchmarkLeakyPlain(b *testing.B) { leaky(b, plainNATS(b)) }
-
-func BenchmarkLeakyAtomic(b *testing.B) { leaky(b, atomicNATS(b)) }
+func BenchmarkLeaky(b *testing.B) { leaky(b, startNATS(b)) }
 
 // prefill fills the source round that many tenants, and measures the bare copy on it.
 func prefill(b *testing.B, on broker, tenants, n int) (t *traffic, bare float64) {

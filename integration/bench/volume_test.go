@@ -9,7 +9,7 @@ import (
 // their files, so this one is last.
 func BenchmarkMemoryTenMillion(b *testing.B) {
 	n := scaled(b, 1_000_000)
-	on, t := plainNATS(b), newTraffic([]string{"flood"})
+	on, t := startNATS(b), newTraffic([]string{"flood"})
 	p := newPool(b, on, closed)
 	w := p.Start(1)[0]
 	grow := func(by int) (peak int64) {
