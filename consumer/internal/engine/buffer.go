@@ -1,7 +1,7 @@
 package engine
 
 // itemOverhead is about what a message in memory takes beyond its own bytes.
-const itemOverhead = 384
+const itemOverhead = 640
 
 // bufferPart is one of the two parts of the buffer. Draining has its own, so that new messages
 // cannot crowd out backlogs, nor the other way round.

@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	maxReads = 64
-	maxAhead = 4096
+	maxReads     = 64
+	maxAhead     = 4096
+	worthReading = 128
 	// readBytes bounds one read of the delay log.
 	readBytes = 2 << 20
 	// A lane reads twice as far ahead if it comes back within quickRead, and half as far after slowRead.
@@ -35,7 +36,7 @@ func (l *lane) wantBodies(next *item) {
 	}
 	if next.msg != nil {
 		n := l.queue.Len()
-		if n == 0 || l.failing() || !l.s.buffer.halfFits(l, aheadPart) {
+		if n == 0 || l.failing() || l.s.brisk() && l.s.buffer.above(aheadPart, 2) || !l.s.buffer.halfFits(l, aheadPart) {
 			return
 		}
 		if next = l.queue.At(min(l.readAhead()/2, n-1)); next.msg != nil || next.done {
@@ -71,6 +72,10 @@ func (l *lane) reserveAhead() (items []*item) {
 		l.ahead = min(2*l.readAhead(), maxAhead)
 	case since > slowRead:
 		l.ahead /= 2
+	}
+	// Among many lanes each is slow, however high its limit, and a read costs the same however short.
+	if l.ahead < worthReading && l.s.brisk() && l.meter.Estimate(l.s.now.time(), worthReading, worthReading*max(l.nextCost, 1)) < slowRead {
+		l.ahead = worthReading
 	}
 	l.readAt = l.s.now
 	l.refill()

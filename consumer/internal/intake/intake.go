@@ -17,7 +17,7 @@ import (
 
 const (
 	// recordBytes is the size at which an inbox record is closed.
-	recordBytes = 256 << 10
+	recordBytes = 768 << 10
 	replayBytes = 1 << 20
 	// writeTimeout bounds one write, so that a silent connection ends the read.
 	writeTimeout = 15 * time.Second

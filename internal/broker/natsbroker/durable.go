@@ -14,7 +14,7 @@ import (
 const (
 	// ackWait is short because a server that cannot reset a consumer makes each new intake wait it out.
 	ackWait       = 2 * time.Second
-	maxAckPending = 10 * batchMessages
+	maxAckPending = 20000
 )
 
 // durable looks after the pool's consumer on the user's stream.

@@ -18,8 +18,9 @@ import (
 
 const (
 	// minRun is the fewest adjacent offsets worth a batch, for which the server counts what follows.
-	minRun = 8
-	maxRun = 1000
+	minRun     = 8
+	maxRun     = 1000
+	batchBytes = 1 << 20
 	// directWindow requests of up to batchBytes each stay below what the server buffers for a client.
 	directWindow = 32
 	// apiWindow keeps Weir's share of the server's API queue small.

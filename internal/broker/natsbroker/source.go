@@ -20,8 +20,9 @@ import (
 )
 
 const (
-	batchMessages = 2000
-	batchBytes    = 1 << 20
+	// A pull is large, so that intake keeps up with a producer that makes each round trip slow.
+	batchMessages = 8000
+	sourceBytes   = 4 << 20
 )
 
 // source reads the user's stream through the pool's durable consumer.
@@ -87,7 +88,7 @@ func (s *source) open(ctx context.Context) (*reading, error) {
 	if now, err := s.streamInfo(ctx, s.stream); err != nil || identity(now) != identity(stream) {
 		return nil, cmp.Or(err, errRecreated)
 	}
-	limits := pullLimits{messages: batchMessages, bytes: batchBytes, expires: s.expires}
+	limits := pullLimits{messages: batchMessages, bytes: sourceBytes, expires: s.expires}
 	if most := info.Config.MaxRequestBatch; most > 0 {
 		limits.messages = min(limits.messages, most)
 	}
