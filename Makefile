@@ -6,11 +6,11 @@ SHA256 = $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 LINT_VERSION = v2.15.0
 LINT = bin/golangci-lint-$(LINT_VERSION)
 
-# These packages measure real time, so each runs with the machine to itself.
+# These packages measure real time, so they run apart from the rest.
 TIMED = ./integration/...
 UNTIMED = $(filter-out $(shell go list $(TIMED)),$(shell go list ./...))
 # Go's test cache cannot see the binary change, hence -count=1.
-GO_TEST_TIMED = WEIR_TEST_BINARY='$(CURDIR)/bin/weir' go test -p 1 -count=1
+GO_TEST_TIMED = WEIR_TEST_BINARY='$(CURDIR)/bin/weir' go test -count=1
 
 .PHONY: build demo test lint soak bench dist programs clean
 .NOTPARALLEL:
@@ -22,17 +22,20 @@ build:
 demo: build
 	bin/weir demo $(ARGS)
 
+# The race detector slows the simulation tenfold, so most seeds run without it. It cannot see into
+# the built binary, so the tests that drive it run without too, two packages at a time.
 test: programs build
-	go test -race $(UNTIMED)
-	$(GO_TEST_TIMED) -race $(TIMED)
+	WEIR_TEST_SEEDS=20 go test -race $(UNTIMED)
+	go test -run Seeds ./consumer/internal/simulation
+	$(GO_TEST_TIMED) -p 2 $(TIMED)
 
-# The full sizes and tight figures need an idle machine, and brokers that the race detector does not slow down.
+# The full sizes and tight figures need an idle machine.
 # make soak SEEDS=1000 CHAOS=5m ARGS='-run Storm'
 SEEDS = 10000
 CHAOS = 20m
 soak: programs build
 	WEIR_TEST_SEEDS=$(SEEDS) go test -count=1 -timeout 4h ./consumer/internal/simulation
-	WEIR_TEST_FULL=1 WEIR_TEST_CHAOS=$(CHAOS) $(GO_TEST_TIMED) -v -timeout 4h ./integration/... $(ARGS)
+	WEIR_TEST_FULL=1 WEIR_TEST_CHAOS=$(CHAOS) $(GO_TEST_TIMED) -p 1 -v -timeout 4h ./integration/... $(ARGS)
 
 # Needs an idle Linux machine. WEIR_BENCH_SCALE scales the message counts, and WEIR_BENCH_PROFILE names a directory for profiles.
 # make bench BENCH='Defer|Drain' ARGS='-skip Kafka'

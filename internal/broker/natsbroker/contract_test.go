@@ -93,7 +93,7 @@ func (s *site) publishAll(messages ...message.Message) {
 		for _, h := range m.Headers {
 			msg.Header.Add(h.Name, string(h.Value))
 		}
-		ack, err := s.js.PublishMsgAsync(msg)
+		ack, err := s.js.PublishMsgAsync(msg, jetstream.WithStallWait(time.Minute))
 		s.must(err)
 		acks = append(acks, ack)
 	}
