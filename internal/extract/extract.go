@@ -77,18 +77,20 @@ func (r Rules) tenantPlaces() []place {
 
 // Apply sets the message's Tenant, Cost, OrderKey and Problem. Whatever the message holds, the
 // tenant is a valid name, the cost is at least 1, and the problem is short, valid text.
-func (r Rules) Apply(m *message.Message) {
+// It reports whether the fallback stands in for a tenant, or a part of one, that is missing.
+func (r Rules) Apply(m *message.Message) (fellBack bool) {
 	var tenantErr, costErr error
-	m.Tenant, tenantErr = r.tenantOf(m)
+	m.Tenant, fellBack, tenantErr = r.tenantOf(m)
 	m.Cost, costErr = r.costOf(m)
 	m.OrderKey = r.orderKeyOf(m)
 	m.Problem = ""
 	if err := cmp.Or(tenantErr, costErr); err != nil {
 		m.Problem = err.Error()
 	}
+	return fellBack
 }
 
-func (r Rules) tenantOf(m *message.Message) (string, error) {
+func (r Rules) tenantOf(m *message.Message) (name string, fellBack bool, err error) {
 	fallback := cmp.Or(r.fallback, DefaultFallback)
 	joined, found := make([]byte, 0, message.MaxTenantBytes), false
 	for i, p := range r.tenantPlaces() {
@@ -97,16 +99,17 @@ func (r Rules) tenantOf(m *message.Message) (string, error) {
 		}
 		value := p.find(m)
 		found = found || value != ""
+		fellBack = fellBack || value == ""
 		joined = append(joined, cmp.Or(value, fallback)...)
 	}
 	if !found {
-		return fallback, nil
+		return fallback, true, nil
 	}
-	name := string(joined)
+	name = string(joined)
 	if err := message.CheckTenant(name); err != nil {
-		return fallback, err
+		return fallback, false, err
 	}
-	return name, nil
+	return name, fellBack, nil
 }
 
 func (r Rules) costOf(m *message.Message) (int64, error) {

@@ -4,7 +4,9 @@ package intake
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -40,6 +42,10 @@ type Intake struct {
 	// Admit blocks until that many more bytes may enter the pool. It returns nil only while the
 	// worker's lease holds, which proves that no other intake was reading when the batch arrived.
 	Admit func(ctx context.Context, bytes int64) error
+	Log   *slog.Logger
+
+	// warned is whether Log has been told of a message that names no tenant.
+	warned atomic.Bool
 }
 
 // Handle is a broker.Handler. After an error some shards may have part of the batch; they drop
@@ -60,7 +66,9 @@ func (in *Intake) Handle(ctx context.Context, batch []message.Message) error {
 			m.Origin.Partition += "#" + strconv.FormatInt(in.Pool.Generation, 10)
 		}
 		m.Received = received
-		in.Rules.Apply(m)
+		if in.Rules.Apply(m) && !in.warned.Load() {
+			in.warnOfFallback(m)
+		}
 		shard := message.ShardOf(m.Tenant, in.Pool.Shards)
 		byShard[shard] = append(byShard[shard], m)
 	}
@@ -69,6 +77,13 @@ func (in *Intake) Handle(ctx context.Context, batch []message.Message) error {
 		appends.Go(func() error { return in.append(ctx, shard, messages) })
 	}
 	return appends.Wait()
+}
+
+func (in *Intake) warnOfFallback(m *message.Message) {
+	if !in.warned.Swap(true) {
+		in.Log.Warn("a message lacks its tenant, so the fallback stands in: check WEIR_TENANT_FROM; this is logged once",
+			"tenant_from", in.Rules.TenantFrom(), "tenant", m.Tenant)
+	}
 }
 
 // append keeps one write in flight, so that a failure leaves no hole.
