@@ -53,7 +53,7 @@ type HTTP struct {
 func NewHTTP(config HTTPConfig) (*HTTP, error) {
 	h := &HTTP{stale: staleSet{seed: maphash.MakeSeed()}}
 	var urlErr, headerErr, secretErr, connsErr error
-	h.url, urlErr = parseURLTemplate(config.URL)
+	h.url, urlErr = parseConfiguredURL(config.URL)
 	h.header, headerErr = configuredHeader(config.Header)
 	h.signers, secretErr = newSigners(config.SigningSecrets)
 	if config.MaxConns < 0 {

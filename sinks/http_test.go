@@ -315,6 +315,7 @@ func TestNewHTTPRefusesWithoutQuotingSecrets(t *testing.T) {
 	for i, config := range []HTTPConfig{
 		{}, {URL: "h.test/s3cret"}, {URL: "ftp://h.test/s3cret"}, {URL: "http://u:s3cret@h.test/%zz"}, {URL: "http:///s3cret"},
 		{URL: "http://{tenant}/s3cret"}, {URL: "http://h.test:{tenant}/"}, {URL: "http://{tenant}:s3cret@h.test/"},
+		{URL: good + "{Tenant}/{subject}"}, {URL: good + "?key={s3cret}"},
 		{URL: good, Header: http.Header{"Authorization: s3cret": {""}}},
 		{URL: good, Header: http.Header{"Authorization": {"s3cret\nx"}}},
 		{URL: good, Header: http.Header{"Weir-Tenant": {"s3cret"}}},

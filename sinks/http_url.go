@@ -15,8 +15,19 @@ const tenantMark = "weir0tenant0mark"
 // hostLabel has no capitals, since Acme and acme are two tenants but would be one host.
 var hostLabel = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
 
+// placeholder matches {subject} and the like, but not JSON in a query.
+var placeholder = regexp.MustCompile(`\{\s*[\w.:-]+\s*\}`)
+
 // urlTemplate is a URL with tenantMark for each {tenant}, and RawPath always set.
 type urlTemplate struct{ url url.URL }
+
+// parseConfiguredURL also refuses a placeholder that would be sent as text.
+func parseConfiguredURL(text string) (urlTemplate, error) {
+	if placeholder.MatchString(parseTemplate(text).fill(tenantMark)) {
+		return urlTemplate{}, errors.New("the URL has an unknown placeholder: only {tenant} is filled in; write braces that are text as %7B and %7D")
+	}
+	return parseURLTemplate(text)
+}
 
 // parseURLTemplate's errors never quote text, which may hold secrets.
 func parseURLTemplate(text string) (urlTemplate, error) {
