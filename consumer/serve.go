@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/weir/weir/internal/admin"
@@ -18,6 +19,9 @@ import (
 // serve starts the HTTP server. It is up before anything connects, to say what the worker waits for.
 func (w *worker) serve() error {
 	listener, err := net.Listen("tcp", w.Settings.HTTPAddr)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return fmt.Errorf("WEIR_HTTP_ADDR: %w: give each worker its own", err)
+	}
 	if err != nil {
 		return fmt.Errorf("WEIR_HTTP_ADDR: %w", err)
 	}

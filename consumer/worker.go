@@ -98,6 +98,9 @@ func (w *worker) migrate(ctx context.Context) error {
 	if applied > 0 {
 		w.Log.Info("migrated the database", "migrations", applied)
 	}
+	if wiring.IsSetupError(err) {
+		return fmt.Errorf("the database at WEIR_DATABASE_URL: %w", err)
+	}
 	return err
 }
 

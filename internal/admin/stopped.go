@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
 )
 
@@ -83,10 +84,25 @@ func (s *Service) Rewind(ctx context.Context, b broker.Broker, since time.Time) 
 	return nil
 }
 
+// Deletable is Stopped, but also accepts a pool that has rules and has never had a worker.
+// Its definition is zero.
+func (s *Service) Deletable(ctx context.Context) (store.Pool, error) {
+	pool, err := s.Stopped(ctx)
+	if refusal, ok := errors.AsType[*Error](err); !ok || refusal.Cause != NotFound {
+		return pool, err
+	}
+	return store.Pool{}, s.withRules(ctx, func(rules *policy.Set) error {
+		if len(rules.Rules()) == 0 {
+			return err
+		}
+		return nil
+	})
+}
+
 // DeletePool removes all that Weir keeps for a stopped pool, waiting messages included.
 // If b is nil, what is in the broker stays.
 func (s *Service) DeletePool(ctx context.Context, b broker.Broker) error {
-	if _, err := s.Stopped(ctx); err != nil {
+	if _, err := s.Deletable(ctx); err != nil {
 		return err
 	}
 	// The broker first: while the pool's row remains, the deletion can be tried again.

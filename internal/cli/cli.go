@@ -12,7 +12,12 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/internal/version"
 )
+
+// errLogged fails a command that has already said why.
+var errLogged = errors.New("see the log")
 
 // Main runs one command and returns the exit code. When ctx ends, the command stops cleanly.
 func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
@@ -22,6 +27,9 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	if err := root.ExecuteContext(ctx); err != nil {
+		if errors.Is(err, errLogged) {
+			return 1
+		}
 		for line := range strings.Lines("weir: " + err.Error()) {
 			fmt.Fprintln(stderr, escape(strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  ")))
 		}
@@ -42,10 +50,13 @@ else through a worker's API at WEIR_ADMIN_URL, with WEIR_ADMIN_TOKEN or WEIR_VIE
 		Example: `  weir limit set --default 100/s
   weir run
   weir tenant list --waiting`,
+		Version:       version.String(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
 	root.PersistentFlags().Bool("json", false, "print JSON, for scripts")
+	root.Flags().Bool("version", false, "print the version")
+	root.SetVersionTemplate("weir {{.Version}}\n")
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(
 		runCommand(),
@@ -67,11 +78,22 @@ else through a worker's API at WEIR_ADMIN_URL, with WEIR_ADMIN_TOKEN or WEIR_VIE
 // group returns a command that only holds others. A mistyped one fails, where cobra would print help and succeed.
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: name, Short: short, Args: cobra.NoArgs,
+		Use: name, Short: short, Args: noUnknownCommand, SuggestionsMinimumDistance: 2,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(commands...)
 	return cmd
+}
+
+func noUnknownCommand(cmd *cobra.Command, args []string) error {
+	err := cobra.NoArgs(cmd, args)
+	if err == nil {
+		return nil
+	}
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		return fmt.Errorf("%w: did you mean %s?", err, strings.Join(near, " or "))
+	}
+	return err
 }
 
 func usageError(cmd *cobra.Command, err error) error {

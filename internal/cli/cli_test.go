@@ -212,6 +212,7 @@ func TestMistakesInCommands(t *testing.T) {
 	p.fails("unknown command", "limt")
 	p.fails("unknown command", "limit sett")
 	p.fails("unknown command", "pool sett")
+	p.fails("did you mean list", "tenant lst")
 	p.fails("argument is missing", "tenant show")
 	p.fails("quote a name", "tenant show acme corp")
 	p.fails("not UTF-8", "tenant purge --yes", "\xff")
@@ -299,5 +300,6 @@ func TestVersionAndRunNeedNoPool(t *testing.T) {
 	clearEnvironment(t)
 	p := &pool{t: t}
 	equal(t, "version", asJSON[map[string]string](p, "version")["version"], version.String())
+	equal(t, "--version", p.ok("--version"), "weir "+version.String()+"\n")
 	contains(t, p.fails("wrong settings", "run"), "WEIR_DATABASE_URL", "WEIR_SINK")
 }

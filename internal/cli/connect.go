@@ -64,7 +64,7 @@ func connect(ctx context.Context, s *settings.Settings) (op admin.Operator, disc
 	}
 	if _, err := db.Migrate(ctx); err != nil {
 		db.Close()
-		return nil, nil, err
+		return nil, nil, fmt.Errorf("the database at WEIR_DATABASE_URL: %w", err)
 	}
 	return admin.New(db), db.Close, nil
 }

@@ -71,6 +71,7 @@ func (f *setFlags) set(c *call, name admin.RuleName, limit []string) (err error)
 	if err != nil {
 		return err
 	}
+	defer c.noteRuleName(name)
 	return show(c.output, result, printRuleSet)
 }
 

@@ -94,3 +94,8 @@ func BenchmarkLargePool(b *testing.B) {
 		})
 	}
 }
+
+func TestABadLimitInAFileIsQuotedOnce(t *testing.T) {
+	p := onPostgres(t)
+	p.fails(`limit "100" is wrong: the period is missing`, "limit apply", p.file("rules.csv", "tenant,limit\nacme,100\n"))
+}

@@ -111,8 +111,9 @@ func (s *simulation) limits(c *call) (limits []throttle.Limits, names []string, 
 		c.note("note: %s", note)
 	}
 	names = nil
+	short := strings.NewReplacer("sliding-log", "log", "-bucket", "", "-window", "")
 	for _, l := range limits {
-		names = append(names, strings.TrimSuffix(strings.TrimSuffix(l[0].Algorithm.String(), "-bucket"), "-window"))
+		names = append(names, short.Replace(l[0].Algorithm.String()))
 	}
 	return limits, names, err
 }

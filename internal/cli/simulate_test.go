@@ -11,7 +11,7 @@ import (
 func TestSimulate(t *testing.T) {
 	p := &pool{t: t}
 	text := p.ok("simulate 100/s --compare")
-	contains(t, text, "Delivery rate", "Backlog", "Wait", "token  leaky  fixed  sliding-log  sliding", "Most in any 1s  199    101    199    100")
+	contains(t, text, "Delivery rate", "Backlog", "Wait", "token  leaky  fixed  log", "Most in any 1s  199    101    199    100")
 	for line := range strings.Lines(text) {
 		if utf8.RuneCountInString(line) > 81 {
 			t.Errorf("%q is wider than 80 columns", line)

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -29,12 +30,17 @@ type stoppedPool struct {
 }
 
 func operateStopped(run func(stoppedPool) error) func(*cobra.Command, []string) error {
+	return operateIf((*admin.Service).Stopped, run)
+}
+
+// operateIf runs on the pool that check returns.
+func operateIf(check func(*admin.Service, context.Context) (store.Pool, error), run func(stoppedPool) error) func(*cobra.Command, []string) error {
 	return operate(func(c *call) error {
 		svc, err := c.service()
 		if err != nil {
 			return err
 		}
-		pool, err := svc.Stopped(c.ctx)
+		pool, err := check(svc, c.ctx)
 		if err != nil {
 			return err
 		}
@@ -126,13 +132,18 @@ func (p stoppedPool) redefine(d store.Definition, skipBroker bool) error {
 func poolRewindCommand() *cobra.Command {
 	var to time.Time
 	cmd := &cobra.Command{
-		Use:   "rewind",
+		Use:   "rewind --to TIME|earliest",
 		Short: "Read the source again from an earlier time",
 		Long: `Make the pool read its source again, as far as the broker still has it. Messages that were
-delivered are delivered again, within the limits and with the same Idempotency-Key.` + needsStopped,
-		Example: "  weir pool rewind --to 2h\n  weir pool rewind --to 2026-01-31T09:30:00Z\n  weir pool rewind --to earliest",
+delivered are delivered again, within the limits, and those that still wait are delivered twice.
+Each gets a new Idempotency-Key, unless its producer set one.` + needsStopped,
+		Example: "  weir pool rewind --to 2h\n  weir pool rewind --to 2026-01-31T09:30:00Z\n  weir pool rewind --to earliest --yes",
 		Args:    arguments(0, 0),
 		RunE: operateStopped(func(p stoppedPool) error {
+			from := cmp.Or(moment(to), "its earliest message")
+			if err := p.confirmRewind(from); err != nil {
+				return err
+			}
 			b, err := p.openBroker()
 			if err != nil {
 				return err
@@ -141,11 +152,24 @@ delivered are delivered again, within the limits and with the same Idempotency-K
 			if err := p.svc.Rewind(p.ctx, b, to); err != nil {
 				return err
 			}
-			return p.done(fmt.Sprintf("The workers will read the source again from %s.", cmp.Or(moment(to), "its earliest message")))
+			return p.done(fmt.Sprintf("The workers will read the source again from %s.", from))
 		}),
 	}
-	cmd.Flags().Var(into("time", &to, parseRewind), "to", "a time (UTC unless it names a zone), an age such as 2h, or earliest (the default)")
+	cmd.Flags().Var(into("time", &to, parseRewind), "to", "a time (UTC unless it names a zone), an age such as 2h, or earliest")
+	_ = cmd.MarkFlagRequired("to") // fails only for a flag that does not exist
+	addYesFlag(cmd)
 	return cmd
+}
+
+func (p stoppedPool) confirmRewind(from string) error {
+	now, err := p.svc.Overview(p.ctx)
+	if err != nil {
+		return err
+	}
+	if waiting := now.Backlog + now.Held; waiting > 0 {
+		p.note("warning: the pool has %s; any that is read again is delivered twice", count(waiting, "waiting message"))
+	}
+	return p.confirm(fmt.Sprintf("deliver the source of pool %q again from %s", p.settings.Pool, from))
 }
 
 func parseRewind(text string) (time.Time, error) {
@@ -168,7 +192,7 @@ func poolDeleteCommand() *cobra.Command {
 Waiting messages are dropped. The source itself is not touched.` + needsStopped,
 		Example: "  WEIR_POOL=trial weir pool delete --yes",
 		Args:    arguments(0, 0),
-		RunE: operateStopped(func(p stoppedPool) error {
+		RunE: operateIf((*admin.Service).Deletable, func(p stoppedPool) error {
 			now, err := p.svc.Overview(p.ctx)
 			if err != nil {
 				return err
@@ -178,7 +202,7 @@ Waiting messages are dropped. The source itself is not touched.` + needsStopped,
 				return err
 			}
 			var b broker.Broker
-			if !skipBroker {
+			if !skipBroker && now.Definition != nil {
 				if b, err = p.openBroker(); err != nil {
 					return fmt.Errorf("cannot delete the pool's objects in the broker (--skip-broker leaves them): %w", err)
 				}

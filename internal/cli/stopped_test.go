@@ -36,7 +36,7 @@ func openBroker(t *testing.T) broker.Broker {
 	return b
 }
 
-var stoppedCommands = []string{"pool set --shards 4", "pool rewind", "pool delete --yes"}
+var stoppedCommands = []string{"pool set --shards 4", "pool rewind --to 1h --yes", "pool delete --yes"}
 
 func TestChangingAPoolNeedsItStopped(t *testing.T) {
 	p := onPostgres(t)
@@ -101,7 +101,11 @@ func TestPoolRewind(t *testing.T) {
 	p.commit(store.Commit{Leave: true})
 	before := asJSON[admin.Overview](p, "pool").Definition.Generation
 
-	contains(t, p.ok("pool rewind --to earliest"), "earliest")
+	p.fails(`"to" not set`, "pool rewind --yes")
+	p.fails("add --yes", "pool rewind --to earliest")
+	equal(t, "generation after refusals", asJSON[admin.Overview](p, "pool").Definition.Generation, before)
+
+	contains(t, p.ok("pool rewind --to earliest --yes"), "earliest")
 	equal(t, "generation", asJSON[admin.Overview](p, "pool").Definition.Generation, before+1)
 	equal(t, "message read again", readOne(openBroker(t)), "first")
 }
@@ -119,5 +123,26 @@ func TestPoolDelete(t *testing.T) {
 	equal(t, "rules", p.ok("limit list --json"), "[]\n")
 	if _, err := p.db.Pool(t.Context()); !errors.Is(err, store.ErrNotFound) {
 		t.Errorf("the pool's row: %v", err)
+	}
+}
+
+func TestPoolRewindWarnsOfABacklog(t *testing.T) {
+	p := onPostgres(t)
+	p.join()
+	p.commit(store.Commit{Leave: true, Shards: []store.ShardCommit{{
+		ShardState: store.ShardState{ShardSummary: store.ShardSummary{Backlog: 5}},
+		Tenants:    []store.TenantCommit{waiting("acme", 5)},
+	}}})
+	contains(t, p.fails("add --yes", "pool rewind --to 1h"), "5 waiting messages", "delivered twice")
+}
+
+func TestPoolDeleteRemovesRulesThatNoWorkerSaw(t *testing.T) {
+	p := onPostgres(t)
+	for _, command := range []string{"limit set acme 5/s", "tenant pause --all"} {
+		p.ok(command)
+		p.fails("add --yes", "pool delete")
+		p.ok("pool delete --yes")
+		equal(t, "rules", p.ok("limit list --json"), "[]\n")
+		p.fails("no worker has run", "pool delete --yes")
 	}
 }

@@ -151,6 +151,9 @@ func pauseCommand(cmd *cobra.Command, pause bool) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if pause {
+			defer c.noteUnknown(target.Tenant)
+		}
 		return show(c.output, result, func(o *output, p admin.Pauses) { printPauses(o, target, pause, p) })
 	})
 	return cmd

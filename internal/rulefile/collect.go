@@ -165,7 +165,7 @@ func (c *collector) limit(f *fields) *throttle.Limits {
 		c.limits[text] = optional(f, colLimit, func(text string) (throttle.Limits, error) {
 			limits, err := throttle.Parse(text)
 			if err != nil {
-				return nil, fmt.Errorf("is wrong: %w", err)
+				return nil, errors.New("is wrong: " + strings.TrimPrefix(err.Error(), fmt.Sprintf("limit %q: ", text)))
 			}
 			return limits, nil
 		})
