@@ -38,7 +38,7 @@ func (s *session) startBackground() {
 	ld.replay, ld.reading = make(chan struct{}, 1), true
 	ld.intake = &intake.Intake{
 		Broker: s.Broker, Store: s.Store, Pool: s.Pool, Rules: s.Extract, Admit: s.gate.admit, Log: s.Log,
-		Now: func() time.Time { return s.clock.now().time() },
+		Portion: s.DelayMaxBytes / 8, Now: func() time.Time { return s.clock.now().time() },
 	}
 	s.running.Go(func() { s.every(checkEvery, "broker", s.Broker.Check) })
 	if !s.Broker.Source().Leased() {

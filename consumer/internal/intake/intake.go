@@ -42,7 +42,9 @@ type Intake struct {
 	// Admit blocks until that many more bytes may enter the pool. It returns nil only while the
 	// worker's lease holds, which proves that no other intake was reading when the batch arrived.
 	Admit func(ctx context.Context, bytes int64) error
-	Log   *slog.Logger
+	// Portion is about the most bytes to ask Admit for at once, which bounds how far they overshoot.
+	Portion int64
+	Log     *slog.Logger
 
 	// warned is whether Log has been told of a message that names no tenant.
 	warned atomic.Bool
@@ -51,13 +53,23 @@ type Intake struct {
 // Handle is a broker.Handler. After an error some shards may have part of the batch; they drop
 // those messages as repeats when the source hands them over again.
 func (in *Intake) Handle(ctx context.Context, batch []message.Message) error {
-	var bytes int64
-	for i := range batch {
-		bytes += int64(batch[i].Size() + message.WrapBound(&batch[i]))
+	for len(batch) > 0 {
+		n, bytes := 0, int64(0)
+		for ; n < len(batch) && (n == 0 || bytes < in.Portion); n++ {
+			bytes += int64(batch[n].Size() + message.WrapBound(&batch[n]))
+		}
+		if err := in.Admit(ctx, bytes); err != nil {
+			return err
+		}
+		if err := in.distribute(ctx, batch[:n]); err != nil {
+			return err
+		}
+		batch = batch[n:]
 	}
-	if err := in.Admit(ctx, bytes); err != nil {
-		return err
-	}
+	return nil
+}
+
+func (in *Intake) distribute(ctx context.Context, batch []message.Message) error {
 	byShard := make(map[int][]*message.Message)
 	received := in.Now().UnixNano()
 	for i := range batch {
