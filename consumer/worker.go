@@ -133,7 +133,7 @@ func (w *worker) engineConfig() engine.Config {
 		Info:   store.WorkerInfo{Name: fmt.Sprintf("%s/%d", host, os.Getpid()), Version: version.String(), TTL: s.LeaseTTL},
 		Health: w.health, Observer: w.observer, Log: w.Log,
 		Slots: s.Slots, Buffer: s.Buffer, Hold: s.Hold, SinkTimeout: s.SinkTimeout, MaxAttempts: s.MaxAttempts,
-		DrainTimeout: s.DrainTimeout, DelayMaxBytes: s.DelayMaxBytes,
+		DrainTimeout: s.DrainTimeout, DelayMaxBytes: s.DelayMaxBytes, RowRate: engine.DefaultRowRate,
 		Retention: store.Retention{Minutes: s.CounterRetention, DeadLetters: s.DeadLetterRetention},
 	}
 }

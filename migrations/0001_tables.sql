@@ -109,6 +109,18 @@ CREATE TABLE weir.tenant_minutes (
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX tenant_minutes_by_time ON weir.tenant_minutes (pool, minute) WHERE isfinite(minute);
 
+-- What the rows of a shard's tenants have yet to be given. Its owner alone reads it.
+CREATE TABLE weir.journal (
+    pool    text COLLATE "C",
+    shard   integer,
+    number  bigint,
+    entries bytea NOT NULL,
+    PRIMARY KEY (pool, shard, number)
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 200,
+        toast.autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_threshold = 200);
+-- A page is soon deleted, and seldom read: compressing it would cost more than writing it.
+ALTER TABLE weir.journal ALTER entries SET STORAGE EXTERNAL;
+
 -- The backlog index.
 CREATE TABLE weir.runs (
     pool    text COLLATE "C",

@@ -105,6 +105,17 @@ BEGIN
     RETURN true;
 END $$;
 
+CREATE FUNCTION weir.edit_journals(p_pool text, p_shard integer[], p_delete_before bigint[], p_number bigint[], p_entries bytea[])
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    FOR i IN 1 .. cardinality(p_shard) LOOP
+        DELETE FROM weir.journal WHERE pool = p_pool AND shard = p_shard[i] AND number < p_delete_before[i];
+    END LOOP;
+    INSERT INTO weir.journal (pool, shard, number, entries)
+    SELECT p_pool, u.* FROM unnest(p_shard, p_number, p_entries) u (shard, number, entries) WHERE entries IS NOT NULL;
+    RETURN true;
+END $$;
+
 -- Only the owner writes a tenant's runs, so none moves meanwhile.
 CREATE FUNCTION weir.delete_runs(p_pool text, p_tenant text[], p_first bigint[])
 RETURNS boolean LANGUAGE plpgsql AS $$

@@ -39,7 +39,7 @@ func (s *Service) Stopped(ctx context.Context) (store.Pool, error) {
 const (
 	howToStop  = "stop them all and try again; one that crashed counts until WEIR_LEASE_TTL has passed"
 	howToDrain = "stop the producers, run the workers with their old settings until `weir pool` shows no backlog and no lag " +
-		"(or purge the tenants in `weir tenant list --waiting`), stop them and try again"
+		"(or purge the tenants in `weir tenant list --waiting`) and 20 s more, stop them and try again"
 )
 
 // Redefine replaces the definition of a stopped and drained pool. Unread inbox records are

@@ -22,8 +22,8 @@ type Admin interface {
 	Pool(ctx context.Context) (Pool, error)
 	View(ctx context.Context) (View, error)
 	// Redefine replaces the definition; it needs a defined pool with no live worker (ErrRunning)
-	// and nothing waiting (ErrBacklog). Tenants keep their counters and limiter state, and shards
-	// whose number remains keep their ShardState.
+	// and no message or journal page waiting (ErrBacklog). Tenants keep their counters and limiter
+	// state, and shards whose number remains keep their ShardState.
 	Redefine(ctx context.Context, d Definition) error
 	// NextGeneration raises the pool's generation. It needs a defined pool with no live worker.
 	NextGeneration(ctx context.Context) error

@@ -32,7 +32,15 @@ type Eviction struct {
 	Beat   int64
 }
 
-// ShardState is what a shard's next owner starts from. It is zero for a new shard.
+// StoredShard is what a shard's next owner starts from.
+type StoredShard struct {
+	ShardState
+	// Tenants are in order of name, and Journal in order of number.
+	Tenants []TenantState
+	Journal []JournalPage
+}
+
+// ShardState is a shard's own row. It is zero for a new shard.
 type ShardState struct {
 	ShardSummary
 	// State is the owner's own versioned format.
@@ -45,6 +53,7 @@ type ShardCommit struct {
 	ShardState
 	// Tenants names each tenant at most once.
 	Tenants []TenantCommit
+	Journal JournalCommit
 	// PutRuns adds runs, or replaces those with the same key. Each key appears at most once.
 	PutRuns    []Run
 	DeleteRuns []RunKey
@@ -52,6 +61,32 @@ type ShardCommit struct {
 	Dead      []DeadLetter
 	FreeBlobs []message.ID
 	Answers   []Answer
+}
+
+// Added is what the commit adds to the pool's counters.
+func (c *ShardCommit) Added() Counters {
+	sum := c.Journal.Add
+	for i := range c.Tenants {
+		sum.Add(c.Tenants[i].Add)
+	}
+	return sum
+}
+
+// JournalCommit changes a shard's journal, which holds what has yet to be written to its tenants' rows.
+type JournalCommit struct {
+	// DeleteBefore removes the pages with lower numbers.
+	DeleteBefore int64
+	// Put is a page with a new number, unless its Entries are nil.
+	Put JournalPage
+	// Add is the change in the counters that the journal holds. They count for the pool at once.
+	Add Counters
+}
+
+// JournalPage is one commit's part of a journal.
+type JournalPage struct {
+	Number int64
+	// Entries is the owner's own versioned format.
+	Entries []byte
 }
 
 // RunKey identifies a run. A tenant's runs are ordered by First, which is at least 1.
@@ -146,18 +181,22 @@ type Counters struct {
 	Cost int64 `json:"cost"`
 }
 
+// Fields lists the counters in the order in which they are stored.
+func (c *Counters) Fields() [10]*int64 {
+	return [...]*int64{&c.Received, &c.Delivered, &c.Deferred, &c.Dead, &c.Dropped, &c.Lost, &c.Retried, &c.Repeats, &c.Shadowed, &c.Cost}
+}
+
 // Add adds d to c.
-func (c *Counters) Add(d Counters) {
-	c.Received += d.Received
-	c.Delivered += d.Delivered
-	c.Deferred += d.Deferred
-	c.Dead += d.Dead
-	c.Dropped += d.Dropped
-	c.Lost += d.Lost
-	c.Retried += d.Retried
-	c.Repeats += d.Repeats
-	c.Shadowed += d.Shadowed
-	c.Cost += d.Cost
+func (c *Counters) Add(d Counters) { c.addTimes(d, 1) }
+
+// Subtract takes d from c.
+func (c *Counters) Subtract(d Counters) { c.addTimes(d, -1) }
+
+func (c *Counters) addTimes(d Counters, times int64) {
+	from := d.Fields()
+	for i, n := range c.Fields() {
+		*n += times * *from[i]
+	}
 }
 
 // DeadLetter is a message that will not be delivered unless it is replayed.

@@ -29,8 +29,8 @@ type Worker interface {
 	// Commit renews the session and applies c, all or nothing. If c.Number is not above the last
 	// one applied, it only renews. It fails with ErrFenced if the session has ended.
 	Commit(ctx context.Context, c *Commit) (View, error)
-	// LoadShard returns the shard's state, and its tenants whose KeepUntil is after now.
-	LoadShard(ctx context.Context, shard int, now time.Time) (ShardState, []TenantState, error)
+	// LoadShard returns the shard, with those of its tenants whose KeepUntil is after now.
+	LoadShard(ctx context.Context, shard int, now time.Time) (StoredShard, error)
 	// Runs returns, for each query, the tenant's first runs after the given one, in order: up to
 	// and including the run that brings their Count to entries.
 	Runs(ctx context.Context, after []RunKey, entries int) ([][]Run, error)

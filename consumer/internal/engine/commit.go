@@ -102,11 +102,18 @@ func (sh *shard) snapshot(c *commit, release bool) {
 			}
 		}
 	}
-	// Stale lanes fill what room there is, and a little more, so that they never starve.
-	for most := max(sh.s.commitRows()-c.rows, sh.rows()+256); sh.stale.Len() > 0 && (release || sh.rows() < most); {
+	// Rows that can wait fill what room there is, and a little more, so that they never starve.
+	most := func() int { return max(sh.s.commitRows()-c.rows, sh.rows()+256) }
+	for most := most(); sh.stale.Len() > 0 && (release || sh.rows() < most); {
 		l := sh.stale.Pop()
 		l.stale = false
 		l.markDirty()
+	}
+	if release {
+		sh.catchUpForRelease()
+	} else {
+		sh.journalPlainLanes()
+		sh.catchUp(most())
 	}
 	c.rows += sh.rows()
 	sh.answerPurges()
@@ -125,6 +132,8 @@ func (sh *shard) snapshot(c *commit, release bool) {
 	for i, l := range sh.dirty {
 		changes.Tenants[i] = l.snapshot(c)
 	}
+	changes.Journal = sh.journal.snapshot()
+	c.added.Add(changes.Added())
 	c.Shards = append(c.Shards, changes)
 	sh.taken++
 	sh.changed, sh.changes, sh.dirty, sh.summary = false, store.ShardCommit{}, nil, summary
@@ -166,13 +175,14 @@ func (l *lane) snapshot(c *commit) store.TenantCommit {
 		},
 		Add: l.uncommitted, LastError: l.lastError, LastErrorAt: l.lastErrorAt.time(),
 	}
+	t.Add.Add(l.shard.journal.settle(l.tenant))
 	if prepaid != nil {
 		c.prepaid = append(c.prepaid, l)
 	} else if l.count.total().count == 0 {
 		t.KeepUntil = l.remembersUntil().time()
 	}
-	c.added.Add(l.uncommitted)
 	l.uncommitted, l.lastError, l.dirty = store.Counters{}, "", false
+	l.rowHasState = !l.plain()
 	return t
 }
 

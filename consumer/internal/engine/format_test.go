@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"maps"
 	"slices"
 	"testing"
 
@@ -9,10 +10,11 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/weir/weir/internal/codec"
+	"github.com/weir/weir/internal/store"
 )
 
 var sameState = cmp.Options{
-	cmp.AllowUnexported(inbox{}, mark{}, openRecord{}, laneState{}, progress{}, retry{}, tally{}, entry{}),
+	cmp.AllowUnexported(inbox{}, mark{}, openRecord{}, laneState{}, progress{}, retry{}, tally{}, entry{}, arrears{}),
 	cmp.Transformer("indexes", func(b bitset) []int { return slices.Collect(b.all()) }),
 	cmpopts.EquateEmpty(),
 }
@@ -79,6 +81,7 @@ func FuzzDecoders(f *testing.F) {
 	f.Add(in.encode(""))
 	f.Add(lane.encode())
 	f.Add(newRun(sampleEntries()).data)
+	f.Add(encodeArrears([]*arrears{{tenant: "acme", open: 2, counters: store.Counters{Received: 3, Cost: 9}}, {tenant: "b", settled: true}}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if in, err := decodeInbox(data, ""); err == nil {
 			again, err := decodeInbox(in.encode(""), "")
@@ -91,6 +94,10 @@ func FuzzDecoders(f *testing.F) {
 		if entries, err := decodeEntries(data); err == nil {
 			again, err := decodeEntries(newRun(entries).data)
 			wantSame(t, entries, again, err)
+		}
+		if j, err := decodeJournal([]store.JournalPage{{Entries: data}}, 0); err == nil {
+			again, err := decodeJournal([]store.JournalPage{{Entries: encodeArrears(slices.Collect(maps.Values(j.arrears)))}}, 0)
+			wantSame(t, j.arrears, again.arrears, err)
 		}
 	})
 }

@@ -62,6 +62,8 @@ type lane struct {
 	lastError   string
 	lastErrorAt instant
 	rate        rateMeter
+	// rowHasState says that the lane was not plain when its row was written.
+	rowHasState bool
 
 	// Each flag says that the lane is in the list of that name, or is no longer in its shard.
 	touched, dirty, stale, outbound, evicted bool

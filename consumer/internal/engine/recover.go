@@ -16,17 +16,23 @@ type storedLane struct {
 	laneState
 }
 
+// storedShard is all that a shard's last owner left, decoded.
+type storedShard struct {
+	inbox   inbox
+	lanes   []storedLane
+	journal journal
+}
+
 // recover takes up where the last owner's last commit left off. It runs beside the loop, and is
 // false if the shard drains first.
 func (sh *shard) recover() bool {
-	var state inbox
-	var lanes []storedLane
+	var state storedShard
 	loaded := sh.retry("state", func(ctx context.Context) (err error) {
-		state, lanes, err = sh.loadState(ctx)
+		state, err = sh.loadState(ctx)
 		return err
 	})
-	records := state.records
-	if !loaded || !sh.ask(func() bool { sh.restore(state, lanes); return true }) {
+	records := state.inbox.records
+	if !loaded || !sh.ask(func() bool { sh.restore(state); return true }) {
 		return false
 	}
 	for len(records) > 0 {
@@ -41,27 +47,29 @@ func (sh *shard) recover() bool {
 		}
 		records = records[n:]
 	}
-	return sh.ask(func() bool { sh.start(lanes); return true })
+	return sh.ask(func() bool { sh.start(state.lanes); return true })
 }
 
-func (sh *shard) loadState(ctx context.Context) (inbox, []storedLane, error) {
-	now := sh.s.clock.now().time()
-	stored, tenants, err := sh.s.Store.LoadShard(ctx, sh.number, now)
+func (sh *shard) loadState(ctx context.Context) (state storedShard, err error) {
+	now := sh.s.clock.now()
+	stored, err := sh.s.Store.LoadShard(ctx, sh.number, now.time())
 	if err != nil {
-		return inbox{}, nil, fmt.Errorf("load the shard: %w", err)
+		return state, fmt.Errorf("load the shard: %w", err)
 	}
-	state, err := decodeInbox(stored.State, sh.s.routing())
-	if err != nil {
-		return inbox{}, nil, fmt.Errorf("read the shard's state: %w", err)
+	if state.inbox, err = decodeInbox(stored.State, sh.s.routing()); err != nil {
+		return state, fmt.Errorf("read the shard's state: %w", err)
 	}
-	state.cursor = cursorOf(stored.ShardSummary)
-	lanes := make([]storedLane, len(tenants))
-	for i, t := range tenants {
-		if lanes[i], err = sh.decodeLane(t); err != nil {
-			return inbox{}, nil, fmt.Errorf("read the state of tenant %q: %w", t.Tenant, err)
+	state.inbox.cursor = cursorOf(stored.ShardSummary)
+	if state.journal, err = decodeJournal(stored.Journal, now); err != nil {
+		return state, fmt.Errorf("read the shard's journal: %w", err)
+	}
+	state.lanes = make([]storedLane, len(stored.Tenants))
+	for i, t := range stored.Tenants {
+		if state.lanes[i], err = sh.decodeLane(t); err != nil {
+			return state, fmt.Errorf("read the state of tenant %q: %w", t.Tenant, err)
 		}
 	}
-	return state, lanes, nil
+	return state, nil
 }
 
 func (sh *shard) decodeLane(t store.TenantState) (storedLane, error) {
@@ -73,12 +81,13 @@ func (sh *shard) decodeLane(t store.TenantState) (storedLane, error) {
 	return storedLane{tenant: t.Tenant, meter: meter, oldest: instantOf(t.Status.Oldest), laneState: state}, err
 }
 
-func (sh *shard) restore(state inbox, lanes []storedLane) {
+func (sh *shard) restore(state storedShard) {
 	sh.phase = recovering
-	sh.inbox = state
+	sh.inbox, sh.journal = state.inbox, state.journal
 	sh.records = nil
-	for _, stored := range lanes {
+	for _, stored := range state.lanes {
 		l := sh.addLane(stored.tenant, stored.meter)
+		l.rowHasState = true
 		l.count[indexed], l.unpaged = stored.indexed, stored.indexed
 		sh.count[indexed] = sh.count[indexed].plus(stored.indexed)
 		l.lastIndexed, l.purgeThrough, l.notBefore = stored.lastIndexed, stored.purgeThrough, stored.notBefore
@@ -119,15 +128,27 @@ func (sh *shard) reopen(records []*openRecord, found []*contents) {
 func (sh *shard) start(lanes []storedLane) {
 	for _, stored := range lanes {
 		l := sh.lanes[stored.tenant]
-		if missing := stored.open - l.count.open().count; missing > 0 {
-			l.lose(missing, "inbox")
+		if sh.journal.arrears[stored.tenant] == nil {
+			l.expectOpen(stored.open)
 		}
 		if stored.maxBacklog != l.policy.MaxBacklog {
 			l.cutBacklog()
 		}
 	}
+	for tenant, a := range sh.journal.arrears {
+		if a.open > 0 {
+			sh.lane(tenant).expectOpen(a.open)
+		}
+	}
 	sh.phase, sh.recovered, sh.changed = running, true, true
 	for _, l := range sh.lanes {
 		sh.s.touch(l)
+	}
+}
+
+// expectOpen counts as lost the messages that the last owner had open, and the inbox no longer has.
+func (l *lane) expectOpen(count int64) {
+	if missing := count - l.count.open().count; missing > 0 {
+		l.lose(missing, "inbox")
 	}
 }

@@ -45,6 +45,7 @@ type shard struct {
 	parking
 	deferring
 	trimming
+	journal journal
 
 	// changed says that the next commit has to include the shard, with changes and the dirty lanes.
 	changed bool

@@ -40,6 +40,8 @@ type Config struct {
 	DrainTimeout  time.Duration
 	DelayMaxBytes int64
 	Retention     store.Retention
+	// RowRate is how many rows a second a worker writes only to keep counters and status fresh.
+	RowRate int
 }
 
 // Observer is told what a worker does. Its methods must be quick and safe for concurrent use.

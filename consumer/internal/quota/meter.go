@@ -82,6 +82,11 @@ func (m *Meter) Covers(cost int64) bool {
 // Prepaid reports whether a crash now could forfeit anything.
 func (m *Meter) Prepaid() bool { return m.prepaid != nil || m.pending != nil }
 
+// Forgettable reports whether a crash now would need no Checkpoint, nor the next message one.
+func (m *Meter) Forgettable(now time.Time, nextCost int64) bool {
+	return !m.Prepaid() && m.Covers(nextCost) && m.RecoveredAt().Sub(now) <= m.gap
+}
+
 // Take spends a message's cost, if it fits now and is covered.
 func (m *Meter) Take(now time.Time, cost int64) bool {
 	if !m.Covers(cost) || m.limiter.Take(now, cost) != 0 {

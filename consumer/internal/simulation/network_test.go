@@ -63,8 +63,8 @@ func (s faultyStore) Commit(ctx context.Context, c *store.Commit) (store.View, e
 	return view, err
 }
 
-func (s faultyStore) LoadShard(ctx context.Context, shard int, now time.Time) (store.ShardState, []store.TenantState, error) {
-	return call2(ctx, s.w, "LoadShard", func(ctx context.Context) (store.ShardState, []store.TenantState, error) {
+func (s faultyStore) LoadShard(ctx context.Context, shard int, now time.Time) (store.StoredShard, error) {
+	return call(ctx, s.w, "LoadShard", func(ctx context.Context) (store.StoredShard, error) {
 		return s.Worker.LoadShard(ctx, shard, now)
 	})
 }

@@ -44,7 +44,7 @@ func defaults() setup {
 		engine: engine.Config{
 			Info:  store.WorkerInfo{TTL: 10 * time.Second},
 			Slots: 512, Buffer: 64 << 20, Hold: time.Second, SinkTimeout: 30 * time.Second,
-			MaxAttempts: 10, DrainTimeout: 10 * time.Second, DelayMaxBytes: 10 << 30,
+			MaxAttempts: 10, DrainTimeout: 10 * time.Second, DelayMaxBytes: 10 << 30, RowRate: engine.DefaultRowRate,
 		},
 	}
 }

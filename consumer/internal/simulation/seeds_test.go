@@ -11,8 +11,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/weir/weir/consumer/internal/engine"
 	"github.com/weir/weir/internal/checker"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/sinks"
 )
 
@@ -77,6 +79,7 @@ func randomSetup(r *rand.Rand, seed uint64) setup {
 	e.Info.TTL, e.Hold = pick(r, 2*time.Second, 4*time.Second, 10*time.Second), pick(r, 0, 200*time.Millisecond, time.Second)
 	e.Slots, e.Buffer, e.DelayMaxBytes = pick(r, 2, 16, 512), pick[int64](r, 16<<10, 128<<10, 64<<20), pick[int64](r, 40<<10, 10<<30)
 	e.SinkTimeout, e.DrainTimeout, e.MaxAttempts = 2*time.Second, 3*time.Second, 3
+	e.RowRate = pick(r, 0, 1, engine.DefaultRowRate)
 	return s
 }
 
@@ -296,6 +299,14 @@ func (s *storm) left() string {
 	s.must(err)
 	if done := totals.Delivered + totals.Dead + totals.Lost; done < int64(len(s.published)) {
 		return fmt.Sprintf("%d of %d messages are done: %+v", done, len(s.published), totals)
+	}
+	rows, _, err := s.store.Tenants(s.t.Context(), store.TenantQuery{Page: store.Page{Limit: len(s.tenants)}})
+	s.must(err)
+	for _, row := range rows {
+		totals.Subtract(row.Counters)
+	}
+	if totals != (store.Counters{}) {
+		return fmt.Sprintf("the tenants' counters lack %+v of the pool's", totals)
 	}
 	if inbox, delay := s.cluster.InboxRecords(), s.cluster.DelayRecords(); inbox+delay > 0 {
 		return fmt.Sprintf("%d inbox and %d delay records are not trimmed", inbox, delay)

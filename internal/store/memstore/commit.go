@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/store"
@@ -71,6 +72,14 @@ func (s *Store) commitShard(c *store.ShardCommit, clock time.Time) {
 	sh.ShardSummary, sh.state = c.ShardSummary, bytes.Clone(c.State)
 	for i := range c.Tenants {
 		s.putTenant(c.Shard, &c.Tenants[i], clock)
+	}
+	sh.journal = slices.DeleteFunc(sh.journal, func(p store.JournalPage) bool { return p.Number < c.Journal.DeleteBefore })
+	if c.Journal.Put.Entries != nil {
+		sh.journal = append(sh.journal, clonePage(c.Journal.Put))
+	}
+	if added := c.Added(); added != (store.Counters{}) {
+		s.totals.Add(added)
+		s.minutes.add(clock, added)
 	}
 	for _, r := range c.PutRuns {
 		s.putRun(c.Shard, r)

@@ -43,7 +43,7 @@ func (s *Store) Redefine(ctx context.Context, d store.Definition) error {
 		if s.pool == nil {
 			return store.ErrNotFound
 		}
-		if len(s.runs) > 0 || slices.ContainsFunc(s.shards, func(sh shard) bool { return sh.Backlog+sh.Held > 0 }) {
+		if len(s.runs) > 0 || slices.ContainsFunc(s.shards, func(sh shard) bool { return sh.Backlog+sh.Held > 0 || len(sh.journal) > 0 }) {
 			return store.ErrBacklog
 		}
 		shards := make([]shard, d.Shards)

@@ -16,7 +16,8 @@ type session struct {
 
 type shard struct {
 	store.ShardRow
-	state []byte
+	state   []byte
+	journal []store.JournalPage
 }
 
 func (s *Store) Join(ctx context.Context, p store.Pool, info store.WorkerInfo) (store.WorkerID, store.View, error) {

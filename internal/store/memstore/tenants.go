@@ -26,6 +26,11 @@ func cloneState(t store.TenantState) store.TenantState {
 	return t
 }
 
+func clonePage(p store.JournalPage) store.JournalPage {
+	p.Entries = bytes.Clone(p.Entries)
+	return p
+}
+
 func (t *tenant) clone() store.Tenant {
 	c := t.row
 	c.TenantState = cloneState(c.TenantState)
@@ -45,18 +50,16 @@ func (s *Store) putTenant(shard int, c *store.TenantCommit, clock time.Time) {
 	if c.Add != (store.Counters{}) {
 		t.Counters.Add(c.Add)
 		t.minutes.add(clock, c.Add)
-		s.totals.Add(c.Add)
-		s.minutes.add(clock, c.Add)
 	}
 }
 
-func (s *Store) LoadShard(ctx context.Context, shard int, now time.Time) (store.ShardState, []store.TenantState, error) {
+func (s *Store) LoadShard(ctx context.Context, shard int, now time.Time) (store.StoredShard, error) {
 	if err := s.lock(ctx); err != nil {
-		return store.ShardState{}, nil, err
+		return store.StoredShard{}, err
 	}
 	defer s.mu.Unlock()
 	if shard < 0 || shard >= len(s.shards) {
-		return store.ShardState{}, nil, store.ErrNotFound
+		return store.StoredShard{}, store.ErrNotFound
 	}
 	var kept []store.TenantState
 	for _, t := range s.tenants {
@@ -66,7 +69,11 @@ func (s *Store) LoadShard(ctx context.Context, shard int, now time.Time) (store.
 	}
 	slices.SortFunc(kept, func(a, b store.TenantState) int { return cmp.Compare(a.Tenant, b.Tenant) })
 	sh := &s.shards[shard]
-	return store.ShardState{ShardSummary: sh.ShardSummary, State: bytes.Clone(sh.state)}, kept, nil
+	stored := store.StoredShard{ShardState: store.ShardState{ShardSummary: sh.ShardSummary, State: bytes.Clone(sh.state)}, Tenants: kept}
+	for _, page := range sh.journal {
+		stored.Journal = append(stored.Journal, clonePage(page))
+	}
+	return stored, nil
 }
 
 func (s *Store) Tenant(ctx context.Context, name string) (store.Tenant, error) {

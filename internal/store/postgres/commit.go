@@ -19,6 +19,7 @@ func (s *Store) Commit(ctx context.Context, c *store.Commit) (store.View, error)
 	st.putShards(c)
 	st.countShards(c)
 	st.putTenants(c)
+	st.editJournals(c)
 	st.putRuns(c)
 	st.deleteRuns(c)
 	st.addDeadLetters(c)
@@ -86,11 +87,7 @@ func (st *statement) putShards(c *store.Commit) {
 func (st *statement) countShards(c *store.Commit) {
 	var shards, adds []int64
 	for _, s := range c.Shards {
-		var sum store.Counters
-		for i := range s.Tenants {
-			sum.Add(s.Tenants[i].Add)
-		}
-		if sum != (store.Counters{}) {
+		if sum := s.Added(); sum != (store.Counters{}) {
 			shards, adds = append(shards, int64(s.Shard)), appendCounters(adds, sum)
 		}
 	}
@@ -127,6 +124,23 @@ func (st *statement) putTenants(c *store.Commit) {
 		column(ts, func(t row) pgtype.Timestamptz { return nullable(t.Status.DrainAt) }),
 		column(ts, func(t row) []byte { return append([]byte(nil), t.LastError...) }), // null if empty
 		column(ts, func(t row) pgtype.Timestamptz { return nullable(t.LastErrorAt) }))
+}
+
+func (st *statement) editJournals(c *store.Commit) {
+	type row = *store.JournalCommit
+	js, shards := gather(c, func(s *store.ShardCommit) []store.JournalCommit {
+		if s.Journal.DeleteBefore == 0 && s.Journal.Put.Entries == nil {
+			return nil
+		}
+		return []store.JournalCommit{s.Journal}
+	})
+	if len(js) == 0 {
+		return
+	}
+	st.call("edit_journals", shards,
+		column(js, func(j row) int64 { return j.DeleteBefore }),
+		column(js, func(j row) int64 { return j.Put.Number }),
+		column(js, func(j row) []byte { return j.Put.Entries }))
 }
 
 func keyTenant(k *store.RunKey) string { return k.Tenant }

@@ -9,7 +9,7 @@ import (
 	"github.com/weir/weir/internal/store/internal/input"
 )
 
-// counterSums, counterFields and appendCounters follow the order of the type weir.counters.
+// counterSums follows the order of the type weir.counters, as store.Counters.Fields does.
 var counterSums = func() string {
 	names := strings.Fields("received delivered deferred dead dropped lost retried repeats shadowed cost")
 	for i, name := range names {
@@ -18,12 +18,18 @@ var counterSums = func() string {
 	return strings.Join(names, ", ")
 }()
 
-func counterFields(c *store.Counters) []any {
-	return []any{&c.Received, &c.Delivered, &c.Deferred, &c.Dead, &c.Dropped, &c.Lost, &c.Retried, &c.Repeats, &c.Shadowed, &c.Cost}
+func counterFields(c *store.Counters) (fields []any) {
+	for _, n := range c.Fields() {
+		fields = append(fields, n)
+	}
+	return fields
 }
 
 func appendCounters(to []int64, c store.Counters) []int64 {
-	return append(to, c.Received, c.Delivered, c.Deferred, c.Dead, c.Dropped, c.Lost, c.Retried, c.Repeats, c.Shadowed, c.Cost)
+	for _, n := range c.Fields() {
+		to = append(to, *n)
+	}
+	return to
 }
 
 const (

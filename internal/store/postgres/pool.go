@@ -42,7 +42,7 @@ func (s *Store) Redefine(ctx context.Context, d store.Definition) error {
 		var waiting bool
 		err := tx.QueryRow(ctx, `
 			UPDATE weir.pools SET definition = $2 WHERE pool = $1
-			RETURNING EXISTS (SELECT FROM weir.runs WHERE pool = $1) OR EXISTS (
+			RETURNING EXISTS (SELECT FROM weir.runs WHERE pool = $1) OR EXISTS (SELECT FROM weir.journal WHERE pool = $1) OR EXISTS (
 				SELECT FROM weir.shards
 				WHERE pool = $1 AND (summary ->> 'backlog')::bigint + (summary ->> 'held')::bigint > 0)`,
 			s.pool, d).Scan(&waiting)
@@ -86,7 +86,7 @@ func (s *Store) NextGeneration(ctx context.Context) error {
 
 // poolTables starts with versions, which waits for an edit in progress and holds back the next.
 var poolTables = []string{
-	"versions", "rules", "edits", "orders", "dead_letters", "blobs", "caps", "runs",
+	"versions", "rules", "edits", "orders", "dead_letters", "blobs", "caps", "runs", "journal",
 	"tenants", "tenant_minutes", "shard_totals", "shard_minutes", "shards", "pools",
 }
 

@@ -29,15 +29,17 @@ func tenantFields(t *store.Tenant) []any {
 	return slices.Concat(stateFields(&t.TenantState), own, counterFields(&t.Counters))
 }
 
-func (s *Store) LoadShard(ctx context.Context, shard int, now time.Time) (state store.ShardState, kept []store.TenantState, err error) {
+func (s *Store) LoadShard(ctx context.Context, shard int, now time.Time) (sh store.StoredShard, err error) {
 	b := newBatch(beginSnapshot, noJIT)
 	b.Queue(`SELECT summary, state FROM weir.shards WHERE pool = $1 AND shard = $2 AND shard >= 0`, s.pool, shard).
-		QueryRow(into(&state.ShardSummary, &state.State))
+		QueryRow(into(&sh.ShardSummary, &sh.State))
 	b.Queue(`SELECT `+stateColumns+` FROM weir.tenants WHERE pool = $1 AND shard = $2 AND shard >= 0 AND keep_until > $3`,
-		s.pool, shard, now).Query(collect(&kept, stateFields))
+		s.pool, shard, now).Query(collect(&sh.Tenants, stateFields))
+	b.Queue(`SELECT number, entries FROM weir.journal WHERE pool = $1 AND shard = $2 ORDER BY number`, s.pool, shard).
+		Query(collect(&sh.Journal, func(p *store.JournalPage) []any { return []any{&p.Number, &p.Entries} }))
 	err = b.commit(ctx, s.db)
-	slices.SortFunc(kept, func(a, b store.TenantState) int { return cmp.Compare(a.Tenant, b.Tenant) })
-	return state, kept, failed("load a shard", err)
+	slices.SortFunc(sh.Tenants, func(a, b store.TenantState) int { return cmp.Compare(a.Tenant, b.Tenant) })
+	return sh, failed("load a shard", err)
 }
 
 func (s *Store) Tenant(ctx context.Context, name string) (t store.Tenant, err error) {

@@ -16,9 +16,8 @@ func run(tenant string, first, low int64, count int) store.Run {
 
 func (f *fixture) load(shard int) (store.ShardState, []store.TenantState) {
 	f.Helper()
-	state, tenants, err := f.s.LoadShard(f.Context(), shard, noon)
-	f.ok(err)
-	return state, tenants
+	stored := got(f.s.LoadShard(f.Context(), shard, noon)).must(f)
+	return stored.ShardState, stored.Tenants
 }
 
 func (f *fixture) wantRuns(tenant string, want ...store.Run) {
@@ -45,8 +44,34 @@ func shardState(f *fixture) {
 	same(f, tenants[0].Limiter == nil && tenants[0].State == nil, true)
 	loaded, _ = f.load(1)
 	same(f, loaded.State == nil, true)
-	_, _, err := f.s.LoadShard(f.Context(), 4, noon)
+	_, err := f.s.LoadShard(f.Context(), 4, noon)
 	f.fails(err, store.ErrNotFound)
+}
+
+func journal(f *fixture) {
+	ctx := f.Context()
+	page := func(n int64) store.JournalPage { return store.JournalPage{Number: n, Entries: append([]byte(foreign), byte(n))} }
+	want := func(shard int, pages ...store.JournalPage) {
+		f.Helper()
+		same(f, got(f.s.LoadShard(ctx, shard, noon)).must(f).Journal, pages)
+	}
+	w := f.join(1, 2)
+	for n := range int64(3) {
+		put := store.JournalCommit{Put: page(n), Add: store.Counters{Received: 1}}
+		w.Store(noon, store.ShardCommit{Shard: 1, Journal: put}, store.ShardCommit{Shard: 2, Journal: put})
+	}
+	// What a row takes over from the journal is not counted for the pool again.
+	c := withTenants(1, counted("acme", store.Counters{Received: 3}))
+	c.Journal = store.JournalCommit{DeleteBefore: 2, Put: page(3), Add: store.Counters{Received: -2}}
+	w.Store(noon, c)
+	want(1, page(2), page(3))
+	want(2, page(0), page(1), page(2))
+	got(f.s.Totals(ctx)).is(f, store.Counters{Received: 7})
+	same(f, got(f.s.Tenant(ctx, "acme")).must(f).Counters, store.Counters{Received: 3})
+
+	w.Commit(store.Commit{Leave: true, Shards: []store.ShardCommit{{Shard: 1, Journal: store.JournalCommit{DeleteBefore: 4}}}})
+	want(1)
+	f.fails(f.s.Redefine(ctx, Definition), store.ErrBacklog)
 }
 
 func noSharedMemory(f *fixture) {

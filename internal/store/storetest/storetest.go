@@ -32,6 +32,7 @@ func Run(t *testing.T, open func(*testing.T) store.Store) {
 		{"RefusedCommit", refusedCommit},
 		{"Cap", sharedCap},
 		{"ShardState", shardState},
+		{"Journal", journal},
 		{"NoSharedMemory", noSharedMemory},
 		{"Runs", runs},
 		{"RunEdits", runEdits},
