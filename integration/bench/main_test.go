@@ -4,7 +4,7 @@
 // -benchtime=1x. A missed target is reported in its row; a lost, repeated or reordered message fails.
 //
 // WEIR_BENCH_SCALE multiplies message counts and durations. WEIR_BENCH_PROFILE names a directory
-// for each worker's CPU and heap profiles.
+// for the CPU and heap profiles of each worker and broker.
 package bench
 
 import (

@@ -53,12 +53,15 @@ func newPool(b *testing.B, on broker, limit string) *pool {
 	rig.Must(b, db.QueryRow(b.Context(), `SELECT split_part(pg_read_file('postmaster.pid'), E'\n', 1)::int,
 		split_part(current_setting('server_version'), ' ', 1), current_setting('fsync')::bool`).Scan(&p.postgres.pid, &postgresVersion, &fsync))
 	rig.Must(b, rig.Want(fsync, "fsync is off"))
-	env := append(profileEnv(b), "WEIR_DEFAULT_LIMIT="+limit)
-	p.Pool = rig.NewOn(b, environment{env: on.env()}, cluster.URL(), env...)
+	if profileDir != "" {
+		b.Setenv("WEIR_TEST_BINARY", program(b, "profiled"))
+	}
+	p.Pool = rig.NewOn(b, environment{env: on.env()}, cluster.URL(), append(profileEnv(b), "WEIR_DEFAULT_LIMIT="+limit)...)
+	p.restartProfiles()
 	return p
 }
 
-// profileEnv swaps the binary for the profiled one, if profiles are wanted.
+// profileEnv tells a process where to write its profiles, if they are wanted.
 func profileEnv(b *testing.B) []string {
 	if profileDir == "" {
 		return nil
@@ -66,7 +69,6 @@ func profileEnv(b *testing.B) []string {
 	dir, err := filepath.Abs(profileDir)
 	rig.Must(b, err)
 	rig.Must(b, os.MkdirAll(dir, 0o755))
-	b.Setenv("WEIR_TEST_BINARY", program(b, "profiled"))
 	return []string{"PROFILE_PREFIX=" + filepath.Join(dir, strings.ReplaceAll(b.Name(), "/", "-"))}
 }
 
@@ -79,10 +81,21 @@ func (p *pool) meter(what string) (end func() map[string]float64) {
 	return meterCPU(p.b, what, append(processes, p.broker.server(), p.postgres)...)
 }
 
-// restartProfile leaves what a ready worker has done so far out of its CPU profile.
-func restartProfile(w *rig.Worker) {
-	if profileDir != "" {
+// restartProfiles leaves what the server and the ready workers have done so far out of their CPU profiles.
+func (p *pool) restartProfiles() {
+	if profileDir == "" {
+		return
+	}
+	p.signalServer(syscall.SIGUSR1)
+	for _, w := range p.Workers() {
 		w.Signal(syscall.SIGUSR1)
+	}
+}
+
+// signalServer leaves alone a server that is not being profiled.
+func (p *pool) signalServer(signal syscall.Signal) {
+	if profileDir != "" {
+		rig.Must(p.b, syscall.Kill(p.broker.server().pid, signal))
 	}
 }
 
@@ -95,6 +108,7 @@ func (p *pool) await(what string, l log, n int) (perSecond float64) {
 // verify stops the pool. It expects each tenant's messages once and in order in the target, and
 // if some may wait, the rest once in the delay log. Each delivered message is passed to visit, if any.
 func (p *pool) verify(t *traffic, mayWait bool, visit func(body []byte, stored time.Time)) {
+	p.signalServer(syscall.SIGTERM) // it only ends the profile
 	p.Stop()
 	tally := t.tally()
 	p.broker.read(targetLog, func(body []byte, stored time.Time) {

@@ -24,7 +24,7 @@ type actor struct {
 
 func startActor(b *testing.B, args ...string) actor {
 	cmd := exec.Command(program(b, "actor"), args...)
-	cmd.Stderr = os.Stderr
+	cmd.Stderr, cmd.Env = os.Stderr, append(os.Environ(), profileEnv(b)...)
 	input, err := cmd.StdinPipe()
 	rig.Must(b, err)
 	output, err := cmd.StdoutPipe()

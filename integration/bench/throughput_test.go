@@ -96,7 +96,7 @@ func drain(b *testing.B, on broker, tenants, n int, target float64) {
 	p := newPool(b, on, closed)
 	w := p.Launch()
 	p.awaitDeferred(t)
-	restartProfile(w)
+	p.restartProfiles()
 	p.Run("limit", "set", "--default", ample)
 	rate := p.await("draining", targetLog, n)
 	whose := "one tenant"

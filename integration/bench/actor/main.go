@@ -5,6 +5,7 @@
 //	actor nats-throttle URL SOURCE TARGET RATE
 //
 // It prints one line when it is ready, with a server's address, and ends when its input closes.
+// A server writes profiles at $PROFILE_PREFIX, if that is set.
 package main
 
 import (
@@ -18,6 +19,8 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/twmb/franz-go/pkg/kfake"
+
+	"github.com/weir/weir/integration/bench/internal/profile"
 )
 
 // window is how many publishes a baseline has in flight.
@@ -30,6 +33,9 @@ func main() {
 	}
 	switch args := os.Args[1:]; {
 	case len(args) == 2 && servers[args[0]] != nil:
+		if prefix := os.Getenv("PROFILE_PREFIX"); prefix != "" {
+			profile.Start(prefix+"-server", func() {})
+		}
 		fmt.Println(servers[args[0]](args[1]))
 	case len(args) == 5 && baselines[args[0]] != nil:
 		go baselines[args[0]](args[1], args[2], args[3], must(strconv.Atoi(args[4])))

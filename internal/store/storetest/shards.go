@@ -50,7 +50,9 @@ func shardState(f *fixture) {
 
 func journal(f *fixture) {
 	ctx := f.Context()
-	page := func(n int64) store.JournalPage { return store.JournalPage{Number: n, Entries: append([]byte(foreign), byte(n))} }
+	page := func(n int64) store.JournalPage {
+		return store.JournalPage{Number: n, Entries: append([]byte(foreign), byte(n))}
+	}
 	want := func(shard int, pages ...store.JournalPage) {
 		f.Helper()
 		same(f, got(f.s.LoadShard(ctx, shard, noon)).must(f).Journal, pages)
