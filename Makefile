@@ -3,8 +3,9 @@ GO_BUILD = go build -ldflags '-X github.com/weir/weir/internal/version.
 PLATFORMS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 SHA256 = $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 
-LINT_VERSION = v2.15.0
-LINT = bin/golangci-lint-$(LINT_VERSION)
+LINT_VERSION = 2.12.2
+LINT_HOME = $(CURDIR)/bin/lint-$(LINT_VERSION)
+LINT = bin/lint-$(LINT_VERSION)/bin/golangci-lint
 
 # These packages measure real time, so they run apart from the rest.
 TIMED = ./integration/...
@@ -51,9 +52,10 @@ programs:
 lint: $(LINT)
 	$(LINT) run
 
+# Compiling the linter takes minutes, so a built one is taken where micromamba can get it.
 $(LINT):
-	GOBIN='$(CURDIR)/bin' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
-	mv bin/golangci-lint $@
+	command -v micromamba >/dev/null && micromamba create -q -y -p '$(LINT_HOME)' -c conda-forge golangci-lint=$(LINT_VERSION) || \
+		GOBIN='$(LINT_HOME)/bin' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
 
 dist:
 	rm -rf dist
