@@ -11,7 +11,7 @@ import (
 func BenchmarkStream1000Tenants(b *testing.B) { stream(b, startNATS(b), 1000, 400_000, 0.85, 0) }
 
 func BenchmarkStream100000Tenants(b *testing.B) {
-	stream(b, startNATS(b), 100_000, 400_000, 0.5, 300e6)
+	stream(b, startNATS(b), 100_000, 1_000_000, 0.5, 300e6)
 }
 
 func BenchmarkDefer(b *testing.B) { deferFlood(b, startNATS(b), 500_000) }

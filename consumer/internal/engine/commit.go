@@ -103,8 +103,8 @@ func (sh *shard) snapshot(c *commit, release bool) {
 		}
 	}
 	// Rows that can wait fill what room there is, and a little more, so that they never starve.
-	most := func() int { return max(sh.s.commitRows()-c.rows, sh.rows()+256) }
-	for most := most(); sh.stale.Len() > 0 && (release || sh.rows() < most); {
+	room := func() int { return max(sh.s.commitRows()-c.rows, sh.rows()+256) }
+	for most := room(); sh.stale.Len() > 0 && (release || sh.rows() < most); {
 		l := sh.stale.Pop()
 		l.stale = false
 		l.markDirty()
@@ -113,7 +113,7 @@ func (sh *shard) snapshot(c *commit, release bool) {
 		sh.catchUpForRelease()
 	} else {
 		sh.journalPlainLanes()
-		sh.catchUp(most())
+		sh.catchUp(room())
 	}
 	c.rows += sh.rows()
 	sh.answerPurges()

@@ -82,11 +82,16 @@ func (c *Cluster) DelayRecords() int {
 	return retained(c.delays)
 }
 
-// PurgeDelay empties the delay log, which keeps its identity and goes on with its offsets.
-func (c *Cluster) PurgeDelay() {
+// PurgeInboxes empties the inboxes, which keep their identity and go on with their offsets.
+func (c *Cluster) PurgeInboxes() { c.purge(&c.inboxes) }
+
+// PurgeDelay does the same to the delay log.
+func (c *Cluster) PurgeDelay() { c.purge(&c.delays) }
+
+func (c *Cluster) purge(logs *[]*log) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, l := range c.delays {
+	for _, l := range *logs {
 		l.entries = nil
 	}
 }

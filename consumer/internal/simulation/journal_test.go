@@ -1,0 +1,75 @@
+package simulation
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/sinks"
+)
+
+// fewRows makes some hundred tenants as much as the rows can follow.
+func fewRows(s *setup) { s.engine.RowRate = 10 }
+
+func (p *pool) sendToEach(tenants int) {
+	for i := range tenants {
+		p.send(fmt.Sprint("t", i), 1)
+	}
+}
+
+func (p *pool) totals() store.Counters {
+	p.t.Helper()
+	totals, err := p.store.Totals(p.t.Context())
+	p.must(err)
+	return totals
+}
+
+func TestTheRowsOfManyQuietTenantsCatchUpExactly(t *testing.T) {
+	const tenants, rounds = 400, 5
+	for name, end := range map[string]func(*worker){"stop": (*worker).stop, "crash": (*worker).crash} {
+		t.Run(name, func(t *testing.T) {
+			story(t, "100/s", func(p *pool) {
+				w := p.work(1)[0]
+				rows := 0
+				for range rounds {
+					p.sendToEach(tenants)
+					rows += p.callsDuring(time.Second)["rows"]
+				}
+				if rows == 0 || rows > tenants/2 {
+					t.Errorf("%d rows were written for %d messages", rows, tenants*rounds)
+				}
+				want(p, "the pool's deliveries", p.totals().Delivered, tenants*rounds)
+
+				end(w)
+				p.work(1)
+				time.Sleep(35 * time.Second)
+				for i := range tenants {
+					want(p, "a tenant's counters", p.tenant(fmt.Sprint("t", i)).Counters, store.Counters{Received: rounds, Delivered: rounds, Cost: rounds})
+				}
+				want(p, "the pool's deliveries", p.totals().Delivered, tenants*rounds)
+				want(p, "rows written afterwards", p.callsDuring(time.Minute)["rows"], 0)
+			}, fewRows)
+		})
+	}
+}
+
+func TestOpenMessagesThatOnlyTheJournalKnowsAreCountedAsLost(t *testing.T) {
+	const tenants = 100
+	story(t, "100/s", func(p *pool) {
+		w := p.work(1)[0]
+		p.setAnswer(func(*sinks.Message) (time.Duration, error) { return 20 * time.Second, nil })
+		p.sendToEach(tenants)
+		if rows := p.callsDuring(time.Second)["rows"]; rows > tenants/2 {
+			t.Fatalf("%d of %d tenants have a row", rows, tenants)
+		}
+		w.crash()
+		p.cluster.PurgeInboxes()
+		p.work(1)
+		time.Sleep(35 * time.Second)
+		want(p, "the pool's losses", p.totals().Lost, tenants)
+		for i := range tenants {
+			want(p, "a tenant's losses", p.tenant(fmt.Sprint("t", i)).Counters.Lost, 1)
+		}
+	}, fewRows)
+}
