@@ -10,8 +10,13 @@ LINT = bin/lint-$(LINT_VERSION)/bin/golangci-lint
 # These packages measure real time, so they run apart from the rest.
 TIMED = ./integration/...
 UNTIMED = $(filter-out $(shell go list $(TIMED)),$(shell go list ./...))
+# Go's tools are a fifth quicker if they collect less garbage. The linter has vet's checks.
+ROOMY = GOGC=400
+GO_TEST = go test -vet=off
 # Go's test cache cannot see the binary change, hence -count=1.
-GO_TEST_TIMED = WEIR_TEST_BINARY='$(CURDIR)/bin/weir' go test -count=1
+GO_TEST_TIMED = WEIR_TEST_BINARY='$(CURDIR)/bin/weir' $(GO_TEST) -count=1
+# These simulate so many messages that they run without the race detector.
+LONG = FindsASecretLimit|DoesNotPinAPartition|OverAMillionSteps
 
 .PHONY: build demo test lint soak bench dist programs clean
 .NOTPARALLEL:
@@ -26,8 +31,8 @@ demo: build
 # The race detector slows the simulation tenfold, so most seeds run without it. It cannot see into
 # the built binary, so the tests that drive it run without too, two packages at a time.
 test: programs build
-	WEIR_TEST_SEEDS=20 go test -race $(UNTIMED)
-	go test -run Seeds ./consumer/internal/simulation
+	$(ROOMY) WEIR_TEST_SEEDS=20 $(GO_TEST) -race -skip '$(LONG)' $(UNTIMED)
+	$(ROOMY) $(GO_TEST) -run 'Seeds|$(LONG)' ./consumer/internal/simulation ./throttle
 	$(GO_TEST_TIMED) -p 2 $(TIMED)
 
 # The full sizes and tight figures need an idle machine.
@@ -35,7 +40,7 @@ test: programs build
 SEEDS = 10000
 CHAOS = 20m
 soak: programs build
-	WEIR_TEST_SEEDS=$(SEEDS) go test -count=1 -timeout 4h ./consumer/internal/simulation
+	$(ROOMY) WEIR_TEST_SEEDS=$(SEEDS) $(GO_TEST) -count=1 -timeout 4h ./consumer/internal/simulation
 	WEIR_TEST_FULL=1 WEIR_TEST_CHAOS=$(CHAOS) $(GO_TEST_TIMED) -p 1 -v -timeout 4h ./integration/... $(ARGS)
 
 # Needs an idle Linux machine. WEIR_BENCH_SCALE scales the message counts, and WEIR_BENCH_PROFILE names a directory for profiles.
@@ -50,7 +55,7 @@ programs:
 	@.ci/install
 
 lint: $(LINT)
-	$(LINT) run
+	$(ROOMY) $(LINT) run
 
 # Compiling the linter takes minutes, so a built one is taken where micromamba can get it.
 $(LINT):
