@@ -84,7 +84,7 @@ func testEmptiedDelayLog(t *testing.T, kind rig.Kind, empty func(delayLog)) {
 				batch[i].ID = tenant + "-" + batch[i].ID
 			}
 			p.Publish(batch...)
-			p.AwaitTenant(tenant, "have a backlog", func(s admin.Tenant) bool { return s.Backlog == backlog })
+			p.AwaitTenant(tenant, "have its backlog indexed", func(s admin.Tenant) bool { return s.Deferred == backlog })
 		}
 		p.AwaitDelayLog(2 * each)
 	}
