@@ -18,7 +18,8 @@ import (
 
 const (
 	// minRun is the fewest adjacent offsets worth a batch, for which the server counts what follows.
-	minRun     = 8
+	// Once a trim has left a hole in the stream, it does so by walking a block of some 20,000 records.
+	minRun     = 100
 	maxRun     = 1000
 	batchBytes = 1 << 20
 	// directWindow requests of up to batchBytes each stay below what the server buffers for a client.

@@ -73,7 +73,7 @@ func newBroker(cfg Config) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &client{conn: conn, js: js, api: apiPrefix(cfg.NATS.Domain), log: log}
+	c := &client{conn: conn, js: js, api: apiPrefix(cfg.NATS.Domain), log: log, spare: make(chan *mailbox, maxSpare)}
 	b := &Broker{client: c, sinkSubject: cfg.SinkSubject, payload: int(min(conn.MaxPayload(), maxPayload))}
 	b.inbox = &inbox{&logStream{client: c, name: name + "-inbox", prefix: "weir." + cfg.Pool + ".inbox.", variable: "WEIR_POOL"}}
 	b.delay = newDelayLog(cfg.Shards, &logStream{
