@@ -12,9 +12,10 @@ import (
 )
 
 const (
-	maxReads     = 64
-	maxAhead     = 4096
-	worthReading = 128
+	maxReads      = 64
+	minAheadShare = 8
+	maxAhead      = 4096
+	worthReading  = 128
 	// readBytes bounds one read of the delay log.
 	readBytes = 2 << 20
 	// A lane reads twice as far ahead if it comes back within quickRead, and half as far after slowRead.
@@ -63,6 +64,16 @@ func (s *session) startReads() {
 	}
 }
 
+// aheadShare is how far each of the lanes that are moving may read ahead. A lane keeps items and
+// index entries in proportion, and the buffer does not count those.
+func (s *session) aheadShare() int {
+	moving := 1 + s.reads.waiting.Len() + s.reads.busy + s.slots.used
+	for _, sh := range s.shards {
+		moving += sh.ready
+	}
+	return max(int(s.buffer.size[aheadPart]/itemOverhead)/moving, minAheadShare)
+}
+
 // reserveAhead chooses what to read, and takes the memory for it.
 func (l *lane) reserveAhead() (items []*item) {
 	switch since := l.s.now.sub(l.readAt); {
@@ -77,7 +88,7 @@ func (l *lane) reserveAhead() (items []*item) {
 	if l.ahead < worthReading && l.s.brisk() && l.meter.Estimate(l.s.now.time(), worthReading, worthReading*max(l.nextCost, 1)) < slowRead {
 		l.ahead = worthReading
 	}
-	l.readAt = l.s.now
+	l.ahead, l.readAt = min(l.ahead, l.s.aheadShare()), l.s.now
 	l.refill()
 	var bytes int64
 	add := func(it *item) bool {
