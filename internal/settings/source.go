@@ -16,7 +16,7 @@ import (
 const MaxShards = 256
 
 var (
-	streamName = regexp.MustCompile(`^[^\s\pC.*>/\\,]{1,255}$`)
+	streamName = regexp.MustCompile(`^[^\s\pC.*>/\\,]+$`)
 	topicName  = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
 )
 
@@ -24,6 +24,8 @@ const (
 	streamRule = "is not one name without spaces or any of . * > / \\ ,"
 	topicRule  = "a topic is up to 249 ASCII letters, digits, dots, - and _"
 )
+
+func isStream(name string) bool { return len(name) <= 255 && streamName.MatchString(name) }
 
 // IsTopic reports whether name has the length and characters of a Kafka topic.
 func IsTopic(name string) bool { return topicName.MatchString(name) }
@@ -50,7 +52,7 @@ func (r *reader) natsSource(n *NATS) {
 	if r.KafkaTopics.given() {
 		what += "; to read from Kafka, set WEIR_SOURCE=kafka"
 	}
-	if n.Stream = r.required(&r.NATSStream, what); !streamName.MatchString(n.Stream) {
+	if n.Stream = r.required(&r.NATSStream, what); !isStream(n.Stream) {
 		r.reject(&r.NATSStream, streamRule)
 	}
 	n.Subjects = r.list(&r.NATSSubjects)
@@ -102,7 +104,7 @@ func (r *reader) natsConnection(n *NATS) {
 		r.fail(&r.NATSURL, "is not a list of URLs such as nats://host:4222; percent-encode special characters in a password")
 	}
 	n.URL = Secret(strings.Join(servers, ","))
-	if n.Domain = r.text(&r.NATSDomain); n.Domain != "" && !streamName.MatchString(n.Domain) {
+	if n.Domain = r.text(&r.NATSDomain); n.Domain != "" && !isStream(n.Domain) {
 		r.reject(&r.NATSDomain, streamRule)
 	}
 	n.User, n.Password, n.Token = r.text(&r.NATSUser), Secret(r.text(&r.NATSPassword)), Secret(r.text(&r.NATSToken))
