@@ -74,6 +74,15 @@ func (s *session) aheadShare() int {
 	return max(int(s.buffer.size[aheadPart]/itemOverhead)/moving, minAheadShare)
 }
 
+// readSize is short for a lane that keeps up with its limit, where the log is read record by record.
+// A long read would hold up the lane's sends, and a leaky bucket never makes up for that.
+func (l *lane) readSize() int {
+	if next := l.first(); next != nil && next.msg != nil && l.s.now.sub(l.heldUpAt) < 50*time.Millisecond && l.s.Broker.Delay().PerTenant() {
+		return worthReading
+	}
+	return maxAhead
+}
+
 // reserveAhead chooses what to read, and takes the memory for it.
 func (l *lane) reserveAhead() (items []*item) {
 	switch since := l.s.now.sub(l.readAt); {
@@ -90,13 +99,14 @@ func (l *lane) reserveAhead() (items []*item) {
 	}
 	l.ahead, l.readAt = min(l.ahead, l.s.aheadShare()), l.s.now
 	l.refill()
+	most := l.readSize()
 	var bytes int64
 	add := func(it *item) bool {
 		if it == nil || it.msg != nil || it.done || it.part != noPart {
 			return true
 		}
 		// The wanted message may pass the lane's share: it could be all that the others wait for.
-		if len(items) > 0 && (bytes >= readBytes || !l.s.buffer.fits(l, aheadPart)) {
+		if len(items) > 0 && (len(items) >= most || bytes >= readBytes || !l.s.buffer.fits(l, aheadPart)) {
 			return false
 		}
 		l.reserve(it, aheadPart)
