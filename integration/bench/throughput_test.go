@@ -28,7 +28,9 @@ func BenchmarkKafkaDrainOne(b *testing.B) { drain(b, testKafka(b), 1, 500_000, 0
 
 func BenchmarkKafkaDrainInterleaved(b *testing.B) { drain(b, testKafka(b), 1000, 500_000, 0.5) }
 
-func BenchmarkLeaky(b *testing.B) { leaky(b, startNATS(b)) }
+func BenchmarkLeakyBacklog(b *testing.B) { leaky(b, startNATS(b), true) }
+
+func BenchmarkLeakyFlood(b *testing.B) { leaky(b, startNATS(b), false) }
 
 // prefill fills the source round that many tenants, and measures the bare copy on it.
 func prefill(b *testing.B, on broker, tenants, n int) (t *traffic, bare float64) {
@@ -108,20 +110,30 @@ func drain(b *testing.B, on broker, tenants, n int, target float64) {
 	report(b, r)
 }
 
-func leaky(b *testing.B, on broker) {
+// leaky paces a backlog that is either deferred already, or still in the source.
+func leaky(b *testing.B, on broker, deferred bool) {
 	const limit = 10_000
-	n := scaled(b, 8*limit)
+	n, paced := scaled(b, 20*limit), fmt.Sprint(limit, "/s leaky")
 	t := newTraffic([]string{"tenant"})
 	t.fill(b, on, n)
-	p := newPool(b, on, fmt.Sprint(limit, "/s leaky"))
+	first, work := paced, "while it takes in and defers a flood of"
+	if deferred {
+		first, work = closed, "over a backlog of"
+	}
+	p := newPool(b, on, first)
 	p.Launch()
+	if deferred {
+		p.awaitDeferred(t)
+		p.restartProfiles()
+		p.Run("limit", "set", "--default", paced)
+	}
 	p.await("Weir", targetLog, n)
 	var stored []time.Time
 	p.verify(t, false, func(_ []byte, at time.Time) { stored = append(stored, at) })
 	rig.Must(b, rig.Want(len(stored) == n, "the target has %d of %d messages", len(stored), n))
-	rate := float64(n-1) / stored[n-1].Sub(stored[0]).Seconds()
+	rate := float64(n-2) / stored[n-1].Sub(stored[1]).Seconds() // the first may have passed the closed limit
 	report(b, row{
-		work:   fmt.Sprintf("Leaky bucket at %s/s, %s messages%s", count(limit), count(n), on.label()),
+		work:   fmt.Sprintf("Leaky bucket at %s/s, %s %s%s", count(limit), work, count(n), on.label()),
 		figure: fmt.Sprintf("%s/s, %.1f%%", count(rate), 100*rate/limit),
 		target: "98% of the rate", met: rate >= 0.98*limit,
 	})
