@@ -13,10 +13,11 @@ import (
 const (
 	// Rounds of trimming are trimEvery apart, or more if the broker is slow at it.
 	trimEvery, trimAtLeastEvery = time.Second, 30 * time.Second
-	// trimTenantAfter is how long a draining tenant's delivered records gather before a trim.
-	trimTenantAfter = 5 * time.Second
-	trimTenants     = 32
-	surveyEvery     = time.Minute
+	// A draining tenant's delivered records gather for trimTenantAfter before a trim, and for a
+	// second more for each trimScan messages in the worker's backlogs.
+	trimTenantAfter, trimScan = 5 * time.Second, 20_000
+	trimTenants               = 32
+	surveyEvery               = time.Minute
 )
 
 // trimming removes what a shard no longer needs from the inbox and the delay log.
@@ -59,8 +60,21 @@ func (sh *shard) wantTrim(l *lane) {
 	if _, listed := sh.untrimmed[tenant]; l.count[indexed].count == 0 {
 		sh.untrimmed[tenant] = sh.s.now
 	} else if !listed {
-		sh.untrimmed[tenant] = sh.s.now.add(trimTenantAfter)
+		sh.untrimmed[tenant] = sh.s.now.add(sh.s.trimPause())
 	}
+}
+
+// trimPause grows with the backlog where the log is trimmed by tenant, since NATS then reads all that
+// the tenant has left, and nobody else can read meanwhile. It ends once about a quarter has drained.
+func (s *session) trimPause() time.Duration {
+	if !s.Broker.Delay().PerTenant() {
+		return trimTenantAfter
+	}
+	var backlog int64
+	for _, sh := range s.shards {
+		backlog += sh.count[indexed].count
+	}
+	return trimTenantAfter + time.Duration(float64(backlog)/max(trimScan, 4*s.rate.perSecond(s.now))*float64(time.Second))
 }
 
 // planTrim must be called as the shard's changes are taken for a commit. It is nil if no trim is due.
