@@ -114,7 +114,7 @@ func quietWeir(b *testing.B, n int, baseline string) {
 		return rig.Want(err == nil && done >= n, "%d of %d are deferred or delivered (%v)", done, n, err)
 	})
 	deferred := time.Now()
-	time.Sleep(scaledTime(b, 6*time.Second))
+	time.Sleep(scaledTime(b, time.Minute)) // long enough for a trim of the flood's subject
 	endQuiet()
 	endMeter()
 	rig.Await(b, "the quiet tenants' messages", func() error {

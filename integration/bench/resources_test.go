@@ -99,7 +99,7 @@ func BenchmarkPostgres(b *testing.B) {
 	var sizes []int64
 	var shown []string
 	for range samples {
-		load(scaledTime(b, 36*time.Second) / samples)
+		load(scaledTime(b, 4*time.Minute) / samples) // autovacuum comes once a minute
 		after, size := p.databaseUse()
 		transactions, sizes, shown = after-before, append(sizes, size), append(shown, fmt.Sprintf("%.1f", float64(size)/1e6))
 	}
