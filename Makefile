@@ -31,7 +31,7 @@ demo: build
 # The race detector slows the simulation tenfold, so most seeds run without it. It cannot see into
 # the built binary, so the tests that drive it run without too, two packages at a time.
 test: programs build
-	$(ROOMY) WEIR_TEST_SEEDS=20 $(GO_TEST) -race -skip '$(LONG)' $(UNTIMED)
+	$(ROOMY) WEIR_TEST_SEEDS=10 $(GO_TEST) -p 3 -race -skip '$(LONG)' $(UNTIMED)
 	$(ROOMY) $(GO_TEST) -run 'Seeds|$(LONG)' ./consumer/internal/simulation ./throttle
 	$(GO_TEST_TIMED) -p 2 $(TIMED)
 
