@@ -71,6 +71,9 @@ func TestSeedsOfOperatorsOrders(t *testing.T) {
 					p.setLimit(fmt.Sprint("t", i), "200/s")
 				}
 				time.Sleep(4 * time.Minute)
+				if p.batches {
+					time.Sleep(6 * time.Minute) // every 23rd message holds up its whole lane for 7 s
+				}
 				var c store.Counters
 				for i := range 3 {
 					x, _ := p.store.Tenant(t.Context(), fmt.Sprint("t", i))
