@@ -278,7 +278,9 @@ func (s *storm) settle() {
 	if len(s.alive) == 0 {
 		s.alive = append(s.alive, s.startWorker())
 	}
-	for deadline := time.Now().Add(15 * time.Minute); ; time.Sleep(2 * time.Second) {
+	// The slowest limit lets one message of the highest cost through in 2 s.
+	patience := 5*time.Minute + time.Duration(len(s.published))*2*time.Second
+	for deadline := time.Now().Add(patience); ; time.Sleep(2 * time.Second) {
 		left := s.left()
 		if left == "" {
 			return

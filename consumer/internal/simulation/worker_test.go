@@ -219,13 +219,15 @@ func (s batchSink) SendBatch(ctx context.Context, batch []sinks.Message) (delive
 		}
 		slow := latency >= p.engine.SinkTimeout
 		p.requests = append(p.requests, request{
-			id: idOf(m.Body), attempt: m.Attempt, tenant: m.Tenant, key: m.IdempotencyKey, worker: s.w,
-			at: time.Now(), answered: time.Now().Add(latency),
+			id: idOf(m.Body), attempt: m.Attempt, tenant: m.Tenant, key: m.IdempotencyKey, worker: s.w, at: time.Now(),
 			accepted: !slow && (err == nil || errors.Is(err, errUnanswered)), unanswered: errors.Is(err, errUnanswered),
 			final: errors.Is(err, errRejected) || m.Attempt >= p.engine.MaxAttempts && !errors.Is(err, errBusy),
 		})
 	}
 	last := len(p.requests)
+	for i := first; i < last; i++ {
+		p.requests[i].answered = time.Now().Add(latency) // the whole batch has one answer
+	}
 	p.mu.Unlock()
 
 	timer := time.NewTimer(latency)
