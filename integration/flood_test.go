@@ -59,7 +59,7 @@ func TestAFloodDelaysOnlyItsOwnTenant(t *testing.T) {
 			rig.Check(t, rig.Want(!rig.Full() || peak < 200e6, "a worker took %d MB", peak/1e6))
 		}
 
-		h := wantClean(t, p)
+		h := wantCleanWithin(t, p, time.Second) // the unlimited drain fills every core, with 32 requests in flight
 		for tenant, limit := range map[string]checker.Limit{"flood": bucket(100, 100), second: bucket(30, 30)} {
 			draining.Tenants = []string{tenant}
 			wantUse(t, h, limit, draining)

@@ -61,7 +61,8 @@ func TestKafkaFaultsLoseAndReorderNothing(t *testing.T) {
 }
 
 func moveLeaders(t *testing.T, cluster *kafkatest.Cluster, topics ...string) {
-	ends, err := cluster.Admin().ListEndOffsets(t.Context(), topics...)
+	// The shared client may still hold connections from before a restart.
+	ends, err := kadm.NewClient(cluster.NewClient()).ListEndOffsets(t.Context(), topics...)
 	rig.Must(t, err)
 	fake := cluster.Fake()
 	ends.Each(func(at kadm.ListedOffset) {

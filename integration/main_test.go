@@ -63,10 +63,16 @@ func wantUse(t *testing.T, h checker.History, limit checker.Limit, scope checker
 // wantClean stops the pool, and expects every message to have been delivered once, with first attempts in order.
 func wantClean(t *testing.T, p *rig.Pool) checker.History {
 	t.Helper()
+	return wantCleanWithin(t, p, rig.Jitter())
+}
+
+// wantCleanWithin is wantClean where a request may arrive up to jitter after one that started later.
+func wantCleanWithin(t *testing.T, p *rig.Pool, jitter time.Duration) checker.History {
+	t.Helper()
 	p.AwaitDelivered()
 	p.Stop()
 	h := p.History()
-	rig.Check(t, h.CheckLoss(), h.CheckDuplicates(0), h.CheckOrder(checker.FirstAttempts, rig.Jitter()),
+	rig.Check(t, h.CheckLoss(), h.CheckDuplicates(0), h.CheckOrder(checker.FirstAttempts, jitter),
 		rig.Want(len(h.Dead) == 0, "dead letters: %v", h.Dead))
 	return h
 }
