@@ -79,15 +79,16 @@ func TestSeedsOfOperatorsOrders(t *testing.T) {
 					x, _ := p.store.Tenant(t.Context(), fmt.Sprint("t", i))
 					c.Add(x.Counters)
 					want(p, "backlog", x.Status.Backlog+x.Status.Held, 0)
-					last, seen := map[string]int{}, map[int]bool{}
+					last, seen := map[string]request{}, map[int]bool{}
 					for _, d := range p.delivered(fmt.Sprint("t", i)) {
 						k := p.published[d.id].key
 						if !seen[d.id] {
-							if d.id < last[k] {
-								t.Errorf("key order: %d after %d", d.id, last[k])
+							// A crash takes back a drop that was not stored yet, and the message may then be sent after all.
+							if before := last[k]; d.id < before.id && !before.worker.troubledDuring(before.at, before.answered.Add(time.Second)) {
+								p.t.Errorf("key order: %d after %d", d.id, before.id)
 								break
 							}
-							seen[d.id], last[k] = true, d.id
+							seen[d.id], last[k] = true, d
 						}
 					}
 				}

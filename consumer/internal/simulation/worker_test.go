@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/health"
@@ -28,8 +29,9 @@ type worker struct {
 	exited chan struct{}
 	err    error
 	// dead ends at a crash. From then on nothing the engine does has any effect.
-	dead context.Context
-	kill context.CancelFunc
+	dead   context.Context
+	kill   context.CancelFunc
+	diedAt atomic.Pointer[time.Time]
 
 	mu sync.Mutex
 	// frozen is closed at the thaw.
@@ -60,6 +62,7 @@ func (w *worker) stop() {
 func (w *worker) crash() {
 	w.pool.note("%s crashes", w.name)
 	w.troubled(time.Hour)
+	w.diedAt.CompareAndSwap(nil, new(time.Now()))
 	w.kill()
 	w.thaw()
 	w.cancel()
@@ -206,7 +209,8 @@ func (s sink) Send(ctx context.Context, m sinks.Message) error {
 
 func (s batchSink) SendBatch(ctx context.Context, batch []sinks.Message) (delivered int, err error) {
 	p := s.w.pool
-	if s.w.dead.Err() != nil {
+	// Sends that start at one instant get here in any order, so a crash at that instant lets them all land.
+	if s.w.dead.Err() != nil && time.Now().After(*s.w.diedAt.Load()) {
 		return 0, errDead
 	}
 	var latency time.Duration
