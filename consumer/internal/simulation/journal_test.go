@@ -18,13 +18,6 @@ func (p *pool) sendToEach(tenants int) {
 	}
 }
 
-func (p *pool) totals() store.Counters {
-	p.t.Helper()
-	totals, err := p.store.Totals(p.t.Context())
-	p.must(err)
-	return totals
-}
-
 func TestTheRowsOfManyQuietTenantsCatchUpExactly(t *testing.T) {
 	const tenants, rounds = 400, 5
 	for name, end := range map[string]func(*worker){"stop": (*worker).stop, "crash": (*worker).crash} {

@@ -24,8 +24,7 @@ func (s *storm) judge() {
 	}
 	s.judgeDuplicates()
 
-	totals, err := s.store.Totals(s.t.Context())
-	s.must(err)
+	totals := s.totals()
 	published := int64(len(s.published))
 	want(s.pool, "received, done and lost", [3]int64{totals.Received, totals.Delivered + totals.Dead, totals.Lost}, [3]int64{published, published, 0})
 	want(s.pool, "dead letters", int64(len(all.Dead)), totals.Dead)

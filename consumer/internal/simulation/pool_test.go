@@ -321,6 +321,13 @@ func (p *pool) tenant(name string) store.Tenant {
 	return tenant
 }
 
+func (p *pool) totals() store.Counters {
+	p.t.Helper()
+	totals, err := p.store.Totals(p.t.Context())
+	p.must(err)
+	return totals
+}
+
 func (p *pool) deadLetters() []store.DeadLetter {
 	p.t.Helper()
 	dead, _, err := p.store.DeadLetters(p.t.Context(), store.DeadFilter{}, store.Page{Limit: 1 << 20})

@@ -297,8 +297,7 @@ func (s *storm) settle() {
 }
 
 func (s *storm) left() string {
-	totals, err := s.store.Totals(s.t.Context())
-	s.must(err)
+	totals := s.totals()
 	if done := totals.Delivered + totals.Dead + totals.Lost; done < int64(len(s.published)) {
 		return fmt.Sprintf("%d of %d messages are done: %+v", done, len(s.published), totals)
 	}

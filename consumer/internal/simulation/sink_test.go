@@ -251,8 +251,7 @@ func TestAWorkerThatIsMerelyBehindDefersNothing(t *testing.T) {
 			p.send(fmt.Sprint("t", i%200), 1)
 		}
 		time.Sleep(7 * time.Second)
-		totals, err := p.store.Totals(t.Context())
-		p.must(err)
+		totals := p.totals()
 		want(p, "delivered and deferred", [2]int64{totals.Delivered, totals.Deferred}, [2]int64{30000, 0})
 	}, func(s *setup) { s.batches, s.engine.Slots = true, 32 })
 }
