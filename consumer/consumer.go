@@ -9,9 +9,9 @@ import (
 	"log/slog"
 	"os"
 
-	"github.com/weir/weir/internal/health"
-	"github.com/weir/weir/internal/settings"
-	"github.com/weir/weir/internal/wiring"
+	"github.com/weir/weir/internal/config/settings"
+	"github.com/weir/weir/internal/config/wiring"
+	"github.com/weir/weir/internal/operate/health"
 	"github.com/weir/weir/sinks"
 )
 

@@ -15,8 +15,8 @@ import (
 
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/postgres"
-	"github.com/weir/weir/internal/testenv/natstest"
-	"github.com/weir/weir/internal/testenv/pgtest"
+	"github.com/weir/weir/internal/testkit/natstest"
+	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }

@@ -10,10 +10,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/weir/weir/internal/admin"
-	"github.com/weir/weir/internal/api"
-	"github.com/weir/weir/internal/dashboard"
-	"github.com/weir/weir/internal/metrics"
+	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/operate/api"
+	"github.com/weir/weir/internal/operate/dashboard"
+	"github.com/weir/weir/internal/operate/metrics"
 )
 
 // serve starts the HTTP server. It is up before anything connects, to say what the worker waits for.

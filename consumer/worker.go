@@ -9,12 +9,12 @@ import (
 
 	"github.com/weir/weir/consumer/internal/engine"
 	"github.com/weir/weir/internal/broker"
-	"github.com/weir/weir/internal/health"
+	"github.com/weir/weir/internal/config/wiring"
+	"github.com/weir/weir/internal/operate/health"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/postgres"
 	"github.com/weir/weir/internal/version"
 	"github.com/weir/weir/internal/wait"
-	"github.com/weir/weir/internal/wiring"
 )
 
 // startTimeout bounds one try at a step of starting.

@@ -12,7 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/weir/weir/internal/settings"
+	"github.com/weir/weir/internal/config/settings"
 )
 
 // leaving is how long a worker may take to stop, beyond WEIR_DRAIN_TIMEOUT.

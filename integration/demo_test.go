@@ -17,11 +17,11 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/admin"
-	"github.com/weir/weir/internal/demo"
-	"github.com/weir/weir/internal/testenv/kafkatest"
-	"github.com/weir/weir/internal/testenv/natstest"
-	"github.com/weir/weir/internal/testenv/pgtest"
+	"github.com/weir/weir/internal/cli/demo"
+	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/testkit/kafkatest"
+	"github.com/weir/weir/internal/testkit/natstest"
+	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
 // demoProcess is a running `weir demo`, with both its outputs in one file.

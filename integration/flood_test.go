@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/admin"
-	"github.com/weir/weir/internal/checker"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/testkit/checker"
 )
 
 // poolSize is one worker on NATS, and three on Kafka, where they must share the partitions.

@@ -15,9 +15,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/checker"
-	"github.com/weir/weir/internal/testenv/kafkatest"
-	"github.com/weir/weir/internal/testenv/pgtest"
+	"github.com/weir/weir/internal/testkit/checker"
+	"github.com/weir/weir/internal/testkit/kafkatest"
+	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
 func kafkaPool(t *testing.T, cluster *kafkatest.Cluster, kind rig.Kind, env ...string) (*rig.Pool, *rig.KafkaBroker) {

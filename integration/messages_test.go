@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/checker"
+	"github.com/weir/weir/internal/testkit/checker"
 )
 
 func TestTheLargestMessageIsDeferredAndDelivered(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/testenv/natstest"
-	"github.com/weir/weir/internal/testenv/pgtest"
+	"github.com/weir/weir/internal/testkit/natstest"
+	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
 func TestHeadersThatNATSActsOnAreDeferredAndDeliveredOnce(t *testing.T) {

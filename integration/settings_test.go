@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/testenv/natstest"
-	"github.com/weir/weir/internal/testenv/pgtest"
+	"github.com/weir/weir/internal/testkit/natstest"
+	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
 func TestOtherProgramsVariablesHaveNoEffect(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/testenv/kafkatest"
-	"github.com/weir/weir/internal/testenv/natstest"
+	"github.com/weir/weir/internal/testkit/kafkatest"
+	"github.com/weir/weir/internal/testkit/natstest"
 )
 
 // A delivery is a message as read back from a sink.

@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/weir/weir/internal/subject"
+	"github.com/weir/weir/internal/message/subject"
 )
 
 // maxSubjectBytes leaves room in the server's 4,096-byte control line, past which it closes the connection.

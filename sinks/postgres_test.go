@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/weir/weir/internal/testenv/pgtest"
+	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
 func connect(t testing.TB, url string) *pgxpool.Pool {

@@ -12,9 +12,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/admin"
-	"github.com/weir/weir/internal/checker"
-	"github.com/weir/weir/internal/testenv/pgtest"
+	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/testkit/checker"
+	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
 // delayLog is what somebody else can do to a pool's delay log.

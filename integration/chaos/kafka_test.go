@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/testenv/kafkatest"
+	"github.com/weir/weir/internal/testkit/kafkatest"
 )
 
 // kafkaCluster is three kfake brokers, with a source that is keyed by tenant.

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/checker"
+	"github.com/weir/weir/internal/testkit/checker"
 )
 
 // A freeze seldom catches a request on its way, so storms alone would not show that the allowance is narrow.

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/admin"
-	"github.com/weir/weir/internal/checker"
+	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/testkit/checker"
 )
 
 // jitter is how much longer one request may take than another to reach a receiver that is running. It does not

@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/testenv/natstest"
+	"github.com/weir/weir/internal/testkit/natstest"
 )
 
 // natsCluster is three servers, which workers can reach only through a proxy each.

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/admin"
-	"github.com/weir/weir/internal/checker"
+	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/testkit/checker"
 )
 
 // spender is a tenant under a slow limit, which meets that many crashes while it has units left.

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/admin"
-	"github.com/weir/weir/internal/checker"
+	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/testkit/checker"
 )
 
 // The worker that ends is the lead, which on NATS also runs the intake. Quiet tenants show when that resumes.

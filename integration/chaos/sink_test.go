@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/checker"
+	"github.com/weir/weir/internal/testkit/checker"
 )
 
 func unavailable(rig.Request) rig.Answer { return rig.Answer{Status: http.StatusServiceUnavailable} }

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/checker"
-	"github.com/weir/weir/internal/testenv/pgtest"
+	"github.com/weir/weir/internal/testkit/checker"
+	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
 const (

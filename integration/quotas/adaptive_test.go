@@ -8,7 +8,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/checker"
+	"github.com/weir/weir/internal/testkit/checker"
 )
 
 func TestAnAdaptiveTenantFindsASecretLimit(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/checker"
+	"github.com/weir/weir/internal/testkit/checker"
 )
 
 func TestASharedCapIsDividedByWeightAcrossACrash(t *testing.T) {

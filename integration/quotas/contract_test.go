@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/admin"
-	"github.com/weir/weir/internal/checker"
+	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/testkit/checker"
 )
 
 // The contract in the checker's terms. The pool gets it from the manual.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/operate/admin"
 )
 
 func TestManyTenantsAreAppliedAndExported(t *testing.T) {

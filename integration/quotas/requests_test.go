@@ -12,7 +12,7 @@ import (
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/checker"
+	"github.com/weir/weir/internal/testkit/checker"
 )
 
 func TestEachKeyKeepsItsOrderAndWaitsOnlyForItself(t *testing.T) {

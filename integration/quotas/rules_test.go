@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/admin"
-	"github.com/weir/weir/internal/checker"
+	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/testkit/checker"
 )
 
 // Each change turns the backlog on or off, so the first or last request after it shows how long it took.

@@ -13,12 +13,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/admin"
-	"github.com/weir/weir/internal/api"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/operate/api"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/postgres"
-	"github.com/weir/weir/internal/testenv/pgtest"
+	"github.com/weir/weir/internal/testkit/pgtest"
 	"github.com/weir/weir/internal/version"
 )
 

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/admin"
-	"github.com/weir/weir/internal/api"
-	"github.com/weir/weir/internal/settings"
+	"github.com/weir/weir/internal/config/settings"
+	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/operate/api"
 	"github.com/weir/weir/internal/store/postgres"
 )
 

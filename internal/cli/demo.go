@@ -15,10 +15,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/admin"
-	"github.com/weir/weir/internal/demo"
-	"github.com/weir/weir/internal/settings"
-	"github.com/weir/weir/internal/units"
+	"github.com/weir/weir/internal/cli/demo"
+	"github.com/weir/weir/internal/config/settings"
+	"github.com/weir/weir/internal/config/units"
+	"github.com/weir/weir/internal/operate/admin"
 )
 
 func demoCommand() *cobra.Command {

@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/doctor"
-	"github.com/weir/weir/internal/doctor/finding"
-	"github.com/weir/weir/internal/settings"
-	"github.com/weir/weir/internal/units"
+	"github.com/weir/weir/internal/cli/doctor"
+	"github.com/weir/weir/internal/config/settings"
+	"github.com/weir/weir/internal/config/units"
+	"github.com/weir/weir/internal/finding"
 )
 
 type diagnosis struct {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/weir/weir/internal/testenv/natstest"
+	"github.com/weir/weir/internal/testkit/natstest"
 )
 
 func TestDoctorFailsOnlyOnAFailure(t *testing.T) {

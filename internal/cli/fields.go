@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/config/units"
+	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/policy"
-	"github.com/weir/weir/internal/units"
 	"github.com/weir/weir/throttle"
 )
 

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/cli/rulefile"
+	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/policy"
-	"github.com/weir/weir/internal/rulefile"
 )
 
 // shownChanges is how many changes `limit apply` lists once they are made. A dry run lists all.

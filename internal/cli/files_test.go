@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
 )

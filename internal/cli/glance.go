@@ -6,7 +6,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/store"
 )
 

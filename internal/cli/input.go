@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/config/units"
 	"github.com/weir/weir/internal/message"
-	"github.com/weir/weir/internal/units"
+	"github.com/weir/weir/internal/operate/admin"
 )
 
 // parsedFlag is a flag with its own parser, whose errors read well after "the value".

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/throttle"
 )

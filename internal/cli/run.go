@@ -4,8 +4,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/consumer"
-	"github.com/weir/weir/internal/settings"
-	"github.com/weir/weir/internal/wiring"
+	"github.com/weir/weir/internal/config/settings"
+	"github.com/weir/weir/internal/config/wiring"
 )
 
 func runCommand() *cobra.Command {

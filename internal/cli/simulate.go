@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/units"
-	"github.com/weir/weir/internal/whatif"
+	"github.com/weir/weir/internal/cli/whatif"
+	"github.com/weir/weir/internal/config/units"
 	"github.com/weir/weir/throttle"
 )
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"github.com/weir/weir/internal/whatif"
+	"github.com/weir/weir/internal/cli/whatif"
 )
 
 func TestSimulate(t *testing.T) {

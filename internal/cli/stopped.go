@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/admin"
 	"github.com/weir/weir/internal/broker"
-	"github.com/weir/weir/internal/settings"
+	"github.com/weir/weir/internal/config/settings"
+	"github.com/weir/weir/internal/config/wiring"
+	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/store"
-	"github.com/weir/weir/internal/wiring"
 )
 
 const needsStopped = `

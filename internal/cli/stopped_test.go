@@ -8,13 +8,13 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/weir/weir/internal/admin"
 	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/config/settings"
+	"github.com/weir/weir/internal/config/wiring"
 	"github.com/weir/weir/internal/message"
-	"github.com/weir/weir/internal/settings"
+	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/store"
-	"github.com/weir/weir/internal/testenv/natstest"
-	"github.com/weir/weir/internal/wiring"
+	"github.com/weir/weir/internal/testkit/natstest"
 )
 
 // onNATS returns a pool whose worker has run on a real stream, and is still running.

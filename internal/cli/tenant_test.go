@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/admin"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/sinks"
 )

@@ -3,7 +3,7 @@ package cli
 import (
 	"strings"
 
-	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/policy"
 )
 

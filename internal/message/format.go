@@ -3,7 +3,7 @@ package message
 import (
 	"bytes"
 
-	"github.com/weir/weir/internal/codec"
+	"github.com/weir/weir/internal/message/codec"
 	"github.com/weir/weir/sinks"
 )
 

@@ -4,7 +4,7 @@ import (
 	"iter"
 	"math/bits"
 
-	"github.com/weir/weir/internal/codec"
+	"github.com/weir/weir/internal/message/codec"
 )
 
 // maxBits is far more than the messages in an inbox record or a run. It stops corrupt state

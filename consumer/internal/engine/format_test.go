@@ -9,7 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"pgregory.net/rapid"
 
-	"github.com/weir/weir/internal/codec"
+	"github.com/weir/weir/internal/message/codec"
 	"github.com/weir/weir/internal/store"
 )
 

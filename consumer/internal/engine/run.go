@@ -3,7 +3,7 @@ package engine
 import (
 	"math"
 
-	"github.com/weir/weir/internal/codec"
+	"github.com/weir/weir/internal/message/codec"
 	"github.com/weir/weir/internal/store"
 )
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/weir/weir/internal/codec"
+	"github.com/weir/weir/internal/message/codec"
 )
 
 // stateFormat is the version of a shard's and a lane's stored state.

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/broker"
-	"github.com/weir/weir/internal/extract"
-	"github.com/weir/weir/internal/health"
+	"github.com/weir/weir/internal/message/extract"
+	"github.com/weir/weir/internal/operate/health"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/wait"
 	"github.com/weir/weir/sinks"

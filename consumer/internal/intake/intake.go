@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/internal/broker"
-	"github.com/weir/weir/internal/extract"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/message/extract"
 	"github.com/weir/weir/internal/store"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/internal/codec"
+	"github.com/weir/weir/internal/message/codec"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/throttle"
 )

@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/weir/weir/internal/checker"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/testkit/checker"
 )
 
 // clockJitter allows for workers' clocks, which may be half of it ahead or behind.

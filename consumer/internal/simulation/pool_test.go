@@ -17,9 +17,9 @@ import (
 
 	"github.com/weir/weir/consumer/internal/engine"
 	"github.com/weir/weir/internal/broker/membroker"
-	"github.com/weir/weir/internal/extract"
-	"github.com/weir/weir/internal/health"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/message/extract"
+	"github.com/weir/weir/internal/operate/health"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/memstore"

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/weir/weir/consumer/internal/engine"
-	"github.com/weir/weir/internal/checker"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/testkit/checker"
 	"github.com/weir/weir/sinks"
 )
 

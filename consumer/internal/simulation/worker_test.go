@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weir/weir/internal/health"
+	"github.com/weir/weir/internal/operate/health"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/sinks"
 )

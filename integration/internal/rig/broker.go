@@ -4,8 +4,8 @@ import (
 	"context"
 	"testing"
 
-	"github.com/weir/weir/internal/testenv/kafkatest"
-	"github.com/weir/weir/internal/testenv/natstest"
+	"github.com/weir/weir/internal/testkit/kafkatest"
+	"github.com/weir/weir/internal/testkit/natstest"
 )
 
 // Kind is a kind of source.

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/operate/admin"
 )
 
 // Result is how a command ended.

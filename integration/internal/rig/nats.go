@@ -10,8 +10,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/weir/weir/internal/subject"
-	"github.com/weir/weir/internal/testenv/natstest"
+	"github.com/weir/weir/internal/message/subject"
+	"github.com/weir/weir/internal/testkit/natstest"
 )
 
 // The names on a test's own NATS servers.

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/checker"
-	"github.com/weir/weir/internal/testenv/pgtest"
+	"github.com/weir/weir/internal/testkit/checker"
+	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
 // Pool is a source, a database and a receiver, and the environment that ties workers and commands to them.

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/checker"
+	"github.com/weir/weir/internal/testkit/checker"
 )
 
 // Request is what a script sees of a request.

@@ -21,7 +21,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/testenv/pgtest"
+	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
 // Main is the body of TestMain.

@@ -12,7 +12,7 @@ import (
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/broker/brokertest"
 	"github.com/weir/weir/internal/message"
-	"github.com/weir/weir/internal/testenv/kafkatest"
+	"github.com/weir/weir/internal/testkit/kafkatest"
 )
 
 func BenchmarkSourceRead(b *testing.B) {

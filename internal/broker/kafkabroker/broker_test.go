@@ -13,9 +13,9 @@ import (
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/broker/brokertest"
+	"github.com/weir/weir/internal/config/settings"
 	"github.com/weir/weir/internal/message"
-	"github.com/weir/weir/internal/settings"
-	"github.com/weir/weir/internal/testenv/kafkatest"
+	"github.com/weir/weir/internal/testkit/kafkatest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

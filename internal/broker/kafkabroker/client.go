@@ -11,7 +11,7 @@ import (
 	"github.com/segmentio/kafka-go/sasl/plain"
 	"github.com/segmentio/kafka-go/sasl/scram"
 
-	"github.com/weir/weir/internal/settings"
+	"github.com/weir/weir/internal/config/settings"
 )
 
 const (

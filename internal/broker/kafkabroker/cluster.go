@@ -11,7 +11,7 @@ import (
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 
-	"github.com/weir/weir/internal/settings"
+	"github.com/weir/weir/internal/config/settings"
 )
 
 // cluster sends requests. kafka-go's Transport gives each request in flight a connection of its

@@ -14,8 +14,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/metadata"
 
-	"github.com/weir/weir/internal/doctor/finding"
-	"github.com/weir/weir/internal/units"
+	"github.com/weir/weir/internal/config/units"
+	"github.com/weir/weir/internal/finding"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/broker/brokertest"
-	"github.com/weir/weir/internal/settings"
+	"github.com/weir/weir/internal/config/settings"
 )
 
 // startMock runs librdkafka's mock cluster inside a kcat that waits for input, and returns its address.

@@ -16,8 +16,8 @@ import (
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/broker/brokertest"
-	"github.com/weir/weir/internal/settings"
-	"github.com/weir/weir/internal/testenv/kafkatest"
+	"github.com/weir/weir/internal/config/settings"
+	"github.com/weir/weir/internal/testkit/kafkatest"
 )
 
 func wantSetupError(t testing.TB, err error, parts ...string) {

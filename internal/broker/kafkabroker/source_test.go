@@ -16,7 +16,7 @@ import (
 
 	"github.com/weir/weir/internal/broker/brokertest"
 	"github.com/weir/weir/internal/message"
-	"github.com/weir/weir/internal/testenv/kafkatest"
+	"github.com/weir/weir/internal/testkit/kafkatest"
 	"github.com/weir/weir/sinks"
 )
 

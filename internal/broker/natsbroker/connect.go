@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/weir/weir/internal/broker"
-	"github.com/weir/weir/internal/settings"
+	"github.com/weir/weir/internal/config/settings"
 )
 
 // patience is how long the server may stay silent when an answer is due.

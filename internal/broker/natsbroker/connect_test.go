@@ -10,8 +10,8 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/weir/weir/internal/broker/brokertest"
-	"github.com/weir/weir/internal/settings"
-	"github.com/weir/weir/internal/testenv/natstest"
+	"github.com/weir/weir/internal/config/settings"
+	"github.com/weir/weir/internal/testkit/natstest"
 )
 
 func TestNKeyAndDomain(t *testing.T) {

@@ -13,9 +13,9 @@ import (
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/broker/brokertest"
+	"github.com/weir/weir/internal/config/settings"
 	"github.com/weir/weir/internal/message"
-	"github.com/weir/weir/internal/settings"
-	"github.com/weir/weir/internal/testenv/natstest"
+	"github.com/weir/weir/internal/testkit/natstest"
 )
 
 // site is a server with the stream "orders" on "orders.>", and the settings of pool "p" for it.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/message"
-	"github.com/weir/weir/internal/subject"
+	"github.com/weir/weir/internal/message/subject"
 )
 
 const (

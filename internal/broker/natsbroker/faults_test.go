@@ -15,9 +15,9 @@ import (
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/broker/brokertest"
+	"github.com/weir/weir/internal/config/settings"
 	"github.com/weir/weir/internal/message"
-	"github.com/weir/weir/internal/settings"
-	"github.com/weir/weir/internal/testenv/natstest"
+	"github.com/weir/weir/internal/testkit/natstest"
 	"github.com/weir/weir/sinks"
 )
 

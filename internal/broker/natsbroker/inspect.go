@@ -10,8 +10,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/weir/weir/internal/doctor/finding"
-	"github.com/weir/weir/internal/units"
+	"github.com/weir/weir/internal/config/units"
+	"github.com/weir/weir/internal/finding"
 )
 
 const (

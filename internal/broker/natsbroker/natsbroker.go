@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weir/weir/internal/broker"
-	"github.com/weir/weir/internal/settings"
+	"github.com/weir/weir/internal/config/settings"
 )
 
 const (

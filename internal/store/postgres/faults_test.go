@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/storetest"
-	"github.com/weir/weir/internal/testenv/pgtest"
+	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
 const longTTL = time.Hour

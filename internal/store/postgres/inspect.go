@@ -10,7 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/weir/weir/internal/doctor/finding"
+	"github.com/weir/weir/internal/finding"
 	"github.com/weir/weir/migrations"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/storetest"
-	"github.com/weir/weir/internal/testenv/pgtest"
+	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }

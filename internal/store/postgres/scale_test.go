@@ -9,7 +9,7 @@ import (
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/storetest"
-	"github.com/weir/weir/internal/testenv/pgtest"
+	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
 // oneConnection returns a store whose cached plans and statistics are those of a single backend.

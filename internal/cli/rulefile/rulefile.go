@@ -1,0 +1,122 @@
+// Package rulefile reads and writes a pool's rules as CSV, YAML or JSON, one flat row for each rule.
+package rulefile
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/cli/sheet"
+	"github.com/weir/weir/internal/policy"
+)
+
+// The most that Read takes.
+const (
+	MaxBytes = 32 << 20
+	MaxRows  = 250_000
+
+	maxCellBytes = 8192
+	maxShown     = 20
+)
+
+// Format is a file's syntax, named by its usual extension.
+type Format string
+
+// The formats.
+const (
+	CSV  Format = "csv"
+	YAML Format = "yaml"
+	JSON Format = "json"
+)
+
+// FormatOf finds the format from a file's name, an extension, or the format's own name.
+func FormatOf(nameOrExtension string) (Format, error) {
+	name := strings.ToLower(strings.TrimSpace(nameOrExtension))
+	switch name[strings.LastIndex(name, ".")+1:] {
+	case "csv", "tsv":
+		return CSV, nil
+	case "yaml", "yml":
+		return YAML, nil
+	case "json":
+		return JSON, nil
+	}
+	return "", fmt.Errorf("%.80q is not csv, yaml or json; save a spreadsheet as CSV", nameOrExtension)
+}
+
+// RowError is what is wrong with one row. It never holds a secret.
+type RowError struct {
+	// Line is where the row starts in the file, from 1.
+	Line  int
+	Cause string
+}
+
+// RowErrors holds the first 20 wrong rows, and counts them all.
+type RowErrors struct {
+	Rows  []RowError
+	Count int
+}
+
+func (e *RowErrors) Error() string {
+	var b strings.Builder
+	if e.Count == 1 {
+		b.WriteString("1 row is wrong:")
+	} else {
+		fmt.Fprintf(&b, "%d rows are wrong:", e.Count)
+	}
+	for _, row := range e.Rows {
+		fmt.Fprintf(&b, "\n  line %d: %s", row.Line, row.Cause)
+	}
+	if more := e.Count - len(e.Rows); more > 0 {
+		fmt.Fprintf(&b, "\n  and %d more", more)
+	}
+	return b.String()
+}
+
+// Read returns all of a file's rules in its order, and the line on which each starts, or none; wrong
+// rows give a *RowErrors. An expiry such as 2h counts from now, and one in the past is kept as it is.
+//
+// An exported file lacks secrets. So before a rule replaces a stored one, pass its settings
+// through policy.Settings.WithSecretsOf and check it again: only that refuses a redacted URL.
+func Read(r io.Reader, f Format, now time.Time) (rules []policy.Rule, lines []int, err error) {
+	read, ok := map[Format]func(string, *collector) error{CSV: readCSV, YAML: readYAML, JSON: readJSON}[f]
+	if !ok {
+		return nil, nil, fmt.Errorf("unknown format %.40q", f)
+	}
+	text, err := sheet.ReadText(r, MaxBytes)
+	if err != nil {
+		return nil, nil, err
+	}
+	c := newCollector(now)
+	if err := read(text, c); err != nil {
+		return nil, nil, err
+	}
+	if c.wrong.Count > 0 {
+		return nil, nil, &c.wrong
+	}
+	return c.rules, c.lines, nil
+}
+
+// Write writes the rules in their order, without signing secrets and with URLs redacted. It leaves
+// out pauses, the environment's default and deletions, which a file cannot set.
+func Write(w io.Writer, f Format, rules []policy.Rule) error {
+	write, ok := map[Format]func(*bytes.Buffer, []row) error{CSV: writeCSV, YAML: writeYAML, JSON: writeJSON}[f]
+	if !ok {
+		return fmt.Errorf("unknown format %.40q", f)
+	}
+	rows := make([]row, 0, len(rules))
+	for _, r := range rules {
+		if !r.Deleted && inFiles(r.Kind) {
+			rows = append(rows, rowOf(r))
+		}
+	}
+	var b bytes.Buffer
+	if err := write(&b, rows); err != nil {
+		return fmt.Errorf("encode rules: %w", err)
+	}
+	if _, err := b.WriteTo(w); err != nil {
+		return fmt.Errorf("write rules: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+package settings
+
+import (
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/nats-io/nkeys"
+
+	"github.com/weir/weir/internal/config/units"
+)
+
+// MaxShards is the most shards that a pool can have.
+const MaxShards = 256
+
+var (
+	streamName = regexp.MustCompile(`^[^\s\pC.*>/\\,]+$`)
+	topicName  = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
+)
+
+const (
+	streamRule = "is not one name without spaces or any of . * > / \\ ,"
+	topicRule  = "a topic is up to 249 ASCII letters, digits, dots, - and _"
+)
+
+func isStream(name string) bool { return len(name) <= 255 && streamName.MatchString(name) }
+
+// IsTopic reports whether name has the length and characters of a Kafka topic.
+func IsTopic(name string) bool { return topicName.MatchString(name) }
+
+func (r *reader) source(s *Settings) {
+	s.Source = r.choice(&r.Source, "nats", "kafka")
+	s.StartLatest = r.choice(&r.Start, "earliest", "latest") == "latest"
+	s.DelayMaxBytes = r.size(&r.DelayMaxBytes, 64<<10, 1<<50)
+	s.Shards = r.integer(&r.Shards, 1, MaxShards)
+
+	pooled := func(v *variable) string { return strings.ReplaceAll(r.text(v), "<pool>", s.Pool) }
+	s.NATS.DelaySubject, s.Kafka.Group, s.Kafka.DelayTopic = pooled(&r.DelaySubject), pooled(&r.KafkaGroup), pooled(&r.DelayTopic)
+	switch {
+	case !strings.EqualFold(r.text(&r.Source), s.Source): // no telling which variables it needs
+	case s.Source == "kafka":
+		r.kafkaSource(&s.Kafka)
+	default:
+		r.natsSource(&s.NATS)
+	}
+}
+
+func (r *reader) natsSource(n *NATS) {
+	what := "the stream to read"
+	if r.KafkaTopics.given() {
+		what += "; to read from Kafka, set WEIR_SOURCE=kafka"
+	}
+	if n.Stream = r.required(&r.NATSStream, what); !isStream(n.Stream) {
+		r.reject(&r.NATSStream, streamRule)
+	}
+	n.Subjects = r.list(&r.NATSSubjects)
+	for _, subject := range n.Subjects {
+		if !isSubject(subject, true) {
+			r.reject(&r.NATSSubjects, "is not a list of subjects such as orders.*, events.>")
+		}
+	}
+	if !isSubject(n.DelaySubject, false) {
+		r.reject(&r.DelaySubject, "is not a subject without wildcards; Weir adds the tenant itself")
+	}
+}
+
+func isSubject(subject string, wildcards bool) bool {
+	tokens := strings.Split(subject, ".")
+	for i, token := range tokens {
+		switch {
+		case wildcards && (token == "*" || token == ">" && i == len(tokens)-1):
+		case token == "" || strings.ContainsAny(token, "*> ") || strings.ContainsFunc(token, unicode.IsControl):
+			return false
+		}
+	}
+	return len(subject) <= 1024
+}
+
+func (r *reader) kafkaSource(k *Kafka) {
+	if k.Topics = r.list(&r.KafkaTopics); len(k.Topics) == 0 {
+		r.fail(&r.KafkaTopics, "is required: the topics to read")
+	}
+	for _, topic := range k.Topics {
+		if !IsTopic(topic) {
+			r.reject(&r.KafkaTopics, "is wrong: "+topicRule)
+		}
+	}
+	if len(k.Group) > 249 || strings.ContainsFunc(k.Group, unicode.IsControl) {
+		r.reject(&r.KafkaGroup, "is not printable text of up to 249 bytes")
+	}
+	switch {
+	case !IsTopic(k.DelayTopic):
+		r.reject(&r.DelayTopic, "is wrong: "+topicRule)
+	case slices.Contains(k.Topics, k.DelayTopic):
+		r.fail(&r.DelayTopic, "is one of %s, which would be a loop", r.KafkaTopics.name)
+	}
+}
+
+func (r *reader) natsConnection(n *NATS) {
+	servers := splitList(r.text(&r.NATSURL), isCommaOrNewline)
+	if len(servers) == 0 || slices.ContainsFunc(servers, func(s string) bool { return !isNATSURL(s) }) {
+		r.fail(&r.NATSURL, "is not a list of URLs such as nats://host:4222; percent-encode special characters in a password")
+	}
+	n.URL = Secret(strings.Join(servers, ","))
+	if n.Domain = r.text(&r.NATSDomain); n.Domain != "" && !isStream(n.Domain) {
+		r.reject(&r.NATSDomain, streamRule)
+	}
+	n.User, n.Password, n.Token = r.text(&r.NATSUser), Secret(r.text(&r.NATSPassword)), Secret(r.text(&r.NATSToken))
+	if n.Password != "" && n.User == "" {
+		r.fail(&r.NATSUser, "is required with %s", r.NATSPassword.name)
+	}
+	if n.Creds = Secret(r.armored(&r.NATSCreds)); n.Creds != "" {
+		if _, err := nkeys.ParseDecoratedUserNKey([]byte(n.Creds)); err != nil {
+			r.fail(&r.NATSCreds, "is not a .creds file with a user's JWT and seed")
+		}
+	}
+	if n.NKey = Secret(strings.TrimSpace(r.text(&r.NATSNKey))); n.NKey != "" {
+		if _, err := nkeys.FromSeed([]byte(n.NKey)); err != nil {
+			r.fail(&r.NATSNKey, "is not an NKey seed, which starts with SU; a file's path goes in %s_FILE", r.NATSNKey.name)
+		}
+	}
+	if r.NATSCreds.given() && r.NATSNKey.given() {
+		r.fail(&r.NATSNKey, "and %s are both set: keep one", r.NATSCreds.name)
+	}
+	n.TLS = r.tls(&r.NATSCA, &r.NATSCert, &r.NATSKey)
+}
+
+func isNATSURL(text string) bool {
+	if !strings.Contains(text, "://") {
+		text = "nats://" + text
+	}
+	u, err := url.Parse(text)
+	return err == nil && u.Hostname() != "" && slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme)
+}
+
+func (r *reader) kafkaConnection(k *Kafka) {
+	if k.Brokers = r.list(&r.KafkaBrokers); len(k.Brokers) == 0 {
+		r.fail(&r.KafkaBrokers, "is required: a list of HOST:PORT")
+	}
+	for i, broker := range k.Brokers {
+		if !strings.Contains(broker, ":") {
+			k.Brokers[i] += ":9092"
+		}
+		if !isHostPort(k.Brokers[i]) {
+			r.reject(&r.KafkaBrokers, "is not a list of HOST:PORT, with no scheme in front")
+		}
+	}
+
+	k.SASL = r.choice(&r.KafkaSASL, "plain", "scram-sha-256", "scram-sha-512")
+	if r.KafkaSASL.given() {
+		k.User = r.required(&r.KafkaUser, "SASL needs a user")
+		k.Password = Secret(r.required(&r.KafkaPassword, "SASL needs a password"))
+	} else if r.KafkaUser.given() || r.KafkaPassword.given() {
+		r.fail(&r.KafkaSASL, "is required with a user or password: plain, scram-sha-256 or scram-sha-512")
+	}
+
+	k.TLS = r.tls(&r.KafkaCA, &r.KafkaCert, &r.KafkaKey)
+	if r.KafkaTLS.given() {
+		switch on, err := units.Bool(r.text(&r.KafkaTLS)); {
+		case err != nil:
+			r.reject(&r.KafkaTLS, err.Error())
+		case !on && k.TLS != nil:
+			r.fail(&r.KafkaTLS, "is off, but a certificate is set for Kafka")
+		case on && k.TLS == nil:
+			k.TLS = newTLS()
+		}
+	}
+}

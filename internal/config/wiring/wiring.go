@@ -1,0 +1,70 @@
+// Package wiring opens the broker and the sink that the settings name.
+package wiring
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/broker/kafkabroker"
+	"github.com/weir/weir/internal/broker/natsbroker"
+	"github.com/weir/weir/internal/config/settings"
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/store/postgres"
+	"github.com/weir/weir/sinks"
+)
+
+// Parts replace what a worker would otherwise make from its environment. Each may be nil.
+type Parts struct {
+	Settings *settings.Settings
+	Log      *slog.Logger
+	Store    store.Store
+	Sink     sinks.Sink
+}
+
+// OpenBroker connects to the source, and creates or checks what the pool needs there.
+func OpenBroker(ctx context.Context, s *settings.Settings, log *slog.Logger) (broker.Broker, error) {
+	if s.Source == "kafka" {
+		b, err := kafkabroker.Open(ctx, KafkaConfig(s, log))
+		if err != nil {
+			return nil, err
+		}
+		return b, nil
+	}
+	b, err := natsbroker.Open(ctx, NATSConfig(s, log))
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// KafkaConfig describes a pool whose source is Kafka.
+func KafkaConfig(s *settings.Settings, log *slog.Logger) kafkabroker.Config {
+	return kafkabroker.Config{
+		Kafka: s.Kafka, Pool: s.Pool, Shards: s.Shards, StartLatest: s.StartLatest,
+		LeaseTTL: s.LeaseTTL, SinkTopic: sinkBesideSource(s), Log: log,
+	}
+}
+
+// NATSConfig describes a pool whose source is NATS.
+func NATSConfig(s *settings.Settings, log *slog.Logger) natsbroker.Config {
+	return natsbroker.Config{
+		NATS: s.NATS, Pool: s.Pool, Shards: s.Shards, StartLatest: s.StartLatest,
+		LeaseTTL: s.LeaseTTL, SinkSubject: sinkBesideSource(s), Log: log,
+	}
+}
+
+// sinkBesideSource returns the target of a sink on the source's own broker, which must not feed the source.
+func sinkBesideSource(s *settings.Settings) string {
+	if s.Sink.Kind != s.Source {
+		return ""
+	}
+	return string(s.Sink.Target)
+}
+
+// IsSetupError reports whether only an operator can mend err, so that trying again is of no use.
+func IsSetupError(err error) bool {
+	var setup *broker.SetupError
+	return errors.As(err, &setup) || postgres.IsSetupError(err)
+}
