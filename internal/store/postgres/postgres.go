@@ -21,23 +21,42 @@ type Store struct {
 	pool string
 	db   *pgxpool.Pool
 	// ticks serves Commit alone, so that no number of slow reads can cost a worker its leases.
-	ticks *pgxpool.Pool
+	ticks  *pgxpool.Pool
+	ownsDB bool
 }
 
 var _ store.Store = (*Store)(nil)
 
 // Open returns the store of the named pool. It connects on first use.
 func Open(url, pool string) (*Store, error) {
-	if pool == "" || !input.IsText(pool) {
-		return nil, fmt.Errorf("%.64q cannot be a pool's name", pool)
-	}
 	db, err := NewPool(url)
 	if err != nil {
 		return nil, err
 	}
-	ticks, err := NewPool(url)
+	s, err := Borrow(db, pool)
 	if err != nil {
 		db.Close()
+		return nil, err
+	}
+	s.ownsDB = true
+	return s, nil
+}
+
+// Borrow returns the store of the named pool on the caller's connections, which Close leaves open.
+// Commits get a connection of their own, made like those of db, so that a caller who has all of
+// db's in use cannot cost a worker its leases.
+func Borrow(db *pgxpool.Pool, pool string) (*Store, error) {
+	if pool == "" || !input.IsText(pool) {
+		return nil, fmt.Errorf("%.64q cannot be a pool's name", pool)
+	}
+	cfg := db.Config()
+	// In these modes pgx does not learn the types of parameters, and cannot encode the store's.
+	if mode := cfg.ConnConfig.DefaultQueryExecMode; mode == pgx.QueryExecModeExec || mode == pgx.QueryExecModeSimpleProtocol {
+		return nil, fmt.Errorf("the pgx pool's query mode is %q: use pgx's default, or QueryExecModeCacheDescribe behind PgBouncer", mode)
+	}
+	cfg.MinConns, cfg.MinIdleConns = 0, 0
+	ticks, err := pgxpool.NewWithConfig(context.Background(), cfg)
+	if err != nil {
 		return nil, err
 	}
 	return &Store{pool: pool, db: db, ticks: ticks}, nil
@@ -46,10 +65,12 @@ func Open(url, pool string) (*Store, error) {
 // Ping reports whether the database answers.
 func (s *Store) Ping(ctx context.Context) error { return failed("reach Postgres", s.db.Ping(ctx)) }
 
-// Close waits for calls in progress, and closes the connections.
+// Close waits for calls in progress, and closes the connections that the store opened.
 func (s *Store) Close() {
 	s.ticks.Close()
-	s.db.Close()
+	if s.ownsDB {
+		s.db.Close()
+	}
 }
 
 // The locking here needs a fresh snapshot for each statement, whatever the server's default is.

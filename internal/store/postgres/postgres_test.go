@@ -1,8 +1,11 @@
 package postgres
 
 import (
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/storetest"
@@ -64,3 +67,30 @@ func contract(t *testing.T, url string) {
 func TestContract(t *testing.T) { contract(t, pgtest.URL(t)) }
 
 func TestContractBehindPgBouncer(t *testing.T) { contract(t, pgtest.Bouncer(t, pgtest.URL(t))) }
+
+func TestBorrowedConnections(t *testing.T) {
+	url := pgtest.URL(t)
+	db, err := pgxpool.New(t.Context(), url+"&pool_max_conns=1")
+	must(t, err)
+	defer db.Close()
+	s, err := Borrow(db, "p")
+	must(t, err)
+	_, err = s.Migrate(t.Context())
+	must(t, err)
+	w := storetest.Join(t, s, longTTL, 0)
+
+	only, err := db.Acquire(t.Context())
+	must(t, err)
+	w.Store(noon, shardOf(1)) // a commit does not wait for the caller
+	only.Release()
+
+	s.Close()
+	must(t, db.Ping(t.Context()))
+
+	untyped, err := pgxpool.New(t.Context(), url+"&default_query_exec_mode=simple_protocol")
+	must(t, err)
+	defer untyped.Close()
+	if _, err := Borrow(untyped, "p"); err == nil || !strings.Contains(err.Error(), "QueryExecModeCacheDescribe") {
+		t.Errorf("a pool on the simple protocol: %v", err)
+	}
+}
