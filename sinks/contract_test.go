@@ -83,8 +83,8 @@ func foreignBytesSurvive(t *testing.T, f fixture) {
 	batch := numbered("acme", 70)
 	batch[0].Body = nil
 	batch[1].Body = []byte("\x00\xff\r\n\x1b[2J")
-	batch[2].Headers = append(batch[2].Headers, Header{"a b\x00\xff", []byte("\r\n\x00\xff")}, Header{"", nil})
-	batch[3].Headers = append(batch[3].Headers, Header{"Weir-Tenant", []byte("evil")}, Header{"idempotency-key", []byte(" ")})
+	batch[2].Headers = append(batch[2].Headers, Header{Name: "a b\x00\xff", Value: []byte("\r\n\x00\xff")}, Header{Name: "", Value: nil})
+	batch[3].Headers = append(batch[3].Headers, Header{Name: "Weir-Tenant", Value: []byte("evil")}, Header{Name: "idempotency-key", Value: []byte(" ")})
 	for i := range batch {
 		batch[i].Key, batch[i].Subject = []byte("\x00\xff"), "in.\x00\xff"
 	}
@@ -150,7 +150,7 @@ func numbered(tenant string, count int) []Message {
 		id := fmt.Sprintf("%x-%d", tenant, i)
 		batch[i] = Message{
 			ID: id, IdempotencyKey: "key-" + id, Tenant: tenant, Subject: "in.orders", Attempt: 1,
-			Body: fmt.Appendf(nil, "body %d", i), Headers: []Header{{"Traceparent", []byte("trace-" + id)}},
+			Body: fmt.Appendf(nil, "body %d", i), Headers: []Header{{Name: "Traceparent", Value: []byte("trace-" + id)}},
 		}
 	}
 	return batch

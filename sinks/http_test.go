@@ -150,7 +150,7 @@ func TestHTTPNeverRepeatsARequest(t *testing.T) {
 			h := newHTTP(t, HTTPConfig{URL: e.URL})
 			batch := numbered("acme", 2)
 			fatal := batch[1]
-			fatal.Body, fatal.Headers = body, []Header{{"X-Idempotency-Key", []byte("hang up")}}
+			fatal.Body, fatal.Headers = body, []Header{{Name: "X-Idempotency-Key", Value: []byte("hang up")}}
 			// The first loss may be a stale connection. The second, though an idle one is at hand, is on a new one.
 			for i, want := range []string{"busy", "attempt"} {
 				mustDeliver(t, h, batch[0])
@@ -264,7 +264,7 @@ func TestHTTPHeaders(t *testing.T) {
 		"Content-Length=9", "Expect=100-continue", "Proxy-Authorization=evil", "A B=1", "Control=\x01", "Split=1\r\nEvil: 1",
 	} {
 		name, value, _ := strings.Cut(text, "=")
-		m.Headers = append(m.Headers, Header{name, []byte(value)})
+		m.Headers = append(m.Headers, Header{Name: name, Value: []byte(value)})
 	}
 	mustDeliver(t, h, m)
 	want := http.Header{
@@ -377,7 +377,7 @@ func TestWebhookSignatures(t *testing.T) {
 	h := newHTTP(t, HTTPConfig{URL: e.URL, SigningSecrets: secrets[:2]})
 	for _, test := range []struct{ own, valid []string }{{nil, secrets[:2]}, {secrets[2:], secrets[2:]}} {
 		m := one()
-		m.Webhook.Secrets, m.Headers = test.own, []Header{{"webhook-timestamp", []byte("1")}}
+		m.Webhook.Secrets, m.Headers = test.own, []Header{{Name: "webhook-timestamp", Value: []byte("1")}}
 		mustDeliver(t, h, m)
 		for _, secret := range secrets {
 			err := must(webhooks.NewWebhook(secret)).Verify(e.last().body, e.last().Header)

@@ -92,7 +92,7 @@ func TestKafkaKeepsKeysHeadersAndNulls(t *testing.T) {
 	})
 	sent := map[string]Message{}
 	for i, m := range numbered("acme", 20) {
-		m.Key, m.Headers = []byte(m.ID), []Header{{"h", nil}, {"h", []byte{}}, {"Weir-Tenant", []byte("evil")}}
+		m.Key, m.Headers = []byte(m.ID), []Header{{Name: "h", Value: nil}, {Name: "h", Value: []byte{}}, {Name: "Weir-Tenant", Value: []byte("evil")}}
 		switch i {
 		case 0:
 			m.Key, m.Body = nil, []byte{}

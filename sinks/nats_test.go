@@ -76,9 +76,9 @@ func TestNATSHeaders(t *testing.T) {
 		m := &batch[i]
 		m.Subject, m.Topic, m.Key, m.Body = "", "orders", []byte("k\x00"), nil
 		m.Headers = []Header{
-			{"Nats-Msg-Id", []byte("same")}, {"Nats-Expected-Stream", []byte("IN")}, {"Nats-Sequence", []byte("9")},
-			{"Status", []byte("404")}, {"Weir-Tenant", []byte("evil")}, {"twice", []byte("1")}, {"twice", []byte("2")},
-			{"a:b", []byte("1")}, {"Lines", []byte("1\r\n2")},
+			{Name: "Nats-Msg-Id", Value: []byte("same")}, {Name: "Nats-Expected-Stream", Value: []byte("IN")}, {Name: "Nats-Sequence", Value: []byte("9")},
+			{Name: "Status", Value: []byte("404")}, {Name: "Weir-Tenant", Value: []byte("evil")}, {Name: "twice", Value: []byte("1")}, {Name: "twice", Value: []byte("2")},
+			{Name: "a:b", Value: []byte("1")}, {Name: "Lines", Value: []byte("1\r\n2")},
 		}
 	}
 	mustDeliver(t, r.sink, batch...)
@@ -102,7 +102,7 @@ func TestNATSDeliversAMessageThatOnlyJustFits(t *testing.T) {
 	for _, limit := range []int32{1 << 20, 4096} {
 		r := startNATS(t, func(c *jetstream.StreamConfig) { c.MaxMsgSize = limit })
 		m := one()
-		m.Headers = []Header{{"Own", []byte("1")}, {"Nats-Msg-Id", []byte("1")}}
+		m.Headers = []Header{{Name: "Own", Value: []byte("1")}, {Name: "Nats-Msg-Id", Value: []byte("1")}}
 		m.Body = make([]byte, int(limit)-len("NATS/1.0\r\nOwn: 1\r\nNats-Msg-Id: 1\r\n\r\n")-1)
 		mustDeliver(t, r.sink, m)
 		if stored := r.stored(); len(stored) != 1 || len(stored[0].Data) != len(m.Body) || stored[0].Header.Get("Own") != "1" {

@@ -67,7 +67,7 @@ func TestPostgresKeepsNullsAndForeignBytes(t *testing.T) {
 	batch := numbered("acme", 2)
 	batch[0].Key, batch[0].Body, batch[0].Headers = nil, []byte{}, nil
 	batch[1].Key, batch[1].Body, batch[1].Subject, batch[1].Topic = []byte{}, nil, "", "in"
-	batch[1].IdempotencyKey, batch[1].Headers = "\x00\xff", []Header{{"null", nil}, {"nul", []byte{0}}}
+	batch[1].IdempotencyKey, batch[1].Headers = "\x00\xff", []Header{{Name: "null", Value: nil}, {Name: "nul", Value: []byte{0}}}
 	mustDeliver(t, must(NewPostgres(t.Context(), pool, "sent")), batch...)
 	got := query[string](t, pool, `SELECT string_agg(concat_ws(' ', coalesce(key::text, 'null'),
 		coalesce(body::text, 'null'), subject IS NULL, topic, headers), '; ' ORDER BY seq) FROM sent`)

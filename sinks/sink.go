@@ -8,72 +8,54 @@
 //   - anything else: one attempt is used, and the message is a dead letter after the last.
 package sinks
 
-import (
-	"context"
-	"time"
-)
+import "github.com/weir/weir/internal/message/delivery"
 
-// Header is one header of a message. Names may repeat, and a nil Value differs from an empty one.
-type Header struct {
-	Name  string
-	Value []byte
-}
+// Header is one header of a message: a Name string and a Value []byte. Names may repeat, and a
+// nil Value differs from an empty one.
+type Header = delivery.Header
 
 // Message is one attempt to deliver. A sink must not change its slices or keep them after it returns.
-type Message struct {
-	// ID is unique to the message, the same on every attempt, and new on a replay.
-	ID string
-	// IdempotencyKey is the producer's own Idempotency-Key header if it set one, else ID.
-	IdempotencyKey string
-	Tenant         string
-	// Subject is set for a message from NATS, Topic for one from Kafka.
-	Subject, Topic string
-	// Key and Body keep the difference between nil and empty.
-	Key, Body []byte
-	Headers   []Header
-	// Attempt counts from 1.
-	Attempt int
-	// Webhook comes from the tenant's policy, never from the message.
-	Webhook Webhook
-}
+//
+//	ID             string   // unique to the message, the same on every attempt, and new on a replay
+//	IdempotencyKey string   // the producer's own Idempotency-Key header if it set one, else ID
+//	Tenant         string
+//	Subject, Topic string   // Subject is set for a message from NATS, Topic for one from Kafka
+//	Key, Body      []byte   // these keep the difference between nil and empty
+//	Headers        []Header
+//	Attempt        int      // counts from 1
+//	Webhook        Webhook  // from the tenant's policy, never from the message
+type Message = delivery.Message
 
 // Webhook is a tenant's own endpoint. Empty fields leave the sink's settings in force.
-type Webhook struct {
-	URL string
-	// Secrets are Standard Webhooks signing secrets. Each one signs the request.
-	Secrets []string
-}
+//
+//	URL     string
+//	Secrets []string // Standard Webhooks signing secrets; each one signs the request
+type Webhook = delivery.Webhook
 
-// Sink delivers messages. Send is called concurrently, and must return soon after ctx ends.
-// It must never repeat a send on its own: every send has to pass the tenant's limit.
-type Sink interface {
-	Send(ctx context.Context, m Message) error
-}
+// Sink delivers messages.
+//
+//	Send(ctx context.Context, m Message) error
+//
+// Send is called concurrently, and must return soon after ctx ends. It must never repeat a send
+// on its own: every send has to pass the tenant's limit.
+type Sink = delivery.Sink
 
-// BatchSink is a Sink that takes one tenant's ready messages at once. A worker keeps one batch
+// BatchSink is a [Sink] that takes one tenant's ready messages at once. A worker keeps one batch
 // in flight per tenant, whatever the tenant's concurrency.
-type BatchSink interface {
-	Sink
-	// SendBatch delivers batch in order and returns how many leading messages were delivered.
-	// If that is not all, the error is the outcome of the next one, and no later message may
-	// have been stored without those before it.
-	SendBatch(ctx context.Context, batch []Message) (int, error)
-}
+//
+//	SendBatch(ctx context.Context, batch []Message) (int, error)
+//
+// SendBatch delivers batch in order and returns how many leading messages were delivered.
+// If that is not all, the error is the outcome of the next one, and no later message may
+// have been stored without those before it.
+type BatchSink = delivery.BatchSink
 
 // BusyError says that the sink cannot take the tenant's messages now, through no fault of this one.
-type BusyError struct {
-	Err error
-	// RetryAfter is the wait the sink asked for; zero leaves it to the worker's backoff.
-	RetryAfter time.Duration
-}
+// It unwraps to Err.
+//
+//	Err        error
+//	RetryAfter time.Duration // the wait the sink asked for; zero leaves it to the worker's backoff
+type BusyError = delivery.BusyError
 
-func (e *BusyError) Error() string { return e.Err.Error() }
-func (e *BusyError) Unwrap() error { return e.Err }
-
-// RejectedError says that the sink will never take this message.
-type RejectedError struct {
-	Err error
-}
-
-func (e *RejectedError) Error() string { return e.Err.Error() }
-func (e *RejectedError) Unwrap() error { return e.Err }
+// RejectedError says that the sink will never take this message. It unwraps to its field Err.
+type RejectedError = delivery.RejectedError

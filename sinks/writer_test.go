@@ -38,7 +38,7 @@ func TestWriterFormat(t *testing.T) {
 	mustDeliver(t, NewWriter(&out),
 		Message{ID: "1", IdempotencyKey: "k", Tenant: "acme", Attempt: 1, Subject: "in", Body: []byte("<é>\n")},
 		Message{ID: "2", IdempotencyKey: "2", Tenant: "acme", Attempt: 2, Topic: "in", Key: []byte{}, Body: []byte{0xff},
-			Headers: []Header{{"null", nil}, {"empty", []byte{}}}, Webhook: Webhook{URL: "secret", Secrets: []string{"secret"}}})
+			Headers: []Header{{Name: "null", Value: nil}, {Name: "empty", Value: []byte{}}}, Webhook: Webhook{URL: "secret", Secrets: []string{"secret"}}})
 	want := `{"version":1,"id":"1","tenant":"acme","attempt":1,"idempotency_key":"k","subject":"in","body":"<é>\n"}
 {"version":1,"id":"2","tenant":"acme","attempt":2,"idempotency_key":"2","topic":"in","key":"","headers":[{"name":"null"},{"name":"empty","value":""}],"body_base64":"/w=="}
 `

@@ -4,7 +4,7 @@ import (
 	"bytes"
 
 	"github.com/weir/weir/internal/message/codec"
-	"github.com/weir/weir/sinks"
+	"github.com/weir/weir/internal/message/delivery"
 )
 
 // Format is the version of the formats in this file.
@@ -112,9 +112,9 @@ func read(r *codec.Reader) *Message {
 	}
 	m.Subject, m.Topic, m.Key = r.Text(), r.Text(), r.Bytes()
 	if n := r.Count(); n > 0 {
-		m.Headers = make([]sinks.Header, n)
+		m.Headers = make([]delivery.Header, n)
 		for i := range m.Headers {
-			m.Headers[i] = sinks.Header{Name: r.Text(), Value: r.Bytes()}
+			m.Headers[i] = delivery.Header{Name: r.Text(), Value: r.Bytes()}
 		}
 	}
 	m.Body = r.Bytes()

@@ -8,7 +8,7 @@ import (
 	"encoding/hex"
 	"strings"
 
-	"github.com/weir/weir/sinks"
+	"github.com/weir/weir/internal/message/delivery"
 )
 
 // Origin is a message's place in its source.
@@ -41,7 +41,7 @@ type Message struct {
 	Origin         Origin
 	Subject, Topic string
 	Key, Body      []byte
-	Headers        []sinks.Header
+	Headers        []delivery.Header
 
 	// Intake fills the rest.
 	Tenant string
@@ -77,13 +77,13 @@ func (m *Message) Size() int {
 }
 
 // ForSink returns the message as a sink sees it on the given attempt.
-func (m *Message) ForSink(attempt int, webhook sinks.Webhook) sinks.Message {
+func (m *Message) ForSink(attempt int, webhook delivery.Webhook) delivery.Message {
 	id := m.Origin.ID().String()
 	key := id
 	if own, _ := m.Header("Idempotency-Key"); len(bytes.TrimSpace(own)) > 0 {
 		key = string(own)
 	}
-	return sinks.Message{
+	return delivery.Message{
 		ID: id, IdempotencyKey: key, Tenant: m.Tenant, Subject: m.Subject, Topic: m.Topic,
 		Key: m.Key, Body: m.Body, Headers: m.Headers, Attempt: attempt, Webhook: webhook,
 	}

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/sinks"
+	"github.com/weir/weir/internal/message/delivery"
 )
 
 const (
@@ -71,8 +71,8 @@ func (s *session) send(l *lane, items []*item) {
 	l.shard.requests++
 	l.sentAt = s.now
 	l.markDirty()
-	webhook := sinks.Webhook{URL: l.policy.URL, Secrets: l.policy.Secrets}
-	batch := make([]sinks.Message, len(items))
+	webhook := delivery.Webhook{URL: l.policy.URL, Secrets: l.policy.Secrets}
+	batch := make([]delivery.Message, len(items))
 	for i, it := range items {
 		req.bytes += it.size
 		batch[i] = it.msg.ForSink(it.attempts+1, webhook)
@@ -90,7 +90,7 @@ func (s *session) send(l *lane, items []*item) {
 	})
 }
 
-func (s *session) callSink(parent context.Context, batch []sinks.Message) (delivered int, err error) {
+func (s *session) callSink(parent context.Context, batch []delivery.Message) (delivered int, err error) {
 	// The process may have been frozen since the loop looked.
 	if !s.gate.leased(s.clock.now()) {
 		return 0, errNotSent
@@ -164,8 +164,8 @@ func (l *lane) delivered(req *request) {
 func (l *lane) failed(req *request, it *item) string {
 	l.lastError, l.lastErrorAt = req.err.Error(), l.s.now
 	l.markDirty()
-	var busy *sinks.BusyError
-	var rejected *sinks.RejectedError
+	var busy *delivery.BusyError
+	var rejected *delivery.RejectedError
 	switch {
 	case errors.As(req.err, &rejected):
 		it.attempts++

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/internal/message/delivery"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
-	"github.com/weir/weir/sinks"
 )
 
 const (
@@ -32,7 +32,7 @@ type session struct {
 	// alarm is the earliest time that anything but a lane has asked for in this step.
 	alarm instant
 	// batchSink is the sink, if it takes batches.
-	batchSink sinks.BatchSink
+	batchSink delivery.BatchSink
 
 	ctx     context.Context
 	events  chan func()
@@ -79,7 +79,7 @@ func newSession(cfg Config, id store.WorkerID, view store.View) *session {
 	s.slots.size, s.slots.room = cfg.Slots, s.buffer.size[openPart]
 	s.now = s.clock.now()
 	s.gate.clock = s.clock
-	s.batchSink, _ = cfg.Sink.(sinks.BatchSink)
+	s.batchSink, _ = cfg.Sink.(delivery.BatchSink)
 	return s
 }
 

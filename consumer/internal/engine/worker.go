@@ -13,18 +13,18 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/message/delivery"
 	"github.com/weir/weir/internal/message/extract"
 	"github.com/weir/weir/internal/operate/health"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/wait"
-	"github.com/weir/weir/sinks"
 )
 
 // Config is everything a worker runs with. All fields but Observer are required.
 type Config struct {
 	Store    store.Worker
 	Broker   broker.Broker
-	Sink     sinks.Sink
+	Sink     delivery.Sink
 	Pool     store.Pool
 	Info     store.WorkerInfo
 	Extract  extract.Rules

@@ -42,7 +42,11 @@ func literals(node ast.Node) (texts []string) {
 func TestGoNames(t *testing.T) {
 	var lines []string
 	for _, dir := range []string{"throttle", "leaky", "sinks", "consumer"} {
-		for _, file := range parsePackage(t, dir) {
+		files := parsePackage(t, dir)
+		if dir == "sinks" { // it has an alias for each of these types
+			files = append(files, parsePackage(t, "internal/message/delivery")...)
+		}
+		for _, file := range files {
 			dropParameterNames(file)
 			for _, decl := range file.Decls {
 				for _, line := range declared(decl) {
@@ -127,7 +131,7 @@ func declaredFunc(f *ast.FuncDecl) []string {
 // declaredType gives a struct a line for each field, so that it can grow. An interface is one line,
 // since another method would break those who implement it.
 func declaredType(spec *ast.TypeSpec) []string {
-	if !spec.Name.IsExported() {
+	if !spec.Name.IsExported() || spec.Assign.IsValid() && strings.HasPrefix(types.ExprString(spec.Type), "delivery.") {
 		return nil
 	}
 	head := "type " + spec.Name.Name + typeParameters(spec.TypeParams)

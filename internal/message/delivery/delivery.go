@@ -1,0 +1,73 @@
+// Package delivery is the contract between a worker and a sink. Package sinks gives these types their
+// public names. They are kept apart from it so that the engine links no client library.
+package delivery
+
+import (
+	"context"
+	"time"
+)
+
+// Header is one header of a message. Names may repeat, and a nil Value differs from an empty one.
+type Header struct {
+	Name  string
+	Value []byte
+}
+
+// Message is one attempt to deliver. A sink must not change its slices or keep them after it returns.
+type Message struct {
+	// ID is unique to the message, the same on every attempt, and new on a replay.
+	ID string
+	// IdempotencyKey is the producer's own Idempotency-Key header if it set one, else ID.
+	IdempotencyKey string
+	Tenant         string
+	// Subject is set for a message from NATS, Topic for one from Kafka.
+	Subject, Topic string
+	// Key and Body keep the difference between nil and empty.
+	Key, Body []byte
+	Headers   []Header
+	// Attempt counts from 1.
+	Attempt int
+	// Webhook comes from the tenant's policy, never from the message.
+	Webhook Webhook
+}
+
+// Webhook is a tenant's own endpoint. Empty fields leave the sink's settings in force.
+type Webhook struct {
+	URL string
+	// Secrets are Standard Webhooks signing secrets. Each one signs the request.
+	Secrets []string
+}
+
+// Sink delivers messages. Send is called concurrently, and must return soon after ctx ends.
+// It must never repeat a send on its own: every send has to pass the tenant's limit.
+type Sink interface {
+	Send(ctx context.Context, m Message) error
+}
+
+// BatchSink is a Sink that takes one tenant's ready messages at once. A worker keeps one batch
+// in flight per tenant, whatever the tenant's concurrency.
+type BatchSink interface {
+	Sink
+	// SendBatch delivers batch in order and returns how many leading messages were delivered.
+	// If that is not all, the error is the outcome of the next one, and no later message may
+	// have been stored without those before it.
+	SendBatch(ctx context.Context, batch []Message) (int, error)
+}
+
+// BusyError says that the sink cannot take the tenant's messages now, through no fault of this one.
+type BusyError struct {
+	Err error
+	// RetryAfter is the wait the sink asked for; zero leaves it to the worker's backoff.
+	RetryAfter time.Duration
+}
+
+func (e *BusyError) Error() string { return e.Err.Error() }
+func (e *BusyError) Unwrap() error { return e.Err }
+
+// RejectedError says that the sink will never take this message.
+type RejectedError struct {
+	Err error
+}
+
+func (e *RejectedError) Error() string { return e.Err.Error() }
+func (e *RejectedError) Unwrap() error { return e.Err }
