@@ -39,8 +39,10 @@ type natsSink struct {
 // NewNATS returns a sink that publishes to subject, in which {tenant} is filled in. A message is
 // delivered when a stream acknowledges it.
 //
-// The connection must have no reconnect buffer (nats.ReconnectBufSize(-1)), or it would send
-// messages long after their turn.
+// The sink publishes nothing while the connection is down. Give the connection no reconnect buffer
+// (nats.ReconnectBufSize(-1)), or a message sent just as it breaks can go out long after its turn.
+//
+// The sink is an io.Closer. Closing it ends its one subscription, and leaves the connection open.
 func NewNATS(js jetstream.JetStream, subject string) (BatchSink, error) {
 	if js == nil {
 		return nil, errors.New("NATS sink: no JetStream client")
@@ -50,8 +52,12 @@ func NewNATS(js jetstream.JetStream, subject string) (BatchSink, error) {
 		return nil, fmt.Errorf("NATS sink: subject %.100q must be up to %d bytes of tokens joined by dots, "+
 			"with no space, wildcard or placeholder but {tenant}", subject, maxSubjectBytes)
 	}
-	return &natsSink{js: js, subject: t, relay: relay{conn: js.Conn()}}, nil
+	conn := js.Conn()
+	return &natsSink{js: js, subject: t, relay: relay{conn: conn, prefix: conn.NewInbox() + ".", waiting: map[uint64]*chain{}}}, nil
 }
+
+// Close ends the subscription for acknowledgements.
+func (n *natsSink) Close() error { return n.relay.unsubscribe() }
 
 // Send publishes m.
 func (n *natsSink) Send(ctx context.Context, m Message) error { return sendOne(ctx, n, m) }

@@ -34,6 +34,9 @@ func (n *natsSink) tryAtomic(ctx context.Context, to string, run []Message) (sto
 	if !fit {
 		return false, nil
 	}
+	if err := connected(conn); err != nil {
+		return false, err
+	}
 	// An empty answer to the first message means that the server has opened the batch.
 	opened, err := conn.RequestMsgWithContext(ctx, msgs[0])
 	if err != nil || len(opened.Data) > 0 {

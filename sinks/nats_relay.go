@@ -1,6 +1,7 @@
 package sinks
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -29,7 +30,8 @@ type relay struct {
 	conn *nats.Conn
 
 	mu sync.Mutex
-	// prefix is that of the reply subjects, once subscribed.
+	// sub receives the replies, on prefix plus a token.
+	sub    *nats.Subscription
 	prefix string
 	last   uint64
 	// waiting holds the chains with a publish in flight, by its reply token.
@@ -79,24 +81,28 @@ func (r *relay) publish(c *chain) (int, error) {
 	return c.stored, c.ctx.Err()
 }
 
-// subscribe lasts as long as the connection.
-func (r *relay) subscribe() error {
-	if r.prefix != "" {
+func (r *relay) subscribe() (err error) {
+	if r.sub == nil {
+		r.sub, err = r.conn.Subscribe(r.prefix+"*", r.acknowledged)
+	}
+	return err
+}
+
+func (r *relay) unsubscribe() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	sub := r.sub
+	if r.sub = nil; sub == nil {
 		return nil
 	}
-	prefix := r.conn.NewInbox() + "."
-	if _, err := r.conn.Subscribe(prefix+"*", r.acknowledged); err != nil {
-		return err
-	}
-	r.prefix, r.waiting = prefix, make(map[uint64]*chain)
-	return nil
+	return sub.Unsubscribe()
 }
 
 // advance publishes the chain's next step, or ends the chain.
 func (r *relay) advance(c *chain, err error) {
 	rest := c.run[c.stored:]
 	if err == nil && len(rest) > 0 {
-		err = c.ctx.Err()
+		err = cmp.Or(c.ctx.Err(), connected(r.conn))
 	}
 	if err != nil || len(rest) == 0 {
 		c.done <- err
@@ -149,6 +155,14 @@ func (r *relay) acknowledged(reply *nats.Msg) {
 		r.step = min(r.step+4, maxLinked-1)
 	}
 	r.advance(c, c.err)
+}
+
+// connected keeps a publish out of the reconnect buffer, if conn has one.
+func connected(conn *nats.Conn) error {
+	if !conn.IsConnected() {
+		return nats.ErrDisconnected
+	}
+	return nil
 }
 
 // ackError is nil if a stream has stored the message.

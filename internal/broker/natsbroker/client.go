@@ -20,6 +20,8 @@ var (
 type client struct {
 	conn *nats.Conn
 	js   jetstream.JetStream
+	// release closes conn, unless it is the caller's own.
+	release func()
 	// api is the prefix of the JetStream API's subjects, with its dot.
 	api string
 	log *slog.Logger

@@ -7,26 +7,57 @@ import (
 	"log/slog"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"github.com/nats-io/nkeys"
 
 	"github.com/weir/weir/internal/broker"
-	"github.com/weir/weir/internal/config/settings"
 )
 
 // patience is how long the server may stay silent when an answer is due.
 const patience = 10 * time.Second
 
-// Connect opens a connection that reconnects for ever. While it is down, sends fail rather than
-// wait in a buffer, so that none goes out after its sender has lost a lease.
+// Server says how to reach NATS.
+type Server struct {
+	// Conn is a caller's own connection, which is never closed or reconfigured. With it, only Domain counts.
+	Conn *nats.Conn
+	// URL may list several servers, and may hold a password.
+	URL  string
+	User string
+	// Each is nil if unused, and is called at every connect, so that a renewed secret is taken up.
+	// Creds returns the content of a .creds file, NKey a seed.
+	Password, Token, Creds, NKey func() string
+	TLS                          *tls.Config
+	// Domain is the JetStream domain, if any.
+	Domain string
+}
+
+// Connect returns a client, and a function that closes its connection unless that is s.Conn.
 // Wrong credentials or certificates are a *broker.SetupError.
-func Connect(s settings.NATS, name string, log *slog.Logger) (*nats.Conn, jetstream.JetStream, error) {
-	options, err := credentials(s)
+func Connect(s Server, name string, log *slog.Logger) (js jetstream.JetStream, release func(), err error) {
+	conn, release := s.Conn, func() {}
+	if conn == nil {
+		if conn, err = dial(s, name, log); err != nil {
+			return nil, nil, err
+		}
+		release = conn.Close
+	}
+	if js, err = jetstream.NewWithAPIPrefix(conn, apiPrefix(s.Domain), jetstream.WithDefaultTimeout(patience)); err != nil {
+		release()
+		return nil, nil, fmt.Errorf("open JetStream: %w", err)
+	}
+	return js, release, nil
+}
+
+// dial opens a connection that reconnects for ever. While it is down, sends fail rather than
+// wait in a buffer, so that none goes out after its sender has lost a lease.
+func dial(s Server, name string, log *slog.Logger) (*nats.Conn, error) {
+	var opened atomic.Pointer[nats.Conn]
+	options, err := credentials(s, &opened)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	options = append(options,
 		nats.Name(name), nats.Timeout(patience/2),
@@ -48,16 +79,12 @@ func Connect(s settings.NATS, name string, log *slog.Logger) (*nats.Conn, jetstr
 	if s.TLS != nil {
 		options = append(options, nats.Secure(s.TLS))
 	}
-	conn, err := nats.Connect(string(s.URL), options...)
+	conn, err := nats.Connect(s.URL, options...)
 	if err != nil {
-		return nil, nil, explainConnect(err)
+		return nil, explainConnect(err)
 	}
-	js, err := jetstream.NewWithAPIPrefix(conn, apiPrefix(s.Domain), jetstream.WithDefaultTimeout(patience))
-	if err != nil {
-		conn.Close()
-		return nil, nil, fmt.Errorf("open JetStream: %w", err)
-	}
-	return conn, js, nil
+	opened.Store(conn)
+	return conn, nil
 }
 
 func apiPrefix(domain string) string {
@@ -65,34 +92,6 @@ func apiPrefix(domain string) string {
 		return jetstream.DefaultAPIPrefix
 	}
 	return "$JS." + domain + ".API."
-}
-
-func credentials(s settings.NATS) ([]nats.Option, error) {
-	var options []nats.Option
-	if s.User != "" {
-		options = append(options, nats.UserInfo(s.User, string(s.Password)))
-	}
-	if s.Token != "" {
-		options = append(options, nats.Token(string(s.Token)))
-	}
-	if s.Creds != "" {
-		if _, err := nkeys.ParseDecoratedUserNKey([]byte(s.Creds)); err != nil {
-			return nil, mistake("WEIR_NATS_CREDS holds no user seed: give the whole content of a .creds file")
-		}
-		options = append(options, nats.UserCredentialBytes([]byte(s.Creds)))
-	}
-	if s.NKey != "" {
-		pair, err := nkeys.ParseDecoratedUserNKey([]byte(s.NKey))
-		if err != nil {
-			return nil, mistake("WEIR_NATS_NKEY is not a user seed: give the key that starts with SU")
-		}
-		public, err := pair.PublicKey()
-		if err != nil {
-			return nil, mistake("WEIR_NATS_NKEY: %w", err)
-		}
-		options = append(options, nats.Nkey(public, pair.Sign))
-	}
-	return options, nil
 }
 
 func explainConnect(err error) error {

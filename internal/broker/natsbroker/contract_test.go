@@ -13,7 +13,6 @@ import (
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/broker/brokertest"
-	"github.com/weir/weir/internal/config/settings"
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/testkit/natstest"
 )
@@ -51,7 +50,7 @@ func newSite(t testing.TB, source jetstream.StreamConfig) *site {
 func siteOn(t testing.TB, server *natstest.Server, source jetstream.StreamConfig, opts ...nats.Option) *site {
 	s := &site{TB: t, server: server, js: server.JetStream(t, opts...), logs: &logBuffer{}}
 	s.cfg = Config{
-		NATS: settings.NATS{URL: settings.Secret(server.URL()), Stream: "orders", DelaySubject: "weir.p.delay"},
+		Server: Server{URL: server.URL()}, Stream: "orders",
 		Pool: "p", Shards: brokertest.Shards, LeaseTTL: 2 * time.Second, Log: slog.New(slog.NewTextHandler(s.logs, nil)),
 	}
 	s.createSource(source)

@@ -15,7 +15,6 @@ import (
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/broker/brokertest"
-	"github.com/weir/weir/internal/config/settings"
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/testkit/natstest"
 	"github.com/weir/weir/sinks"
@@ -53,14 +52,14 @@ func (s *site) abandon(b *Broker) {
 
 func TestRefusals(t *testing.T) {
 	for want, arrange := range map[string]func(*site){
-		"WEIR_NATS_STREAM":       func(s *site) { s.cfg.NATS.Stream = "typo" },
-		"WEIR_NATS_URL":          func(s *site) { s.cfg.NATS.URL = "nats://me:hunter2%zz@127.0.0.1:1" },
-		"WEIR_NATS_CREDS":        func(s *site) { s.cfg.NATS.Creds = "hunter2" },
-		"matches none":           func(s *site) { s.cfg.NATS.Subjects = []string{"order.new"} },
-		"would read again":       func(s *site) { s.cfg.NATS.Subjects, s.cfg.SinkSubject = []string{"orders.new"}, "orders.{tenant}" },
+		"WEIR_NATS_STREAM":       func(s *site) { s.cfg.Stream = "typo" },
+		"WEIR_NATS_URL":          func(s *site) { s.cfg.URL = "nats://me:hunter2%zz@127.0.0.1:1" },
+		"WEIR_NATS_CREDS":        func(s *site) { s.cfg.Creds = fixed("hunter2") },
+		"matches none":           func(s *site) { s.cfg.Subjects = []string{"order.new"} },
+		"would read again":       func(s *site) { s.cfg.Subjects, s.cfg.SinkSubject = []string{"orders.new"}, "orders.{tenant}" },
 		"publishes to Weir's":    func(s *site) { s.cfg.SinkSubject = "weir.p.delay.{tenant}" },
-		"captures Weir's":        func(s *site) { s.cfg.NATS.DelaySubject = "orders.later" },
-		"WEIR_DELAY_SUBJECT mak": func(s *site) { s.open(); s.cfg.NATS.DelaySubject = "other" },
+		"captures Weir's":        func(s *site) { s.cfg.DelaySubject = "orders.later" },
+		"WEIR_DELAY_SUBJECT mak": func(s *site) { s.open(); s.cfg.DelaySubject = "other" },
 		"ack policy":             func(s *site) { s.createConsumer(jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy}) },
 		"has the filters":        func(s *site) { s.createConsumer(jetstream.ConsumerConfig{FilterSubject: "orders.old"}) },
 		"push consumer": func(s *site) {
@@ -82,7 +81,7 @@ func TestRefusals(t *testing.T) {
 
 func TestSinkMayShareTheStreamOutsideTheFilters(t *testing.T) {
 	s := plainSite(t)
-	s.cfg.NATS.Subjects, s.cfg.SinkSubject = []string{"orders.new", "orders.old"}, "orders.out-{tenant}"
+	s.cfg.Subjects, s.cfg.SinkSubject = []string{"orders.new", "orders.old"}, "orders.out-{tenant}"
 	_, err := s.js.Publish(t.Context(), "orders.out-a", []byte("output"))
 	s.must(err)
 	s.publish(0, 2)
@@ -141,9 +140,9 @@ func TestWithoutResetOldMessagesStillComeFirst(t *testing.T) {
 		o.Users = []*server.User{{Username: "me", Password: "right", Permissions: noReset}}
 	})
 	s := siteOn(t, running, jetstream.StreamConfig{}, nats.UserInfo("me", "right"))
-	s.cfg.NATS.User, s.cfg.NATS.Password = "me", "hunter2"
+	s.cfg.User, s.cfg.Password = "me", fixed("hunter2")
 	s.wantRefusal("WEIR_NATS_PASSWORD")
-	s.cfg.NATS.Password = "right"
+	s.cfg.Password = fixed("right")
 	s.publish(0, 20)
 	s.abandon(s.open())
 	s.publish(20, 40)
@@ -226,7 +225,7 @@ func TestClusterLosesItsLeader(t *testing.T) {
 	t.Parallel()
 	servers := natstest.StartCluster(t, 3)
 	s := siteOn(t, servers[0], jetstream.StreamConfig{Replicas: 3})
-	s.cfg.NATS.URL = settings.Secret(servers[0].URL() + "," + servers[1].URL())
+	s.cfg.URL = servers[0].URL() + "," + servers[1].URL()
 	b := s.open()
 	s.publish(0, 3000)
 	partition, replicas := partitionOf(s.info("orders")), s.info("weir-p-delay").Config.Replicas
@@ -316,7 +315,7 @@ func TestDocumentedPermissionsSuffice(t *testing.T) {
 			}}}
 		})
 		s := siteOn(t, running, jetstream.StreamConfig{}, nats.UserInfo("admin", "a"))
-		s.cfg.NATS.User, s.cfg.NATS.Password = "weir", "w"
+		s.cfg.User, s.cfg.Password = "weir", fixed("w")
 		t.Cleanup(func() {
 			if s.logs.has("Violation") {
 				t.Error("a permission is missing")

@@ -25,6 +25,10 @@ type inbox struct{ *logStream }
 func (in *inbox) subject(shard int) string { return in.prefix + strconv.Itoa(shard) }
 
 func (in *inbox) Append(ctx context.Context, shard int, record []byte) error {
+	// A caller's own connection may have a reconnect buffer, from which the record would go out late.
+	if !in.conn.IsConnected() {
+		return fmt.Errorf("append to stream %s: %w", in.name, errDisconnected)
+	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	ack, err := in.js.Publish(ctx, in.subject(shard), record, jetstream.WithRetryAttempts(0))

@@ -39,11 +39,14 @@ func inspect(cfg Config, r finding.Report, checks func(*inspection)) {
 	}
 	defer b.Close()
 	in := &inspection{Broker: b, Report: r, refusals: make(chan error, 16)}
-	b.conn.SetErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-		if errors.Is(err, nats.ErrPermissionViolation) && len(in.refusals) < cap(in.refusals) {
-			in.refusals <- err
-		}
-	})
+	// On a caller's own connection, a forbidden request shows as a time-out.
+	if cfg.Conn == nil {
+		b.conn.SetErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if errors.Is(err, nats.ErrPermissionViolation) && len(in.refusals) < cap(in.refusals) {
+				in.refusals <- err
+			}
+		})
+	}
 	r.OK("connection", "%s", b.conn.ConnectedAddr())
 	checks(in)
 }

@@ -67,6 +67,17 @@ func (c *client) returnMailbox(m *mailbox) {
 	m.close()
 }
 
+func (c *client) closeSpare() {
+	for {
+		select {
+		case m := <-c.spare:
+			m.close()
+		default:
+			return
+		}
+	}
+}
+
 func (m *mailbox) close() {
 	m.timer.Stop()
 	m.conn.RemoveStatusListener(m.down)

@@ -13,7 +13,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weir/weir/internal/broker"
-	"github.com/weir/weir/internal/config/settings"
 )
 
 const (
@@ -25,7 +24,13 @@ const (
 
 // Config describes one pool.
 type Config struct {
-	NATS   settings.NATS
+	Server
+	// Stream is the source, and Subjects are the filters on it, if any.
+	Stream   string
+	Subjects []string
+	// DelaySubject is weir.<pool>.delay if empty.
+	DelaySubject string
+
 	Pool   string
 	Shards int
 	// StartLatest makes a new pool skip the messages it finds waiting.
@@ -69,19 +74,19 @@ func Open(ctx context.Context, cfg Config) (*Broker, error) {
 func newBroker(cfg Config) (*Broker, error) {
 	log := cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	name := "weir-" + cfg.Pool
-	conn, js, err := Connect(cfg.NATS, name, log)
+	js, release, err := Connect(cfg.Server, name, log)
 	if err != nil {
 		return nil, err
 	}
-	c := &client{conn: conn, js: js, api: apiPrefix(cfg.NATS.Domain), log: log, spare: make(chan *mailbox, maxSpare)}
-	b := &Broker{client: c, sinkSubject: cfg.SinkSubject, payload: int(min(conn.MaxPayload(), maxPayload))}
+	c := &client{conn: js.Conn(), js: js, release: release, api: apiPrefix(cfg.Domain), log: log, spare: make(chan *mailbox, maxSpare)}
+	b := &Broker{client: c, sinkSubject: cfg.SinkSubject, payload: int(min(c.conn.MaxPayload(), maxPayload))}
 	b.inbox = &inbox{&logStream{client: c, name: name + "-inbox", prefix: "weir." + cfg.Pool + ".inbox.", variable: "WEIR_POOL"}}
 	b.delay = newDelayLog(cfg.Shards, &logStream{
 		client: c, name: name + "-delay", variable: "WEIR_DELAY_SUBJECT",
-		prefix: cmp.Or(cfg.NATS.DelaySubject, "weir."+cfg.Pool+".delay") + ".",
+		prefix: cmp.Or(cfg.DelaySubject, "weir."+cfg.Pool+".delay") + ".",
 	})
 	b.source = &source{
-		durable: &durable{client: c, stream: cfg.NATS.Stream, name: name, filters: normalFilters(cfg.NATS.Subjects), inbox: b.inbox.name},
+		durable: &durable{client: c, stream: cfg.Stream, name: name, filters: normalFilters(cfg.Subjects), inbox: b.inbox.name},
 		expires: min(max(cfg.LeaseTTL/4, 500*time.Millisecond), 5*time.Second),
 	}
 	return b, nil
@@ -192,7 +197,12 @@ func (b *Broker) Source() broker.Source  { return b.source }
 func (b *Broker) Inbox() broker.Inbox    { return b.inbox }
 func (b *Broker) Delay() broker.DelayLog { return b.delay }
 func (b *Broker) MaxRecord() int         { return b.payload - recordOverhead }
-func (b *Broker) Close()                 { b.conn.Close() }
+
+// Close leaves no subscription on a caller's own connection.
+func (b *Broker) Close() {
+	b.closeSpare()
+	b.release()
+}
 
 func (b *Broker) Check(ctx context.Context) error {
 	if !b.conn.IsConnected() {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/weir/weir/internal/broker/natsbroker"
 	"github.com/weir/weir/internal/config/settings"
+	"github.com/weir/weir/internal/config/wiring"
 )
 
 type natsPublisher struct {
@@ -22,13 +23,13 @@ type natsPublisher struct {
 // openNATS publishes to the first of the filters or else of the stream's subjects, with "demo"
 // for each wildcard. It creates the stream if it is missing.
 func openNATS(ctx context.Context, s settings.NATS, log *slog.Logger) (publisher, error) {
-	conn, js, err := natsbroker.Connect(s, "weir-demo", log)
+	js, release, err := natsbroker.Connect(wiring.NATSServer(s), "weir-demo", log)
 	if err != nil {
 		return nil, err
 	}
 	subjects, err := streamSubjects(ctx, js, s)
 	if err != nil {
-		conn.Close()
+		release()
 		return nil, fmt.Errorf("open stream %s: %w", s.Stream, err)
 	}
 	return natsPublisher{js, s.Stream, strings.NewReplacer("*", "demo", ">", "demo").Replace(subjects[0])}, nil

@@ -36,7 +36,7 @@ func inspectSink(ctx context.Context, s *settings.Settings, r finding.Report) {
 	case "http":
 		inspectHTTP(ctx, s, r)
 	case "nats":
-		natsbroker.InspectSink(ctx, natsbroker.Config{NATS: s.NATS, Pool: s.Pool, Shards: s.Shards, SinkSubject: target}, r)
+		natsbroker.InspectSink(ctx, natsbroker.Config{Server: wiring.NATSServer(s.NATS), Pool: s.Pool, Shards: s.Shards, SinkSubject: target}, r)
 	case "kafka":
 		kafkabroker.InspectSink(ctx, kafkabroker.Config{Kafka: s.Kafka, SinkTopic: target}, r)
 	case "postgres":

@@ -10,7 +10,6 @@ import (
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/broker/kafkabroker"
-	"github.com/weir/weir/internal/broker/natsbroker"
 	"github.com/weir/weir/internal/config/settings"
 	"github.com/weir/weir/internal/store/postgres"
 	"github.com/weir/weir/sinks"
@@ -43,19 +42,6 @@ func openHTTP(s *settings.Settings) (sinks.Sink, func(), error) {
 		return nil, nil, badSink(err)
 	}
 	return sink, func() { _ = sink.Close() }, nil
-}
-
-func openNATS(s *settings.Settings, log *slog.Logger) (sinks.Sink, func(), error) {
-	conn, js, err := natsbroker.Connect(s.NATS, "weir-"+s.Pool+"-sink", log)
-	if err != nil {
-		return nil, nil, err
-	}
-	sink, err := sinks.NewNATS(js, string(s.Sink.Target))
-	if err != nil {
-		conn.Close()
-		return nil, nil, badSink(err)
-	}
-	return sink, conn.Close, nil
 }
 
 func openKafka(s *settings.Settings) (sinks.Sink, func(), error) {

@@ -47,14 +47,6 @@ func KafkaConfig(s *settings.Settings, log *slog.Logger) kafkabroker.Config {
 	}
 }
 
-// NATSConfig describes a pool whose source is NATS.
-func NATSConfig(s *settings.Settings, log *slog.Logger) natsbroker.Config {
-	return natsbroker.Config{
-		NATS: s.NATS, Pool: s.Pool, Shards: s.Shards, StartLatest: s.StartLatest,
-		LeaseTTL: s.LeaseTTL, SinkSubject: sinkBesideSource(s), Log: log,
-	}
-}
-
 // sinkBesideSource returns the target of a sink on the source's own broker, which must not feed the source.
 func sinkBesideSource(s *settings.Settings) string {
 	if s.Sink.Kind != s.Source {

@@ -33,11 +33,8 @@ func Start(t testing.TB, opts ...func(*server.Options)) *Server {
 		// Streams reserve their maximum size, which must not depend on the free disk.
 		JetStreamMaxStore: 1 << 40, JetStreamMaxMemory: 1 << 30,
 	}}
-	for _, opt := range opts {
-		opt(s.opts)
-	}
 	t.Cleanup(s.Stop)
-	s.Restart()
+	s.RestartWith(opts...)
 	s.url = s.running.ClientURL()
 	return s
 }
@@ -105,7 +102,16 @@ func (s *Server) Stop() {
 // Restart stops the server if it is running, and starts it on the same port and store.
 func (s *Server) Restart() {
 	s.t.Helper()
+	s.RestartWith()
+}
+
+// RestartWith is Restart with lasting changes to the options.
+func (s *Server) RestartWith(changes ...func(*server.Options)) {
+	s.t.Helper()
 	s.Stop()
+	for _, change := range changes {
+		change(s.opts)
+	}
 	running, err := server.NewServer(s.opts.Clone())
 	if err != nil {
 		s.t.Fatalf("configure NATS server: %v", err)
