@@ -25,7 +25,7 @@ func (p *Pool) Try(env []string, args ...string) Result {
 	ctx, cancel := context.WithTimeout(p.t.Context(), Patience())
 	defer cancel()
 	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, Binary(p.t), args...)
+	cmd := exec.CommandContext(ctx, p.Binary, args...)
 	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = slices.Concat(p.Env, env), &stdout, &stderr, dieWithTest()
 	var exit *exec.ExitError
 	if err := cmd.Run(); ctx.Err() != nil || err != nil && !errors.As(err, &exit) {

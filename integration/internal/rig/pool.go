@@ -19,6 +19,8 @@ type Pool struct {
 	DatabaseURL string
 	// Env is the whole environment of what starts from now on, as NAME=value. The last of a name wins.
 	Env []string
+	// Binary is the program of the workers and commands that start from now on.
+	Binary string
 
 	t       testing.TB
 	workers []*Worker
@@ -46,10 +48,9 @@ func New(t testing.TB, kind Kind, env ...string) *Pool {
 // NewOn is New for a test that starts its own servers.
 func NewOn(t testing.TB, broker Broker, databaseURL string, env ...string) *Pool {
 	t.Helper()
-	Binary(t)
 	receiver := NewReceiver(t)
 	return &Pool{
-		Broker: broker, Receiver: receiver, DatabaseURL: databaseURL,
+		Broker: broker, Receiver: receiver, DatabaseURL: databaseURL, Binary: Binary(t),
 		Env: slices.Concat([]string{
 			"WEIR_DATABASE_URL=" + databaseURL, "WEIR_SINK=" + receiver.URL,
 			"WEIR_DEFAULT_LIMIT=unlimited", "WEIR_HTTP_ADDR=127.0.0.1:0",

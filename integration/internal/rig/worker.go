@@ -42,7 +42,7 @@ func (p *Pool) Start(n int, env ...string) []*Worker {
 // Launch starts a worker and waits for nothing. If it exits unexpectedly the test fails, and a failed test shows its log.
 func (p *Pool) Launch(env ...string) *Worker {
 	p.t.Helper()
-	w := &Worker{t: p.t, dir: p.t.TempDir(), cmd: exec.Command(Binary(p.t), "run"), exited: make(chan struct{})}
+	w := &Worker{t: p.t, dir: p.t.TempDir(), cmd: exec.Command(p.Binary, "run"), exited: make(chan struct{})}
 	stdout, outErr := os.Create(filepath.Join(w.dir, "stdout"))
 	stderr, errErr := os.Create(filepath.Join(w.dir, "stderr"))
 	Must(p.t, errors.Join(outErr, errErr))
