@@ -1,5 +1,5 @@
-// Package kafkatest gives tests a Kafka cluster: franz-go's kfake on loopback sockets, or the real
-// one that WEIR_TEST_KAFKA_BROKERS names. Its client is franz-go, which shares no code with Weir's.
+// Package kafkatest gives tests a Kafka cluster on loopback: Apache Kafka, or franz-go's kfake for
+// quick tests and injected faults. Its client is franz-go, which shares no code with Weir's.
 package kafkatest
 
 import (
@@ -20,26 +20,33 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-const patience = time.Minute
+const patience = 2 * time.Minute
 
 // Cluster lasts until its test ends. Methods that can fail must run on that test's goroutine.
 type Cluster struct {
 	t       testing.TB
 	brokers []string
-	opts    []kfake.Opt
-	fake    *kfake.Cluster
-	client  func() *kgo.Client
+	// own says that no other test uses the brokers.
+	own           bool
+	nodes         []*node
+	opts          []kfake.Opt
+	fake          *kfake.Cluster
+	client        func() *kgo.Client
+	clientOptions []kgo.Opt
 }
 
-// Start returns the cluster that WEIR_TEST_KAFKA_BROKERS names, if it is set and there are no
-// options, and otherwise does what StartFake does.
-func Start(t testing.TB, opts ...kfake.Opt) *Cluster {
+// Start returns one Apache Kafka broker that all tests of the process share, or the cluster that
+// WEIR_TEST_KAFKA_BROKERS names. Give topics and groups names of their own, with Name.
+func Start(t testing.TB) *Cluster {
 	t.Helper()
-	brokers := strings.Fields(strings.ReplaceAll(os.Getenv("WEIR_TEST_KAFKA_BROKERS"), ",", " "))
-	if len(brokers) == 0 || len(opts) > 0 {
-		return StartFake(t, opts...)
+	if brokers := strings.Fields(strings.ReplaceAll(os.Getenv("WEIR_TEST_KAFKA_BROKERS"), ",", " ")); len(brokers) > 0 {
+		return attach(t, brokers)
 	}
-	return attach(t, brokers)
+	nodes, err := shared()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return attach(t, clientAddresses(nodes))
 }
 
 // StartFake starts three kfake brokers. It is for tests that need Fake, Stop or Restart.
@@ -55,7 +62,7 @@ func StartFake(t testing.TB, opts ...kfake.Opt) *Cluster {
 	for _, addr := range c.brokers {
 		ports = append(ports, int(netip.MustParseAddrPort(addr).Port()))
 	}
-	c.fake, c.opts = fake, append(opts, kfake.Ports(ports...))
+	c.fake, c.opts, c.own = fake, append(opts, kfake.Ports(ports...)), true
 	t.Cleanup(c.Stop)
 	return c
 }
@@ -109,12 +116,12 @@ func (c *Cluster) Admin() *kadm.Client { return kadm.NewClient(c.Client()) }
 // NewClient returns a client of its own, closed when the test ends.
 func (c *Cluster) NewClient(opts ...kgo.Opt) *kgo.Client {
 	c.t.Helper()
-	client, err := kgo.NewClient(append([]kgo.Opt{
+	client, err := kgo.NewClient(slices.Concat([]kgo.Opt{
 		kgo.SeedBrokers(c.brokers...),
 		kgo.MetadataMinAge(50 * time.Millisecond),
 		kgo.ProducerLinger(0),
 		kgo.ProducerBatchMaxBytes(1<<20 + 12),
-	}, opts...)...)
+	}, c.clientOptions, opts)...)
 	if err != nil {
 		c.t.Fatalf("create Kafka client: %v", err)
 	}
@@ -145,10 +152,10 @@ func (c *Cluster) CreateTopic(name string, partitions int, configs ...string) {
 	if _, err := admin.CreateTopic(c.t.Context(), int32(partitions), -1, values, name); err != nil {
 		c.t.Fatalf("create topic %s: %v", name, err)
 	}
-	if c.opts != nil {
-		return // kfake elects at once, and takes its topics with it.
-	}
 	c.t.Cleanup(func() {
+		if c.own {
+			return // its topics go with it
+		}
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
 		if _, err := admin.DeleteTopic(ctx, name); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
@@ -157,6 +164,9 @@ func (c *Cluster) CreateTopic(name string, partitions int, configs ...string) {
 	})
 	c.until("wait for topic "+name, func() error {
 		ends, err := admin.ListEndOffsets(c.t.Context(), name)
+		if err == nil && len(ends[name]) < partitions {
+			return kerr.UnknownTopicOrPartition
+		}
 		return errors.Join(err, ends.Error())
 	})
 }

@@ -3,7 +3,6 @@ package pgtest
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -12,14 +11,9 @@ import (
 	"strconv"
 	"syscall"
 	"time"
-)
 
-// watchdogScript reads server process ids, 0 for none, until its input closes. That happens
-// however the test process ends. Then it ends the last server it was told of and removes the directory.
-const watchdogScript = `pid=0
-while read -r line; do pid=$line; done
-if [ "$pid" != 0 ]; then kill -"$1" "$pid"; sleep 2; fi
-rm -rf "$2"`
+	"github.com/weir/weir/internal/testkit/watchdog"
+)
 
 // daemon is a server that speaks the Postgres protocol, with a directory and a loopback port of its own.
 type daemon struct {
@@ -30,8 +24,7 @@ type daemon struct {
 
 	user       *syscall.Credential // nil unless the tests run as root, which Postgres refuses
 	stopSignal syscall.Signal
-	watchdog   *exec.Cmd
-	toWatchdog io.WriteCloser
+	watchdog   *watchdog.Dog
 	process    *os.Process // nil while stopped
 	exited     chan struct{}
 }
@@ -43,7 +36,8 @@ func newDaemon(stopSignal syscall.Signal) (*daemon, error) {
 		return nil, err
 	}
 	d := &daemon{dir: dir, stopSignal: stopSignal}
-	if err := errors.Join(d.dropRoot(), d.startWatchdog()); err != nil {
+	d.watchdog, err = watchdog.Start(dir, stopSignal)
+	if err := errors.Join(err, d.dropRoot()); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
 	return d, nil
@@ -66,16 +60,6 @@ func (d *daemon) dropRoot() error {
 	}
 	d.user = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 	return os.Chown(d.dir, uid, gid)
-}
-
-func (d *daemon) startWatchdog() (err error) {
-	d.watchdog = exec.Command("sh", "-c", watchdogScript, "watchdog", strconv.Itoa(int(d.stopSignal)), d.dir)
-	// In its own process group it outlives a Ctrl-C.
-	d.watchdog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if d.toWatchdog, err = d.watchdog.StdinPipe(); err != nil {
-		return err
-	}
-	return d.watchdog.Start()
 }
 
 func (d *daemon) command(program string, args ...string) *exec.Cmd {
@@ -116,7 +100,7 @@ func (d *daemon) start() error {
 	}
 	exited := make(chan struct{})
 	d.process, d.exited = cmd.Process, exited
-	fmt.Fprintln(d.toWatchdog, cmd.Process.Pid)
+	d.watchdog.Watch(cmd.Process.Pid)
 	go func() {
 		_ = cmd.Wait() // the log says why
 		close(exited)
@@ -154,13 +138,12 @@ func (d *daemon) stop() {
 	_ = d.process.Signal(d.stopSignal) // fails only if it has exited
 	<-d.exited
 	d.process = nil
-	fmt.Fprintln(d.toWatchdog, 0)
+	d.watchdog.Watch(0)
 }
 
 func (d *daemon) remove() {
 	d.stop()
-	d.toWatchdog.Close()
-	if err := d.watchdog.Wait(); err != nil {
+	if err := d.watchdog.Close(); err != nil {
 		fmt.Fprintf(os.Stderr, "pgtest: remove %s: %v\n", d.dir, err)
 	}
 }

@@ -44,11 +44,10 @@ func TestServerEndsWithTheTestProcess(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	c.toWatchdog.Close() // as the death of the process would
-	<-c.exited
-	if err := c.watchdog.Wait(); err != nil {
+	if err := c.watchdog.Close(); err != nil { // as the death of the process would
 		t.Fatal(err)
 	}
+	<-c.exited
 	if _, err := os.Stat(c.dir); !os.IsNotExist(err) {
 		t.Errorf("the directory is left: %v", err)
 	}
