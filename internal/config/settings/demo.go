@@ -17,7 +17,7 @@ func (r *reader) demo() *Settings {
 func (r *reader) producer() *Settings {
 	s := &Settings{Pool: r.pool()}
 	if r.source(s); s.Source == "kafka" {
-		r.kafkaConnection(&s.Kafka)
+		r.kafkaConnection(&s.Kafka, &r.Kafka, s.Pool)
 	} else {
 		r.natsConnection(&s.NATS)
 	}

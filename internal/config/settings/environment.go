@@ -1,8 +1,12 @@
 package settings
 
 import (
+	"io"
 	"reflect"
 	"strings"
+	"text/template"
+
+	"github.com/kelseyhightower/envconfig"
 )
 
 // environment lists every variable. Each is read as text, because envconfig stops at the first
@@ -31,16 +35,16 @@ type environment struct {
 	NATSCert     variable `envconfig:"WEIR_NATS_TLS_CERT" secret:"true"`
 	NATSKey      variable `envconfig:"WEIR_NATS_TLS_KEY" secret:"true"`
 
-	KafkaBrokers  variable `envconfig:"WEIR_KAFKA_BROKERS"`
-	KafkaTopics   variable `envconfig:"WEIR_KAFKA_TOPICS"`
-	KafkaGroup    variable `envconfig:"WEIR_KAFKA_GROUP" fallback:"weir-<pool>"`
-	KafkaSASL     variable `envconfig:"WEIR_KAFKA_SASL"`
-	KafkaUser     variable `envconfig:"WEIR_KAFKA_USER"`
-	KafkaPassword variable `envconfig:"WEIR_KAFKA_PASSWORD" secret:"true"`
-	KafkaTLS      variable `envconfig:"WEIR_KAFKA_TLS"`
-	KafkaCA       variable `envconfig:"WEIR_KAFKA_TLS_CA" secret:"true"`
-	KafkaCert     variable `envconfig:"WEIR_KAFKA_TLS_CERT" secret:"true"`
-	KafkaKey      variable `envconfig:"WEIR_KAFKA_TLS_KEY" secret:"true"`
+	Kafka                  kafkaVariables `envconfig:"WEIR_KAFKA"`
+	KafkaTopics            variable       `envconfig:"WEIR_KAFKA_TOPICS"`
+	KafkaGroup             variable       `envconfig:"WEIR_KAFKA_GROUP" fallback:"weir-<pool>"`
+	KafkaRack              variable       `envconfig:"WEIR_KAFKA_RACK"`
+	KafkaSessionTimeout    variable       `envconfig:"WEIR_KAFKA_SESSION_TIMEOUT"`
+	KafkaInboxTopic        variable       `envconfig:"WEIR_KAFKA_INBOX_TOPIC" fallback:"weir-<pool>-inbox"`
+	KafkaReplicationFactor variable       `envconfig:"WEIR_KAFKA_REPLICATION_FACTOR"`
+	KafkaTopicConfig       variable       `envconfig:"WEIR_KAFKA_TOPIC_CONFIG"`
+	KafkaCompression       variable       `envconfig:"WEIR_KAFKA_COMPRESSION" fallback:"zstd"`
+	SinkKafka              kafkaVariables `envconfig:"WEIR_SINK_KAFKA"`
 
 	TenantFrom         variable `envconfig:"WEIR_TENANT_FROM" fallback:"header:Tenant"`
 	TenantFallback     variable `envconfig:"WEIR_TENANT_FALLBACK" fallback:"_unknown"`
@@ -94,15 +98,43 @@ func (v *variable) Decode(text string) error {
 	return nil
 }
 
-// variables names e's fields from their tags, and lists them.
+// kafkaVariables are the way to one cluster. Their names follow the fields', under a prefix.
+type kafkaVariables struct {
+	Brokers, SASL, User, TLS variable
+	Password                 variable `secret:"true"`
+	ClientID                 variable `split_words:"true" fallback:"weir-<pool>"`
+	PEM                      struct {
+		CA, Cert, Key variable `secret:"true"`
+	} `envconfig:"TLS"`
+	OAuth struct {
+		TokenURL, ClientID  variable `split_words:"true"`
+		ClientSecret, Token variable `split_words:"true" secret:"true"`
+		Scopes, Extensions  variable
+	}
+}
+
+// variables names e's fields as envconfig does, and lists them.
 func (e *environment) variables() []*variable {
 	var all []*variable
-	for field, value := range reflect.ValueOf(e).Elem().Fields() {
-		v := value.Addr().Interface().(*variable)
-		v.name, v.fallback, v.secret = field.Tag.Get("envconfig"), field.Tag.Get("fallback"), field.Tag.Get("secret") != ""
+	note := func(name string, field reflect.Value, tags reflect.StructTag) string {
+		v := field.Addr().Interface().(*variable)
+		v.name, v.fallback, v.secret = name, tags.Get("fallback"), tags.Get("secret") != ""
 		all = append(all, v)
+		return ""
 	}
+	each := template.New("").Funcs(template.FuncMap{"note": note})
+	_ = envconfig.Usaget("", e, io.Discard, template.Must(each.Parse("{{range .}}{{note .Key .Field .Tags}}{{end}}")))
 	return all
+}
+
+// Names lists every variable, and the _FILE form of each that has one.
+func Names() (names []string) {
+	for _, v := range new(environment).variables() {
+		if names = append(names, v.name); v.secret {
+			names = append(names, v.name+"_FILE")
+		}
+	}
+	return names
 }
 
 // unquote drops the spaces around a value, and the quotes that docker's --env-file leaves on it.

@@ -61,7 +61,7 @@ func LoadDespiteMistakes(need Need) (*Settings, error) {
 		}
 	}
 	s := r.settings(need)
-	unknown := unknownVariables(os.Environ(), all)
+	unknown := unknownVariables(os.Environ())
 	s.Warnings = r.warnings
 	for _, u := range unknown {
 		s.Warnings = append(s.Warnings, u.String())
@@ -148,8 +148,11 @@ func (r *reader) settings(need Need) *Settings {
 	needsSink := need == Worker
 	r.ignoring = need == Operator || s.Source != "nats" && (!needsSink || s.Sink.Kind != "nats")
 	r.natsConnection(&s.NATS)
-	r.ignoring = need == Operator || s.Source != "kafka" && (!needsSink || s.Sink.Kind != "kafka")
-	r.kafkaConnection(&s.Kafka)
+	r.ignoring = need == Operator || s.Source != "kafka" && (!needsSink || s.Sink.Kind != "kafka" || s.Sink.OwnCluster)
+	r.kafkaConnection(&s.Kafka, &r.Kafka, s.Pool)
+	if s.Sink.Kind == "kafka" && !s.Sink.OwnCluster {
+		s.Sink.Kafka = s.Kafka
+	}
 
 	r.ignoring = !worker
 	r.tuning(s)

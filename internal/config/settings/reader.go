@@ -82,6 +82,18 @@ func (r *reader) text(v *variable) string {
 	return cmp.Or(content, v.fallback)
 }
 
+// current returns the value, as its file has it now.
+func (v *variable) current() (string, error) {
+	if v.file == "" {
+		return v.text, nil
+	}
+	content, err := readFile(v.file)
+	if err != nil {
+		return "", fmt.Errorf("read the file in %s_FILE: %w", v.name, err)
+	}
+	return content, nil
+}
+
 func (r *reader) required(v *variable, what string) string {
 	text := r.text(v)
 	if text == "" {

@@ -2,6 +2,7 @@
 package settings
 
 import (
+	"context"
 	"crypto/tls"
 	"log/slog"
 	"net/http"
@@ -76,18 +77,36 @@ type NATS struct {
 	DelaySubject string
 }
 
-// Kafka says how to reach Kafka, and what to read there.
+// Kafka says how to reach a cluster, and what to read there.
 type Kafka struct {
-	Brokers []string
-	TLS     *tls.Config
-	// SASL is "", "plain", "scram-sha-256" or "scram-sha-512".
-	SASL     string
-	User     string
+	Brokers  []string
+	ClientID string
+	// CurrentTLS gives the configuration for one new connection, with the certificates that are on
+	// disk now. It is nil without TLS.
+	CurrentTLS func() *tls.Config `json:"-"`
+	// SASL is "", "plain", "scram-sha-256", "scram-sha-512" or "oauthbearer".
+	SASL string
+	User string
+	// Credential gives the password or bearer token for one sign-in. It is nil without SASL.
+	Credential func(context.Context) (string, error) `json:"-"`
+	// Extensions go with a bearer token.
+	Extensions map[string]string
+	// TLS and Password are the values at start.
+	TLS      *tls.Config
 	Password Secret
+	// Compression is "zstd", "lz4", "snappy", "gzip" or "none".
+	Compression string
 
-	Topics     []string
-	Group      string
-	DelayTopic string
+	Topics      []string
+	Group, Rack string
+	// SessionTimeout is zero unless it was given.
+	SessionTimeout time.Duration
+
+	DelayTopic, InboxTopic string
+	// ReplicationFactor, which is zero unless it was given, and TopicConfig are for those two
+	// topics. An empty value leaves that config out.
+	ReplicationFactor int
+	TopicConfig       map[string]string
 }
 
 // Sink says where to deliver.
@@ -102,4 +121,7 @@ type Sink struct {
 	SigningSecrets []Secret
 	// DatabaseURL is for Postgres. It defaults to Weir's own.
 	DatabaseURL Secret
+	// Kafka is the way to a Kafka sink's cluster. It equals Settings.Kafka, unless OwnCluster is set.
+	Kafka      Kafka
+	OwnCluster bool
 }

@@ -117,6 +117,13 @@ func TestMistakesAreNamedTogether(t *testing.T) {
 		{Worker, onNATS + "WEIR_SINK=nats://u:hunter2@h", "SINK"},
 		{Worker, onNATS + "WEIR_SINK=kafka:out", "KAFKA_BROKERS"},
 		{Worker, onKafka + "WEIR_SINK=kafka:{tenant}|WEIR_DELAY_TOPIC=jobs|WEIR_KAFKA_PASSWORD=hunter2", "DELAY_TOPIC KAFKA_SASL SINK"},
+		{Worker, onKafka + "WEIR_KAFKA_INBOX_TOPIC=jobs|WEIR_KAFKA_COMPRESSION=zip|WEIR_KAFKA_TOPIC_CONFIG=compact", "KAFKA_COMPRESSION KAFKA_INBOX_TOPIC KAFKA_TOPIC_CONFIG"},
+		{Worker, onKafka + "WEIR_KAFKA_INBOX_TOPIC=x|WEIR_DELAY_TOPIC=x|WEIR_KAFKA_TOPIC_CONFIG=a=1,a=2", "KAFKA_INBOX_TOPIC KAFKA_TOPIC_CONFIG"},
+		{Worker, onKafka + "WEIR_SINK=kafka:weir-default-inbox|WEIR_KAFKA_REPLICATION_FACTOR=0|WEIR_KAFKA_SESSION_TIMEOUT=45", "KAFKA_REPLICATION_FACTOR KAFKA_SESSION_TIMEOUT SINK"},
+		{Worker, onKafka + "WEIR_KAFKA_OAUTH_TOKEN=hunter2|WEIR_SINK=kafka:out|WEIR_SINK_KAFKA_TLS=on", "KAFKA_SASL SINK_KAFKA_BROKERS"},
+		{Worker, withOAuth + "WEIR_KAFKA_OAUTH_EXTENSIONS=auth=x", "KAFKA_OAUTH_EXTENSIONS KAFKA_OAUTH_TOKEN_URL"},
+		{Worker, withOAuth + "WEIR_KAFKA_OAUTH_TOKEN_URL=u:hunter2@h", "KAFKA_OAUTH_CLIENT_ID KAFKA_OAUTH_CLIENT_SECRET KAFKA_OAUTH_TOKEN_URL"},
+		{Worker, withOAuth + "WEIR_KAFKA_OAUTH_TOKEN_URL=http://h|WEIR_KAFKA_OAUTH_TOKEN=hunter2|WEIR_KAFKA_OAUTH_EXTENSIONS=a_b=c", "KAFKA_OAUTH_EXTENSIONS KAFKA_OAUTH_TOKEN"},
 		{Worker, onKafka + "WEIR_SOURCE=kafak", "SOURCE"},
 	} {
 		_, err := load(t, c.need, c.entries)
@@ -213,6 +220,9 @@ func TestDocsMatchTheCode(t *testing.T) {
 	all := e.variables()
 	e.DefaultConcurrency.fallback = fmt.Sprint(policy.DefaultConcurrency) // applied when a policy is resolved
 	for _, v := range all {
+		if strings.HasPrefix(v.name, "WEIR_SINK_KAFKA_") && v.name != "WEIR_SINK_KAFKA_BROKERS" {
+			continue // the page gives these by their prefix
+		}
 		line := fmt.Sprintf("%s secret=%t default=%s", v.name, v.secret, v.fallback)
 		if coded = append(coded, line); !slices.Contains(documented, line) {
 			t.Errorf("not in the docs: %s", line)

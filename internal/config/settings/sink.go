@@ -39,13 +39,16 @@ func (r *reader) sink(s *Settings) Sink {
 		return Sink{}
 	case strings.HasPrefix(target, "//"):
 		r.fail(&r.Sink, "takes a subject, topic or table, as in %s:orders; the server goes in %s, %s or %s",
-			kind, r.NATSURL.name, r.KafkaBrokers.name, r.SinkDatabaseURL.name)
+			kind, r.NATSURL.name, r.Kafka.Brokers.name, r.SinkDatabaseURL.name)
 	case kind == "nats" && !isSubject(sample, false):
 		r.fail(&r.Sink, "needs a subject without wildcards or spaces after nats:")
 	case kind == "kafka" && !IsTopic(sample):
 		r.fail(&r.Sink, "is wrong: %s", topicRule)
+	case kind == "kafka" && r.SinkKafka.given():
+		sink.OwnCluster = true
+		r.kafkaConnection(&sink.Kafka, &r.SinkKafka, s.Pool)
 	case kind == "kafka" && s.Source == "kafka" && loops(target, s.Kafka):
-		r.fail(&r.Sink, "can name one of %s or the delay topic, which would be a loop", r.KafkaTopics.name)
+		r.fail(&r.Sink, "can name one of %s or the inbox or delay topic, which would be a loop", r.KafkaTopics.name)
 	case kind == "postgres":
 		sink.DatabaseURL = cmp.Or(r.database(&r.SinkDatabaseURL, r.text(&r.SinkDatabaseURL)), s.DatabaseURL)
 	}
@@ -55,7 +58,7 @@ func (r *reader) sink(s *Settings) Sink {
 // loops reports whether some tenant's name turns the sink's topic into one that Weir reads.
 func loops(topic string, k Kafka) bool {
 	form, err := SinkTopics(topic)
-	return err == nil && slices.ContainsFunc(k.Topics, form.MatchString) || topic == k.DelayTopic
+	return err == nil && slices.ContainsFunc(k.Topics, form.MatchString) || topic == k.DelayTopic || topic == k.InboxTopic
 }
 
 // SinkTopics matches every topic that a Kafka sink's topic can become once {tenant} is filled in.

@@ -8,8 +8,6 @@ import (
 	"unicode"
 
 	"github.com/nats-io/nkeys"
-
-	"github.com/weir/weir/internal/config/units"
 )
 
 // MaxShards is the most shards that a pool can have.
@@ -38,6 +36,7 @@ func (r *reader) source(s *Settings) {
 
 	pooled := func(v *variable) string { return strings.ReplaceAll(r.text(v), "<pool>", s.Pool) }
 	s.NATS.DelaySubject, s.Kafka.Group, s.Kafka.DelayTopic = pooled(&r.DelaySubject), pooled(&r.KafkaGroup), pooled(&r.DelayTopic)
+	s.Kafka.InboxTopic = pooled(&r.KafkaInboxTopic)
 	switch {
 	case !strings.EqualFold(r.text(&r.Source), s.Source): // no telling which variables it needs
 	case s.Source == "kafka":
@@ -78,26 +77,6 @@ func isSubject(subject string, wildcards bool) bool {
 	return len(subject) <= 1024
 }
 
-func (r *reader) kafkaSource(k *Kafka) {
-	if k.Topics = r.list(&r.KafkaTopics); len(k.Topics) == 0 {
-		r.fail(&r.KafkaTopics, "is required: the topics to read")
-	}
-	for _, topic := range k.Topics {
-		if !IsTopic(topic) {
-			r.reject(&r.KafkaTopics, "is wrong: "+topicRule)
-		}
-	}
-	if len(k.Group) > 249 || strings.ContainsFunc(k.Group, unicode.IsControl) {
-		r.reject(&r.KafkaGroup, "is not printable text of up to 249 bytes")
-	}
-	switch {
-	case !IsTopic(k.DelayTopic):
-		r.reject(&r.DelayTopic, "is wrong: "+topicRule)
-	case slices.Contains(k.Topics, k.DelayTopic):
-		r.fail(&r.DelayTopic, "is one of %s, which would be a loop", r.KafkaTopics.name)
-	}
-}
-
 func (r *reader) natsConnection(n *NATS) {
 	servers := splitList(r.text(&r.NATSURL), isCommaOrNewline)
 	if len(servers) == 0 || slices.ContainsFunc(servers, func(s string) bool { return !isNATSURL(s) }) {
@@ -133,38 +112,4 @@ func isNATSURL(text string) bool {
 	}
 	u, err := url.Parse(text)
 	return err == nil && u.Hostname() != "" && slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme)
-}
-
-func (r *reader) kafkaConnection(k *Kafka) {
-	if k.Brokers = r.list(&r.KafkaBrokers); len(k.Brokers) == 0 {
-		r.fail(&r.KafkaBrokers, "is required: a list of HOST:PORT")
-	}
-	for i, broker := range k.Brokers {
-		if !strings.Contains(broker, ":") {
-			k.Brokers[i] += ":9092"
-		}
-		if !isHostPort(k.Brokers[i]) {
-			r.reject(&r.KafkaBrokers, "is not a list of HOST:PORT, with no scheme in front")
-		}
-	}
-
-	k.SASL = r.choice(&r.KafkaSASL, "plain", "scram-sha-256", "scram-sha-512")
-	if r.KafkaSASL.given() {
-		k.User = r.required(&r.KafkaUser, "SASL needs a user")
-		k.Password = Secret(r.required(&r.KafkaPassword, "SASL needs a password"))
-	} else if r.KafkaUser.given() || r.KafkaPassword.given() {
-		r.fail(&r.KafkaSASL, "is required with a user or password: plain, scram-sha-256 or scram-sha-512")
-	}
-
-	k.TLS = r.tls(&r.KafkaCA, &r.KafkaCert, &r.KafkaKey)
-	if r.KafkaTLS.given() {
-		switch on, err := units.Bool(r.text(&r.KafkaTLS)); {
-		case err != nil:
-			r.reject(&r.KafkaTLS, err.Error())
-		case !on && k.TLS != nil:
-			r.fail(&r.KafkaTLS, "is off, but a certificate is set for Kafka")
-		case on && k.TLS == nil:
-			k.TLS = newTLS()
-		}
-	}
 }

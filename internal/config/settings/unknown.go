@@ -24,14 +24,8 @@ func (u unknown) String() string {
 	return text
 }
 
-func unknownVariables(environ []string, all []*variable) []unknown {
-	var names []string
-	for _, v := range all {
-		names = append(names, v.name)
-		if v.secret {
-			names = append(names, v.name+"_FILE")
-		}
-	}
+func unknownVariables(environ []string) []unknown {
+	names := Names()
 	var found []unknown
 	for _, entry := range slices.Sorted(slices.Values(environ)) {
 		name, value, _ := strings.Cut(entry, "=")

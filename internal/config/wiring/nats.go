@@ -1,9 +1,11 @@
 package wiring
 
 import (
+	"context"
 	"io"
 	"log/slog"
 
+	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/broker/natsbroker"
 	"github.com/weir/weir/internal/config/settings"
 	"github.com/weir/weir/sinks"
@@ -30,6 +32,14 @@ func NATSConfig(s *settings.Settings, log *slog.Logger) natsbroker.Config {
 		Server: NATSServer(s.NATS), Stream: s.NATS.Stream, Subjects: s.NATS.Subjects, DelaySubject: s.NATS.DelaySubject,
 		Pool: s.Pool, Shards: s.Shards, StartLatest: s.StartLatest, LeaseTTL: s.LeaseTTL, SinkSubject: sinkBesideSource(s), Log: log,
 	}
+}
+
+func openNATSBroker(ctx context.Context, s *settings.Settings, log *slog.Logger) (broker.Broker, error) {
+	b, err := natsbroker.Open(ctx, NATSConfig(s, log))
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
 }
 
 func openNATS(s *settings.Settings, log *slog.Logger) (sinks.Sink, func(), error) {

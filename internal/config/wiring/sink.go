@@ -6,10 +6,7 @@ import (
 	"log/slog"
 	"os"
 
-	"github.com/segmentio/kafka-go"
-
 	"github.com/weir/weir/internal/broker"
-	"github.com/weir/weir/internal/broker/kafkabroker"
 	"github.com/weir/weir/internal/config/settings"
 	"github.com/weir/weir/internal/store/postgres"
 	"github.com/weir/weir/sinks"
@@ -42,18 +39,6 @@ func openHTTP(s *settings.Settings) (sinks.Sink, func(), error) {
 		return nil, nil, badSink(err)
 	}
 	return sink, func() { _ = sink.Close() }, nil
-}
-
-func openKafka(s *settings.Settings) (sinks.Sink, func(), error) {
-	client, err := kafkabroker.NewClient(s.Kafka)
-	if err != nil {
-		return nil, nil, err
-	}
-	sink, err := sinks.NewKafka(client, string(s.Sink.Target))
-	if err != nil {
-		return nil, nil, badSink(err)
-	}
-	return sink, client.Transport.(*kafka.Transport).CloseIdleConnections, nil
 }
 
 func openPostgres(ctx context.Context, s *settings.Settings) (sinks.Sink, func(), error) {

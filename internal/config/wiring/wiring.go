@@ -7,8 +7,6 @@ import (
 	"log/slog"
 
 	"github.com/weir/weir/internal/broker"
-	"github.com/weir/weir/internal/broker/kafkabroker"
-	"github.com/weir/weir/internal/broker/natsbroker"
 	"github.com/weir/weir/internal/config/settings"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/postgres"
@@ -26,30 +24,14 @@ type Parts struct {
 // OpenBroker connects to the source, and creates or checks what the pool needs there.
 func OpenBroker(ctx context.Context, s *settings.Settings, log *slog.Logger) (broker.Broker, error) {
 	if s.Source == "kafka" {
-		b, err := kafkabroker.Open(ctx, KafkaConfig(s, log))
-		if err != nil {
-			return nil, err
-		}
-		return b, nil
+		return openKafkaBroker(ctx, s, log)
 	}
-	b, err := natsbroker.Open(ctx, NATSConfig(s, log))
-	if err != nil {
-		return nil, err
-	}
-	return b, nil
-}
-
-// KafkaConfig describes a pool whose source is Kafka.
-func KafkaConfig(s *settings.Settings, log *slog.Logger) kafkabroker.Config {
-	return kafkabroker.Config{
-		Kafka: s.Kafka, Pool: s.Pool, Shards: s.Shards, StartLatest: s.StartLatest,
-		LeaseTTL: s.LeaseTTL, SinkTopic: sinkBesideSource(s), Log: log,
-	}
+	return openNATSBroker(ctx, s, log)
 }
 
 // sinkBesideSource returns the target of a sink on the source's own broker, which must not feed the source.
 func sinkBesideSource(s *settings.Settings) string {
-	if s.Sink.Kind != s.Source {
+	if s.Sink.Kind != s.Source || s.Sink.OwnCluster {
 		return ""
 	}
 	return string(s.Sink.Target)

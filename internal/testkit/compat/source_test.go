@@ -7,11 +7,12 @@ import (
 	"go/token"
 	"go/types"
 	"path/filepath"
-	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/internal/config/settings"
 )
 
 // parsePackage reads a package of this module, without its tests.
@@ -166,20 +167,7 @@ func typeParameters(list *ast.FieldList) string {
 	return "[" + strings.Join(each, ", ") + "]"
 }
 
-func TestVariables(t *testing.T) {
-	var lines []string
-	for _, file := range parsePackage(t, "internal/config/settings") {
-		for _, text := range literals(file) {
-			tag := reflect.StructTag(text)
-			if name := tag.Get("envconfig"); name != "" {
-				if lines = append(lines, name); tag.Get("secret") != "" {
-					lines = append(lines, name+"_FILE")
-				}
-			}
-		}
-	}
-	wantListed(t, "names/variables", lines)
-}
+func TestVariables(t *testing.T) { wantListed(t, "names/variables", settings.Names()) }
 
 func TestRuleFileColumns(t *testing.T) {
 	kinds := map[string]string{"columnNames": "column", "aliases": "alias"}
