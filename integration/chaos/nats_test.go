@@ -13,13 +13,14 @@ import (
 
 	"github.com/weir/weir/integration/internal/rig"
 	"github.com/weir/weir/internal/testkit/natstest"
+	"github.com/weir/weir/internal/testkit/proxytest"
 )
 
 // natsCluster is three servers, which workers can reach only through a proxy each.
 type natsCluster struct {
 	*rig.NATSBroker
 	t       *testing.T
-	proxies []*proxy
+	proxies []*proxytest.Proxy
 }
 
 func startNATS(t *testing.T) *natsCluster {
@@ -27,7 +28,7 @@ func startNATS(t *testing.T) *natsCluster {
 	c := &natsCluster{NATSBroker: rig.NewNATS(t, servers), t: t}
 	c.Persist = true
 	for _, s := range servers {
-		c.proxies = append(c.proxies, startProxy(t, s.URL()))
+		c.proxies = append(c.proxies, proxytest.Start(t, strings.TrimPrefix(s.URL(), "nats://")))
 	}
 	return c
 }
@@ -35,7 +36,7 @@ func startNATS(t *testing.T) *natsCluster {
 func (c *natsCluster) env() string {
 	var urls []string
 	for _, p := range c.proxies {
-		urls = append(urls, p.url)
+		urls = append(urls, "nats://"+p.Addr)
 	}
 	return "WEIR_NATS_URL=" + strings.Join(urls, ",")
 }
@@ -105,11 +106,11 @@ func (c *natsCluster) outage(s *storm, meanwhile func()) {
 // outlastReconnects waits until the workers have tried each server more often than nats.go does by default.
 func (c *natsCluster) outlastReconnects() {
 	for _, p := range c.proxies {
-		p.refused.Store(0)
+		p.Refused.Store(0)
 	}
 	for _, p := range c.proxies {
 		rig.Await(c.t, "the workers to keep reconnecting", func() error {
-			tries := p.refused.Load()
+			tries := p.Refused.Load()
 			return rig.Want(tries > poolSize*(nats.DefaultMaxReconnect+5), "they tried %d times", tries)
 		})
 	}
@@ -117,7 +118,7 @@ func (c *natsCluster) outlastReconnects() {
 
 // cutMidPull ends the intake's connection inside a message that the server has delivered from the source.
 func (c *natsCluster) cutMidPull() {
-	spring(c.t, trap{find: func(data []byte) int {
+	proxytest.Trap{Find: func(data []byte) int {
 		return bytes.Index(data, []byte("."+rig.SourceStream+"."+rig.Consumer+".1."))
-	}}, c.proxies...)
+	}}.Set(c.t, c.proxies...)()
 }

@@ -38,7 +38,7 @@ func (s *storm) crashPostgres() {
 func (s *storm) silencePostgres() {
 	began := time.Now()
 	for _, w := range s.Workers() {
-		defer s.links[w].goSilent()()
+		defer s.links[w].Silence()()
 	}
 	s.withoutStore(s.Workers(), s.tenants, began, "store: ")
 }
@@ -47,7 +47,7 @@ func (s *storm) silencePostgres() {
 func (s *storm) cutOffOne() {
 	w, orphans := s.victim()
 	began := time.Now()
-	defer s.links[w].goSilent()()
+	defer s.links[w].Silence()()
 	s.withoutStore([]*rig.Worker{w}, orphans, began, "store: ")
 	awaitProgress(s.Pool, orphans, 2)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/weir/weir/integration/internal/rig"
 	"github.com/weir/weir/internal/testkit/checker"
 	"github.com/weir/weir/internal/testkit/pgtest"
+	"github.com/weir/weir/internal/testkit/proxytest"
 )
 
 const (
@@ -63,7 +64,7 @@ type storm struct {
 	postgres   *pgtest.Cluster
 	bouncerURL string
 	// links are the workers' own ways to Postgres.
-	links map[*rig.Worker]*proxy
+	links map[*rig.Worker]*proxytest.Proxy
 
 	dealt   []dealt
 	crashes []crash
@@ -95,7 +96,7 @@ func newStorm(t *testing.T, broker rig.Broker, env ...string) *storm {
 	if err != nil {
 		t.Fatalf("WEIR_TEST_CHAOS: %v", err)
 	}
-	s := &storm{t: t, lasts: lasts, lease: shortLease, postgres: pgtest.Start(t), links: map[*rig.Worker]*proxy{}}
+	s := &storm{t: t, lasts: lasts, lease: shortLease, postgres: pgtest.Start(t), links: map[*rig.Worker]*proxytest.Proxy{}}
 	s.jitterSoFar = watchStalls(t)
 	seed := uint64(1)
 	if s.long() {
@@ -210,8 +211,8 @@ func (s *storm) grow(n int) {
 }
 
 func (s *storm) launch(databaseURL string) {
-	link := startProxy(s.t, databaseURL)
-	s.links[s.Launch("WEIR_DATABASE_URL="+link.url)] = link
+	link, url := proxytest.StartURL(s.t, databaseURL)
+	s.links[s.Launch("WEIR_DATABASE_URL="+url)] = link
 }
 
 func (s *storm) drain() {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weir/weir/integration/internal/rig"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/testkit/proxytest"
 )
 
 func (s *storm) workerFaults() []fault {
@@ -64,7 +65,7 @@ func (s *storm) freezeInTransaction() {
 	observer := s.connect()
 	defer observer.Close(s.t.Context())
 	release := make(chan struct{})
-	spring(s.t, trap{toServer: true, find: beforeCommit, release: release}, s.links[w])
+	proxytest.Trap{ToServer: true, Find: beforeCommit, Release: release}.Set(s.t, s.links[w])()
 	s.freezePastLease(w, orphans, time.Now(), func() { s.awaitStalledTransaction(observer) })
 	close(release)
 }
