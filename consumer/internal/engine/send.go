@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -62,6 +61,7 @@ type request struct {
 	delivered int
 	err       error
 	took      time.Duration
+	panicked  bool
 }
 
 func (s *session) send(l *lane, items []*item) {
@@ -83,34 +83,9 @@ func (s *session) send(l *lane, items []*item) {
 	s.slots.occupy(l, req, s.fairUnits(items))
 	ctx := l.shard.sendCtx
 	s.running.Go(func() {
-		start := time.Now()
-		req.delivered, req.err = s.callSink(ctx, batch)
-		req.took = time.Since(start)
-		s.post(func() { l.answered(req) })
+		defer s.post(func() { l.answered(req) })
+		s.callSink(ctx, batch, req)
 	})
-}
-
-func (s *session) callSink(parent context.Context, batch []delivery.Message) (delivered int, err error) {
-	// The process may have been frozen since the loop looked.
-	if !s.gate.leased(s.clock.now()) {
-		return 0, errNotSent
-	}
-	ctx, cancel := context.WithTimeout(parent, s.SinkTimeout)
-	defer cancel()
-	if s.batchSink != nil {
-		delivered, err = s.batchSink.SendBatch(ctx, batch)
-	} else if err = s.Sink.Send(ctx, batch[0]); err == nil {
-		delivered = 1
-	}
-	switch {
-	case delivered >= len(batch):
-		return len(batch), nil
-	case parent.Err() != nil:
-		return max(delivered, 0), errNotSent
-	case err == nil:
-		err = errors.New("the sink took part of a batch and gave no error")
-	}
-	return max(delivered, 0), err
 }
 
 func (l *lane) answered(req *request) {
@@ -167,6 +142,11 @@ func (l *lane) failed(req *request, it *item) string {
 	var busy *delivery.BusyError
 	var rejected *delivery.RejectedError
 	switch {
+	case req.panicked && len(req.items) > 1:
+		// Any of them may be the cause. Smaller batches find which, and only that one uses attempts.
+		l.uncommitted.Retried++
+		l.window = 1
+		return "failed"
 	case errors.As(req.err, &rejected):
 		it.attempts++
 		l.bury(it, req.err.Error())

@@ -36,6 +36,8 @@ type setup struct {
 	// appendLatency slows the delay log.
 	appendLatency time.Duration
 	seed          uint64
+	// rewire, if set, changes what a worker is about to run with.
+	rewire func(w *worker, cfg *engine.Config)
 }
 
 func defaults() setup {
@@ -233,6 +235,9 @@ func (p *pool) startWorker() *worker {
 	cfg.Store, cfg.Broker = faultyStore{p.store, w}, faultyBroker{p.cluster.Open(), w}
 	if cfg.Sink = (sink{w}); p.batches {
 		cfg.Sink = batchSink{sink{w}}
+	}
+	if p.rewire != nil {
+		p.rewire(w, &cfg)
 	}
 	p.running.Go(func() {
 		defer close(w.exited)
