@@ -1,6 +1,7 @@
 package store
 
 import (
+	"math"
 	"time"
 
 	"github.com/weir/weir/internal/message"
@@ -186,7 +187,7 @@ func (c *Counters) Fields() [10]*int64 {
 	return [...]*int64{&c.Received, &c.Delivered, &c.Deferred, &c.Dead, &c.Dropped, &c.Lost, &c.Retried, &c.Repeats, &c.Shadowed, &c.Cost}
 }
 
-// Add adds d to c.
+// Add adds d to c. A sum stops at the ends of int64.
 func (c *Counters) Add(d Counters) { c.addTimes(d, 1) }
 
 // Subtract takes d from c.
@@ -195,7 +196,11 @@ func (c *Counters) Subtract(d Counters) { c.addTimes(d, -1) }
 func (c *Counters) addTimes(d Counters, times int64) {
 	from := d.Fields()
 	for i, n := range c.Fields() {
-		*n += times * *from[i]
+		if d := times * max(*from[i], -math.MaxInt64); d >= 0 {
+			*n = min(*n, math.MaxInt64-d) + d
+		} else {
+			*n = max(*n, math.MinInt64-d) + d
+		}
 	}
 }
 

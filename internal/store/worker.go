@@ -20,6 +20,10 @@ type Store interface {
 // ErrFenced means that the worker's session has ended. Nothing was stored, and it holds no lease.
 var ErrFenced = errors.New("the worker's leases were taken")
 
+// ErrRefused means that the store will never take a commit's content. Nothing was stored, the
+// session was not renewed, and the commit's number is still unused.
+var ErrRefused = errors.New("the store refuses this content")
+
 // Worker is the side that workers use. Any call may have been applied although it failed.
 type Worker interface {
 	// Define stores the pool's definition unless it has one, and returns the stored one.
@@ -27,7 +31,8 @@ type Worker interface {
 	// Join starts a session that holds no lease yet. It fails if the pool is no longer as given.
 	Join(ctx context.Context, p Pool, info WorkerInfo) (WorkerID, View, error)
 	// Commit renews the session and applies c, all or nothing. If c.Number is not above the last
-	// one applied, it only renews. It fails with ErrFenced if the session has ended.
+	// one applied, it only renews. It fails with ErrFenced if the session has ended, and with
+	// ErrRefused, which names no shard, if repeating c is of no use.
 	Commit(ctx context.Context, c *Commit) (View, error)
 	// LoadShard returns the shard, with those of its tenants whose KeepUntil is after now.
 	LoadShard(ctx context.Context, shard int, now time.Time) (StoredShard, error)

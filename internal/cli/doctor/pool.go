@@ -26,7 +26,7 @@ func inspectStore(ctx context.Context, s *settings.Settings, mistakes settings.M
 	switch db.Inspect(ctx, r) {
 	case postgres.SchemaMissing:
 		inspectDefault(s, nil, r)
-	case postgres.SchemaCurrent:
+	case postgres.SchemaPresent:
 		if rules, _, err := db.Rules(ctx, 0); !r.Failed("default limit", err, fixUnreadable) {
 			inspectDefault(s, rules, r)
 		}

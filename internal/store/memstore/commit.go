@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/store/internal/input"
 )
 
 func (s *Store) Commit(ctx context.Context, c *store.Commit) (store.View, error) {
@@ -42,14 +43,17 @@ func (s *Store) check(c *store.Commit) error {
 			return store.ErrFenced
 		}
 		if name, ok := repeated(sc.Tenants, func(t *store.TenantCommit) string { return t.Tenant }); ok {
-			return fmt.Errorf("commit names tenant %q twice", name)
+			return fmt.Errorf("%w: tenant %q is named twice", store.ErrRefused, name)
+		}
+		if slices.ContainsFunc(sc.Tenants, func(t store.TenantCommit) bool { return !input.IsText(t.Tenant) }) {
+			return fmt.Errorf("%w: a tenant's name is not text", store.ErrRefused)
 		}
 		if key, ok := repeated(sc.PutRuns, func(r *store.Run) store.RunKey { return r.RunKey }); ok {
-			return fmt.Errorf("commit puts run %v twice", key)
+			return fmt.Errorf("%w: run %v is put twice", store.ErrRefused, key)
 		}
 		for _, r := range sc.PutRuns {
 			if r.First < 1 || r.Count < 0 {
-				return fmt.Errorf("run %v of %d messages is out of range", r.RunKey, r.Count)
+				return fmt.Errorf("%w: run %v of %d messages is out of range", store.ErrRefused, r.RunKey, r.Count)
 			}
 		}
 	}

@@ -32,7 +32,9 @@ func (s *Store) Commit(ctx context.Context, c *store.Commit) (store.View, error)
 	b.Queue(beginTick, s.pool, c.Worker)
 	b.Queue("SELECT CASE"+st.calls.String()+" END", st.args...)
 	b.Queue(selectView, s.pool).QueryRow(into(&v))
-	if err := b.commit(ctx, s.ticks); err != nil {
+	if err := b.commit(ctx, s.ticks); refusesContent(err) {
+		return store.View{}, fmt.Errorf("commit: %w: %w", store.ErrRefused, err)
+	} else if err != nil {
 		return store.View{}, failed("commit", err)
 	}
 	return v.view(), nil

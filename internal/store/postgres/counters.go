@@ -2,6 +2,8 @@ package postgres
 
 import (
 	"context"
+	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -13,10 +15,15 @@ import (
 var counterSums = func() string {
 	names := strings.Fields("received delivered deferred dead dropped lost retried repeats shadowed cost")
 	for i, name := range names {
-		names[i] = "coalesce(sum((counters)." + name + "), 0)::bigint AS " + name
+		names[i] = sumOf(name) + " AS " + name
 	}
 	return strings.Join(names, ", ")
 }()
+
+// sumOf adds up a counter, and stops at the ends of bigint.
+func sumOf(counter string) string {
+	return fmt.Sprintf("greatest(least(coalesce(sum((counters).%s), 0), %d), %d)::bigint", counter, int64(math.MaxInt64), int64(math.MinInt64))
+}
 
 func counterFields(c *store.Counters) (fields []any) {
 	for _, n := range c.Fields() {
@@ -69,7 +76,7 @@ func (s *Store) Usage(ctx context.Context, from, to time.Time, page store.Page) 
 	// Rank by one counter, and add up all ten only for the page. isfinite chooses an index.
 	b.Queue(`
 		SELECT name, sums.* FROM (
-			SELECT tenant AS name, sum((counters).delivered) AS rank FROM `+tenantMinutes+inSpan+` AND isfinite(minute)
+			SELECT tenant AS name, `+sumOf("delivered")+` AS rank FROM `+tenantMinutes+inSpan+` AND isfinite(minute)
 			GROUP BY tenant ORDER BY rank DESC, name OFFSET $4 LIMIT $5
 		) page, LATERAL (SELECT `+counterSums+` FROM `+tenantMinutes+inSpan+` AND tenant = page.name) sums
 		ORDER BY rank DESC, name`, s.pool, from, to, page.Offset, page.Limit).

@@ -3,6 +3,7 @@ package postgres
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -22,6 +23,7 @@ const (
 	codeNoSchema     = "3F000"
 	codeNoPermission = "42501"
 	codeNoTable      = "42P01"
+	codeLockTimeout  = "55P03"
 )
 
 var (
@@ -47,6 +49,13 @@ func IsSetupError(err error) bool {
 			strings.HasSuffix(pg.Message, "does not exist")
 	}
 	return false
+}
+
+// refusesContent reports whether err is of the SQLSTATE classes that blame a statement's values:
+// cardinality, data, integrity and program limits.
+func refusesContent(err error) bool {
+	pg, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.ContainsFunc([]string{"21", "22", "23", "54"}, func(class string) bool { return strings.HasPrefix(pg.Code, class) })
 }
 
 // failed says what was being done, and turns the database's errors into the store's. It keeps nil.

@@ -4,14 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/weir/weir/internal/finding"
-	"github.com/weir/weir/migrations"
 )
 
 const (
@@ -29,7 +25,7 @@ type Schema int
 const (
 	SchemaUnreadable Schema = iota
 	SchemaMissing
-	SchemaCurrent
+	SchemaPresent
 )
 
 // Inspect reports on the server, the user's rights and the schema, and only reads.
@@ -162,37 +158,23 @@ func (s *Store) inspectSchema(ctx context.Context, r finding.Report) Schema {
 				"GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA weir TO ?", "?", p.user))
 		return SchemaUnreadable
 	}
-	version, known, err := s.versions(ctx)
-	p.report(r, version < known)
+	sc, err := s.schema(ctx)
+	p.report(r, len(sc.pending) > 0)
 	switch {
 	case errors.Is(err, errNewerSchema):
 		r.Fail("schema", err.Error(), "run the newest Weir that has used this database")
 	case r.Failed("schema", err, fixUnreadable):
-	case version == 0:
+	case sc.version == 0:
 		r.OK("schema", "not there yet; the first worker creates it")
 		return SchemaMissing
-	case version < known:
-		r.Warn("schema", fmt.Sprintf("at version %d of %d, so the pool was not checked", version, known), "run `weir migrate`, or start a worker")
+	case len(sc.pending) > 0:
+		r.Warn("schema", fmt.Sprintf("at version %d of %d", sc.version, sc.version+len(sc.pending)), "run `weir migrate`, or start a worker")
+		return SchemaPresent
 	default:
-		r.OK("schema", "version %d", version)
-		return SchemaCurrent
+		r.OK("schema", "version %d", sc.version)
+		return SchemaPresent
 	}
 	return SchemaUnreadable
-}
-
-func (s *Store) versions(ctx context.Context) (version, known int, err error) {
-	files, err := fs.Glob(migrations.FS, "*.sql")
-	if err != nil {
-		return 0, 0, err
-	}
-	err = pgx.BeginTxFunc(ctx, s.db, pgx.TxOptions{BeginQuery: beginSnapshot}, func(tx pgx.Tx) error {
-		version, err = schemaVersion(ctx, tx, len(files))
-		return err
-	})
-	if err != nil {
-		return 0, 0, err
-	}
-	return version, len(files), nil
 }
 
 func (p privileges) report(r finding.Report, mustMigrate bool) {

@@ -58,6 +58,10 @@ func TestSchemaMustMatchTheBuild(t *testing.T) {
 
 	_, err = s.Migrate(t.Context())
 	must(t, err)
+	exec(t, s, `INSERT INTO weir.migrations VALUES (-998, '0998_addition.sql')`)
+	if n, err := s.Migrate(t.Context()); n != 0 || err != nil {
+		t.Errorf("beside a later addition, applied %d: %v", n, err)
+	}
 	exec(t, s, `INSERT INTO weir.migrations VALUES (999, '0999_future.sql')`)
 	_, err = s.Migrate(t.Context())
 	wantSetupError(t, err, "0999_future.sql")
@@ -70,7 +74,10 @@ func TestCurrentSchemaNeedsNoLockOrRightToCreate(t *testing.T) {
 	worker := open(t, url+"&user=worker", "p")
 	_, err := worker.Migrate(t.Context())
 	wantSetupError(t, err, "permission denied")
-	wantSetupError(t, open(t, url+"&user=nobody", "p").Ping(t.Context()), "nobody")
+	_, err = open(t, url+"&user=nobody", "p").Migrate(t.Context())
+	if wantSetupError(t, err, "nobody"); strings.Contains(err.Error(), "migrate") {
+		t.Errorf("a failed login is blamed on migrating: %v", err)
+	}
 	wantSetupError(t, open(t, url+"&dbname=missing", "p").Ping(t.Context()), "missing")
 
 	_, err = owner.Migrate(t.Context())

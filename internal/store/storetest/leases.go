@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -172,15 +173,21 @@ func repeatedCommit(f *fixture) {
 func refusedCommit(f *fixture) {
 	w := f.join(0)
 	for what, spoil := range map[string]func(*store.ShardCommit){
-		"a tenant named twice": func(c *store.ShardCommit) { c.Tenants = slices.Repeat(c.Tenants, 2) },
-		"a run put twice":      func(c *store.ShardCommit) { c.PutRuns = slices.Repeat(c.PutRuns, 2) },
-		"a run before 1":       func(c *store.ShardCommit) { c.PutRuns[0].First = 0 },
+		"a tenant named twice":    func(c *store.ShardCommit) { c.Tenants = slices.Repeat(c.Tenants, 2) },
+		"a run put twice":         func(c *store.ShardCommit) { c.PutRuns = slices.Repeat(c.PutRuns, 2) },
+		"a run before 1":          func(c *store.ShardCommit) { c.PutRuns[0].First = 0 },
+		"a name that is not text": func(c *store.ShardCommit) { c.Tenants[0].Tenant = foreign },
 	} {
 		c := everything()
 		spoil(&c)
-		f.refuses(what, w.try(store.Commit{Shards: []store.ShardCommit{c}}))
+		if err := w.try(store.Commit{Shards: []store.ShardCommit{c}}); !errors.Is(err, store.ErrRefused) {
+			f.Errorf("%s: got %v, want ErrRefused", what, err)
+		}
 		f.wantNothingStored()
+		w.number--
 	}
+	w.Store(noon, everything())
+	got(f.s.Totals(f.Context())).is(f, new(everything()).Added())
 }
 
 func (f *fixture) ledger(w *Session) (ledger []byte) {

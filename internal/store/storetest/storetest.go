@@ -40,6 +40,7 @@ func Run(t *testing.T, open func(*testing.T) store.Store) {
 		{"TenantOrders", tenantOrders},
 		{"TenantSearch", tenantSearch},
 		{"Counters", counters},
+		{"SumsSaturate", sumsSaturate},
 		{"PruneMinutes", pruneMinutes},
 		{"Rules", rules},
 		{"History", history},

@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"math"
 	"time"
 
 	"github.com/weir/weir/internal/store"
@@ -119,6 +120,28 @@ func counters(f *fixture) {
 	usage := []store.Usage{{Tenant: "a", Counters: times(31)}, {Tenant: "b", Counters: times(20)}, {Tenant: "c", Counters: times(5)}}
 	got(f.s.Usage(ctx, noon, forever, firstPage)).is(f, usage)
 	got(f.s.Usage(ctx, noon, minute(1), store.Page{Offset: 1, Limit: 2})).is(f, []store.Usage{usage[2], {Tenant: "a", Counters: times(3)}})
+}
+
+// sumsSaturate passes the largest number in each place that adds up: a commit, a row, a minute and a reader.
+func sumsSaturate(f *fixture) {
+	ctx, w := f.Context(), f.join(0, 1)
+	var half, most store.Counters
+	for i := range half.Fields() {
+		*half.Fields()[i], *most.Fields()[i] = math.MaxInt64/2+1, math.MaxInt64
+	}
+	later := noon.Add(time.Minute)
+	for _, clock := range []time.Time{noon, later, noon, later, later} {
+		w.Store(clock, withTenants(0, counted("b", half), counted("c", half)), withTenants(1, counted("a", half)))
+	}
+	w.Store(later, withTenants(0, counted("c", half)))
+
+	got(f.s.Totals(ctx)).is(f, most)
+	same(f, got(f.s.Tenant(ctx, "a")).must(f).Counters, most)
+	for _, tenant := range []string{"", "a"} {
+		got(f.s.Minutes(ctx, tenant, noon, forever)).is(f, []store.Minute{{At: noon, Counters: most}, {At: later, Counters: most}})
+	}
+	got(f.s.Usage(ctx, noon, forever, firstPage)).is(f,
+		[]store.Usage{{Tenant: "a", Counters: most}, {Tenant: "b", Counters: most}, {Tenant: "c", Counters: most}})
 }
 
 func pruneMinutes(f *fixture) {
