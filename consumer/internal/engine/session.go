@@ -66,6 +66,8 @@ type session struct {
 	rate      rateMeter
 	// touched are the lanes to review before the next send.
 	touched []*lane
+	// checkDebt is the work of the last check that steps have yet to pay for.
+	checkDebt int
 }
 
 func newSession(cfg Config, id store.WorkerID, view store.View) *session {
@@ -115,6 +117,7 @@ func (s *session) run(stop context.Context) error {
 		}
 		if !s.ended {
 			timer.Reset(s.step().sub(s.clock.now()))
+			s.check()
 		}
 	}
 	return s.err

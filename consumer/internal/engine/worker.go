@@ -42,6 +42,9 @@ type Config struct {
 	Retention     store.Retention
 	// RowRate is how many rows a second a worker writes only to keep counters and status fresh.
 	RowRate int
+	// Check, if set, has the loop recompute its invariants after each step, and is told of the
+	// first that does not hold. It is slow, and meant for tests.
+	Check func(violation error)
 }
 
 // Observer is told what a worker does. Its methods must be quick and safe for concurrent use.

@@ -236,6 +236,7 @@ func (p *pool) startWorker() *worker {
 	if cfg.Sink = (sink{w}); p.batches {
 		cfg.Sink = batchSink{sink{w}}
 	}
+	cfg.Check = func(violation error) { p.t.Errorf("at %s, %s: %v", time.Since(p.start), w.name, violation) }
 	if p.rewire != nil {
 		p.rewire(w, &cfg)
 	}
