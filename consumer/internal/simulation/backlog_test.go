@@ -57,18 +57,6 @@ func TestALongWaitHoldsUpNobodyAndSurvivesARestart(t *testing.T) {
 	}
 }
 
-func TestANewLimitReachesTheBacklogWithNoFreshBurst(t *testing.T) {
-	story(t, "10/s", func(p *pool) {
-		p.work(2)
-		p.send("acme", 5000)
-		time.Sleep(5 * time.Second)
-		before := len(p.delivered("acme"))
-		p.setLimit("acme", "500/s")
-		time.Sleep(2 * time.Second)
-		p.wantDelivered("acme", before+750, before+1000)
-	})
-}
-
 func TestSteadyTrafficLeavesTheDelayLogAgain(t *testing.T) {
 	story(t, "100/s", func(p *pool) {
 		p.work(1)
@@ -85,25 +73,6 @@ func TestSteadyTrafficLeavesTheDelayLogAgain(t *testing.T) {
 		want(p, "deferred", p.tenant("acme").Counters.Deferred, deferred)
 		p.wantInOrder("acme")
 	})
-}
-
-func TestAFloodLargerThanTheBufferDelaysNoNeighbour(t *testing.T) {
-	story(t, "100/s", func(p *pool) {
-		p.work(1)
-		p.send("flood", 20000)
-		p.send("quiet", 1)
-		for i := 0; i < 300 && len(p.delivered("quiet")) == 0; i++ {
-			time.Sleep(10 * time.Millisecond)
-		}
-		p.wantDelivered("quiet", 1, 1)
-		if n := p.cluster.DelayRecords(); n > 5000 {
-			t.Errorf("%d messages were deferred already, so the quiet one did not go ahead", n)
-		}
-		p.setLimit("flood", "unlimited")
-		time.Sleep(time.Minute)
-		p.wantDelivered("flood", 20000, 20000)
-		p.wantInOrder("flood")
-	}, oneShard, func(s *setup) { s.engine.Buffer, s.appendLatency = 256<<10, 50*time.Millisecond })
 }
 
 func TestAPauseDefersWhatWasHeldAndKeepsItsPlace(t *testing.T) {

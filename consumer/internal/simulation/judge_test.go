@@ -2,18 +2,13 @@ package simulation
 
 import (
 	"slices"
-	"strconv"
 	"time"
 
-	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/testkit/checker"
 )
 
-// clockJitter allows for workers' clocks, which may be half of it ahead or behind.
-const clockJitter = 10 * time.Millisecond
-
 func (s *storm) judge() {
-	all := s.historyOf(func(string) bool { return true })
+	all := s.seen()
 	s.check("loss", all.CheckLoss())
 	s.check("idempotency keys", all.CheckDuplicates(len(all.Requests)))
 	for _, limit := range s.cap {
@@ -33,15 +28,8 @@ func (s *storm) judge() {
 	}
 }
 
-func (s *storm) check(what string, err error) {
-	s.t.Helper()
-	if err != nil {
-		s.t.Errorf("%s: %v", what, err)
-	}
-}
-
 func (s *storm) judgeTenant(tenant *tenantPlan) {
-	h := s.historyOf(func(name string) bool { return name == tenant.name })
+	h := s.seen(tenant.name)
 	for i, e := range tenant.eras {
 		scope := checker.Scope{Jitter: clockJitter}
 		if i > 0 {
@@ -55,7 +43,7 @@ func (s *storm) judgeTenant(tenant *tenantPlan) {
 		}
 		for _, limit := range e.limits {
 			if scope.To.IsZero() || scope.From.Before(scope.To) {
-				s.check("limit "+spell([]checker.Limit{limit}), h.CheckLimit(limit, scope))
+				s.check("limit "+spell(limit), h.CheckLimit(limit, scope))
 			}
 		}
 	}
@@ -100,29 +88,4 @@ func (w *worker) troubledDuring(from, to time.Time) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return slices.ContainsFunc(w.troubles, func(t span) bool { return !t.from.After(to) && !t.to.Before(from) })
-}
-
-func (p *pool) historyOf(includes func(tenant string) bool) (h checker.History) {
-	for _, row := range p.deadLetters() {
-		dead, err := p.store.DeadLetter(p.t.Context(), row.ID)
-		p.must(err)
-		m, err := message.Unmarshal(dead.Message)
-		p.must(err)
-		if includes(dead.Tenant) {
-			h.Dead = append(h.Dead, checker.Ref{Tenant: dead.Tenant, ID: strconv.Itoa(idOf(m.Body))})
-		}
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for id, m := range p.published {
-		if includes(m.tenant) {
-			h.Published = append(h.Published, checker.Message{Tenant: m.tenant, Partition: m.partition, ID: strconv.Itoa(id), Cost: m.cost, OrderKey: m.key})
-		}
-	}
-	for _, r := range p.requests {
-		if includes(r.tenant) {
-			h.Requests = append(h.Requests, checker.Request{At: r.at.Add(clockJitter / 2), Tenant: r.tenant, ID: strconv.Itoa(r.id), Key: r.key, Accepted: r.accepted})
-		}
-	}
-	return h
 }

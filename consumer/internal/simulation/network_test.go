@@ -176,12 +176,13 @@ type faultyDelay struct {
 }
 
 func (d faultyDelay) Append(ctx context.Context, shard int, records []broker.Record) (int64, []int64, error) {
-	time.Sleep(d.w.pool.appendLatency)
+	time.Sleep(d.w.pool.appendLatency + time.Duration(len(records))*d.w.pool.recordLatency)
 	d.w.pool.count("appended", len(records))
 	return call2(ctx, d.w, "Delay.Append", func(ctx context.Context) (int64, []int64, error) { return d.DelayLog.Append(ctx, shard, records) })
 }
 
 func (d faultyDelay) Read(ctx context.Context, shard int, tenant string, offsets []int64) ([]broker.Record, error) {
+	time.Sleep(time.Duration(len(offsets)) * d.w.pool.recordLatency)
 	return call(ctx, d.w, "Delay.Read", func(ctx context.Context) ([]broker.Record, error) {
 		return d.DelayLog.Read(ctx, shard, tenant, offsets)
 	})

@@ -33,9 +33,9 @@ type setup struct {
 	engine engine.Config
 	// batches gives the workers a sink that takes batches.
 	batches bool
-	// appendLatency slows the delay log.
-	appendLatency time.Duration
-	seed          uint64
+	// appendLatency slows each append to the delay log, and recordLatency each record that it takes or gives.
+	appendLatency, recordLatency time.Duration
+	seed                         uint64
 	// rewire, if set, changes what a worker is about to run with.
 	rewire func(w *worker, cfg *engine.Config)
 }
@@ -48,6 +48,7 @@ func defaults() setup {
 			Slots: 512, Buffer: 64 << 20, Hold: time.Second, SinkTimeout: 30 * time.Second,
 			MaxAttempts: 10, DrainTimeout: 10 * time.Second, DelayMaxBytes: 10 << 30, RowRate: engine.DefaultRowRate,
 		},
+		recordLatency: 20 * time.Microsecond,
 	}
 }
 
@@ -207,15 +208,19 @@ func (p *pool) count(name string, n int) {
 	p.calls[name] += n
 }
 
+func (p *pool) callsSoFar() map[string]int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return maps.Clone(p.calls)
+}
+
 // callsDuring sleeps, and returns what was counted meanwhile.
 func (p *pool) callsDuring(d time.Duration) map[string]int {
 	p.mu.Lock()
 	p.calls = map[string]int{}
 	p.mu.Unlock()
 	time.Sleep(d)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return maps.Clone(p.calls)
+	return p.callsSoFar()
 }
 
 // startWorker adds a worker without waiting for it.
@@ -229,6 +234,7 @@ func (p *pool) startWorker() *worker {
 	p.mu.Unlock()
 
 	cfg := p.engine
+	cfg.Info.Name = w.name
 	cfg.Log = slog.New(slog.NewTextHandler(workerLog{w}, &slog.HandlerOptions{Level: slog.LevelDebug})).With("w", w.name)
 	w.health = health.New(cfg.Log)
 	cfg.Health, cfg.Observer = w.health, w

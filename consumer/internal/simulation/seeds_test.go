@@ -113,7 +113,7 @@ func (s *storm) plan() {
 			checker.Limit{Algorithm: checker.FixedWindow, Count: 200, Period: 10 * time.Second},
 			checker.Limit{Algorithm: checker.SlidingLog, Count: 40, Period: 2 * time.Second, Messages: true},
 		)}
-		s.setRule(policy.Cap, "", policy.Settings{Limit: limits(s.t, spell(s.cap))})
+		s.setRule(policy.Cap, "", policy.Settings{Limit: limits(s.t, spell(s.cap...))})
 	}
 	s.setAnswer(s.moodyAnswer)
 	if !s.calm {
@@ -155,30 +155,14 @@ func (s *storm) randomLimit() checker.Limit {
 	return l
 }
 
-func spell(list []checker.Limit) (text string) {
-	for i, l := range list {
-		if i > 0 {
-			text += " + "
-		}
-		text += fmt.Sprintf("%d/%ds %s", l.Count, l.Period/time.Second, []string{"token", "leaky", "fixed", "log", "sliding"}[l.Algorithm])
-		if l.Burst > 0 {
-			text += fmt.Sprint(" burst=", l.Burst)
-		}
-		if l.Messages {
-			text += " messages"
-		}
-	}
-	return text
-}
-
 func (s *storm) editLimits(tenant *tenantPlan) {
 	list := []checker.Limit{s.randomLimit()}
 	if second := s.randomLimit(); s.dice.IntN(3) == 0 && second.Period != list[0].Period {
 		list = append(list, second)
 	}
-	s.note("%s gets %s, concurrency %d", tenant.name, spell(list), tenant.concurrency)
+	s.note("%s gets %s, concurrency %d", tenant.name, spell(list...), tenant.concurrency)
 	tenant.eras = append(tenant.eras, era{time.Now(), list})
-	s.setRule(policy.Tenant, tenant.name, policy.Settings{Limit: limits(s.t, spell(list)), Concurrency: &tenant.concurrency})
+	s.setRule(policy.Tenant, tenant.name, policy.Settings{Limit: limits(s.t, spell(list...)), Concurrency: &tenant.concurrency})
 }
 
 // act does one random thing. A calm run has only what must cause no duplicate.
