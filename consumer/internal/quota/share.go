@@ -33,6 +33,8 @@ type Share struct {
 	reported Amount
 	// need is the message that was refused since the last Report, if any.
 	need Amount
+	// wanted is how many messages the last Report asked for.
+	wanted int64
 	// cost is that of the last message seen.
 	cost int64
 	// A grant that tenants were waiting for is spent one message every spacing, from next.
@@ -90,12 +92,16 @@ func (s *Share) Report() Report {
 	if r.Waiting {
 		r.Step = s.need
 		r.Want = r.Want.plus(s.need.times(4))
+		// Spending little because little was granted says nothing about what the worker could spend.
+		if earlier := s.need.times(s.wanted * 3 / 4); earlier.covers(r.Want) {
+			r.Want = earlier
+		}
 		if !s.granted.covers(s.spent.plus(s.need)) {
 			s.granted = s.spent
 		}
 	}
 	s.granted = s.granted.atMost(s.spent.plus(r.Want))
-	s.need = Amount{}
+	s.need, s.wanted = Amount{}, r.Want.Messages
 	r.Keeps = s.granted
 	return r
 }
