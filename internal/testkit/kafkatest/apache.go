@@ -19,12 +19,16 @@ import (
 // startPatience is long because test machines are often overloaded.
 const startPatience = 4 * time.Minute
 
-// Apache describes a cluster of Apache Kafka. Its brokers have the ids 0, 1 and so on.
+// Apache describes a cluster of Apache Kafka. Its brokers have the ids 0, 1 and so on, and the racks rack-0, rack-1 and so on.
 type Apache struct {
 	// Nodes is the number of brokers, and the default replication factor. Zero is one.
 	Nodes int
 	// Security is the protocol of the listener named CLIENT, such as SASL_SSL. The others are PLAINTEXT.
 	Security string
+	// Listeners gives the protocol of each further listener, by its name. Cluster.Listener has their addresses.
+	Listeners map[string]string
+	// Classes is a directory of compiled plug-ins for the brokers.
+	Classes string
 	// Properties are added to each broker's configuration, as "name=value".
 	Properties []string
 	// JavaFlags are added to each broker's command, and FormatArgs to those of kafka-storage format.
@@ -75,6 +79,10 @@ func (a Apache) start() (nodes []*node, err error) {
 		if err != nil {
 			return nodes, err
 		}
+		n.classes, n.extra = a.Classes, map[string]string{}
+		for name := range a.Listeners {
+			n.extra[name] = freeAddress()
+		}
 		nodes = append(nodes, n)
 	}
 	clusterID := rand.Text()[:21] + "A" // 16 bytes in base64
@@ -107,15 +115,20 @@ func (a Apache) properties(id int, nodes []*node) []string {
 	if a.Advertise != nil {
 		client, replication = a.Advertise(id, "CLIENT", client), a.Advertise(id, "REPLICATION", replication)
 	}
+	var extra, protocols string
+	for name, protocol := range a.Listeners {
+		extra, protocols = extra+","+name+"://"+n.extra[name], protocols+","+name+":"+protocol
+	}
 	return append([]string{
 		fmt.Sprint("node.id=", id),
+		fmt.Sprint("broker.rack=rack-", id),
 		"process.roles=broker,controller",
 		"controller.quorum.voters=" + strings.Join(voters, ","),
 		"controller.listener.names=CONTROLLER",
 		"inter.broker.listener.name=REPLICATION",
-		"listeners=CLIENT://" + n.client + ",REPLICATION://" + n.replication + ",CONTROLLER://" + n.controller,
-		"advertised.listeners=CLIENT://" + client + ",REPLICATION://" + replication,
-		"listener.security.protocol.map=REPLICATION:PLAINTEXT,CONTROLLER:PLAINTEXT,CLIENT:" + cmp.Or(a.Security, "PLAINTEXT"),
+		"listeners=CLIENT://" + n.client + ",REPLICATION://" + n.replication + ",CONTROLLER://" + n.controller + extra,
+		"advertised.listeners=CLIENT://" + client + ",REPLICATION://" + replication + extra,
+		"listener.security.protocol.map=REPLICATION:PLAINTEXT,CONTROLLER:PLAINTEXT,CLIENT:" + cmp.Or(a.Security, "PLAINTEXT") + protocols,
 		fmt.Sprint("default.replication.factor=", replicas),
 		fmt.Sprint("offsets.topic.replication.factor=", replicas),
 		fmt.Sprint("transaction.state.log.replication.factor=", replicas),
@@ -138,6 +151,17 @@ func (c *Cluster) node(broker int) *node {
 	}
 	return c.nodes[broker]
 }
+
+// Listener returns the bootstrap addresses of one of Apache.Listeners.
+func (c *Cluster) Listener(name string) (addresses []string) {
+	for _, n := range c.nodes {
+		addresses = append(addresses, n.extra[name])
+	}
+	return addresses
+}
+
+// DataDir returns the directory in which a broker keeps its partitions.
+func (c *Cluster) DataDir(broker int) string { return c.node(broker).path("data") }
 
 // StopBroker shuts a broker down in order, so that it hands its partitions over first.
 func (c *Cluster) StopBroker(broker int) { c.node(broker).end(syscall.SIGTERM) }

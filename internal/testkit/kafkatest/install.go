@@ -62,19 +62,24 @@ func download(home, dir string) error {
 // quickStart suits a short life on few cores.
 var quickStart = []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m"}
 
-func java(flags []string, class string, args ...string) (*exec.Cmd, error) {
+// java runs a class. The directory of classes, if there is one, is searched after Kafka's jars.
+func java(flags []string, classes, class string, args ...string) (*exec.Cmd, error) {
 	dir, err := jars()
 	if err != nil {
 		return nil, err
 	}
-	common := []string{"-XX:-UsePerfData", "-Dorg.slf4j.simpleLogger.showDateTime=true", "-cp", filepath.Join(dir, "*"), class}
+	path := filepath.Join(dir, "*")
+	if classes != "" {
+		path += string(filepath.ListSeparator) + classes
+	}
+	common := []string{"-XX:-UsePerfData", "-Dorg.slf4j.simpleLogger.showDateTime=true", "-cp", path, class}
 	return exec.Command("java", slices.Concat(flags, common, args)...), nil
 }
 
 // Tool returns a command that runs one of Kafka's own programs, such as org.apache.kafka.tools.TopicCommand.
 func Tool(t testing.TB, class string, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd, err := java(append([]string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"}, quickStart...), class, args...)
+	cmd, err := java(append([]string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"}, quickStart...), "", class, args...)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -73,6 +73,13 @@ func attach(t testing.TB, brokers []string) *Cluster {
 	return c
 }
 
+// For lends Apache Kafka to a subtest, whose clients and topics end with it.
+func (c *Cluster) For(t testing.TB) *Cluster {
+	lent := attach(t, c.brokers)
+	lent.nodes, lent.clientOptions = c.nodes, c.clientOptions
+	return lent
+}
+
 // Brokers returns the bootstrap addresses.
 func (c *Cluster) Brokers() []string { return slices.Clone(c.brokers) }
 

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -19,10 +20,12 @@ import (
 type node struct {
 	dir      string
 	flags    []string
+	classes  string
 	watchdog *watchdog.Dog
 	// client, replication and controller are its listeners' addresses.
 	client, replication, controller string
-	process                         *exec.Cmd // nil while stopped
+	extra                           map[string]string // the addresses of further listeners, by name
+	process                         *exec.Cmd         // nil while stopped
 }
 
 func newNode(flags []string) (n *node, err error) {
@@ -35,11 +38,17 @@ func newNode(flags []string) (n *node, err error) {
 	return n, err
 }
 
+// givenAddresses are taken even while nothing listens on them.
+var givenAddresses sync.Map
+
 // freeAddress picks a loopback port below the range that the system gives to outgoing
 // connections, since one of those could take it while its broker starts or is down.
 func freeAddress() string {
 	for {
 		address := fmt.Sprint("127.0.0.1:", 10_000+rand.N(22_000))
+		if _, given := givenAddresses.LoadOrStore(address, true); given {
+			continue
+		}
 		if l, err := net.Listen("tcp", address); err == nil {
 			l.Close()
 			return address
@@ -56,7 +65,7 @@ func (n *node) format(clusterID string, properties, args []string) error {
 		return err
 	}
 	args = append([]string{"format", "--cluster-id", clusterID, "--config", n.path("server.properties")}, args...)
-	cmd, err := java(quickStart, "kafka.tools.StorageTool", args...)
+	cmd, err := java(quickStart, n.classes, "kafka.tools.StorageTool", args...)
 	if err != nil {
 		return err
 	}
@@ -72,7 +81,7 @@ func (n *node) launch() error {
 		return err
 	}
 	defer log.Close()
-	cmd, err := java(n.flags, "kafka.Kafka", n.path("server.properties"))
+	cmd, err := java(n.flags, n.classes, "kafka.Kafka", n.path("server.properties"))
 	if err != nil {
 		return err
 	}
