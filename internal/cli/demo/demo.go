@@ -28,7 +28,7 @@ import (
 // Subject is where the demo's stream takes messages.
 const Subject = "demo.events"
 
-const anyLoopbackPort = "127.0.0.1:0"
+const usualAddress, anyLoopbackPort = "127.0.0.1:8080", "127.0.0.1:0"
 
 // Demo is a running pool of one worker, with its broker and receiver.
 type Demo struct {
@@ -43,7 +43,7 @@ type Demo struct {
 // everything that it made. It completes s, which holds settings.Demo.
 func Run(ctx context.Context, s *settings.Settings, log *slog.Logger, watch func(context.Context, *Demo) error) (err error) {
 	s.Pool = "demo-" + strings.ToLower(rand.Text()[:6])
-	if s.HTTPAddr, err = chooseAddress(s.HTTPAddr, settings.Defaults().HTTPAddr); err != nil {
+	if s.HTTPAddr, err = chooseAddress(s.HTTPAddr, usualAddress); err != nil {
 		return err
 	}
 	db, removePool, err := openStore(ctx, s)

@@ -33,7 +33,7 @@ func startNATS(t *testing.T) jetstream.JetStream { return useNATS(t, natstest.St
 
 // provision creates at the broker what a worker would.
 func provision(t *testing.T) {
-	s, _ := settings.LoadDespiteMistakes(settings.Worker) // there is no database
+	s, _ := settings.Load(settings.Worker) // there is no database
 	must(wiring.OpenBroker(t.Context(), s, nil)).Close()
 }
 

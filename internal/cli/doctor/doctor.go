@@ -29,7 +29,7 @@ type part struct {
 
 // Run checks all parts at once, and returns within about timeout. need is Worker or OwnSink.
 func Run(ctx context.Context, need settings.Need, timeout time.Duration) ([]finding.Finding, error) {
-	s, err := settings.LoadDespiteMistakes(need)
+	s, err := settings.Load(need)
 	mistakes, _ := errors.AsType[settings.Mistakes](err)
 	if s == nil {
 		return nil, err

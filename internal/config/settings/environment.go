@@ -1,151 +1,204 @@
 package settings
 
 import (
+	"fmt"
 	"io"
+	"os"
 	"reflect"
-	"strings"
 	"text/template"
+	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/kelseyhightower/envconfig"
+	"github.com/nats-io/nats.go"
+
+	"github.com/weir/weir/throttle"
 )
 
-// environment lists every variable. Each is read as text, because envconfig stops at the first
-// value that it cannot convert, and prints it. The tags hold whole names, because with a prefix
-// envconfig would fall back on a bare USER or SOURCE. No name may end in _PORT: Kubernetes sets those.
-type environment struct {
-	Pool        variable `envconfig:"WEIR_POOL" fallback:"default"`
-	DatabaseURL variable `envconfig:"WEIR_DATABASE_URL" secret:"true"`
+// Variables are decoded one by one, and not yet checked against each other.
+//
+// A tag holds a whole name, because under a prefix envconfig would fall back on a bare USER or
+// SOURCE. For the same reason the fields of nested structs have none. No name may end in _PORT:
+// Kubernetes sets those.
+type Variables struct {
+	Pool        text `envconfig:"WEIR_POOL" default:"default"`
+	DatabaseURL text `envconfig:"WEIR_DATABASE_URL" secret:"true"`
 
-	Source        variable `envconfig:"WEIR_SOURCE" fallback:"nats"`
-	Start         variable `envconfig:"WEIR_START" fallback:"earliest"`
-	DelaySubject  variable `envconfig:"WEIR_DELAY_SUBJECT" fallback:"weir.<pool>.delay"`
-	DelayTopic    variable `envconfig:"WEIR_DELAY_TOPIC" fallback:"weir-<pool>-delay"`
-	DelayMaxBytes variable `envconfig:"WEIR_DELAY_MAX_BYTES" fallback:"10GiB"`
+	Source        text `envconfig:"WEIR_SOURCE" default:"nats" oneof:"nats, kafka"`
+	Start         text `envconfig:"WEIR_START" default:"earliest" oneof:"earliest, latest"`
+	DelaySubject  text `envconfig:"WEIR_DELAY_SUBJECT" default:"weir.<pool>.delay"`
+	DelayTopic    text `envconfig:"WEIR_DELAY_TOPIC" default:"weir-<pool>-delay"`
+	DelayMaxBytes size `envconfig:"WEIR_DELAY_MAX_BYTES" default:"10GiB" range:"64KiB to 1PiB"`
 
-	NATSURL      variable `envconfig:"WEIR_NATS_URL" fallback:"nats://127.0.0.1:4222" secret:"true"`
-	NATSStream   variable `envconfig:"WEIR_NATS_STREAM"`
-	NATSSubjects variable `envconfig:"WEIR_NATS_SUBJECTS"`
-	NATSDomain   variable `envconfig:"WEIR_NATS_DOMAIN"`
-	NATSUser     variable `envconfig:"WEIR_NATS_USER"`
-	NATSPassword variable `envconfig:"WEIR_NATS_PASSWORD" secret:"true"`
-	NATSToken    variable `envconfig:"WEIR_NATS_TOKEN" secret:"true"`
-	NATSCreds    variable `envconfig:"WEIR_NATS_CREDS" secret:"true"`
-	NATSNKey     variable `envconfig:"WEIR_NATS_NKEY" secret:"true"`
-	NATSCA       variable `envconfig:"WEIR_NATS_TLS_CA" secret:"true"`
-	NATSCert     variable `envconfig:"WEIR_NATS_TLS_CERT" secret:"true"`
-	NATSKey      variable `envconfig:"WEIR_NATS_TLS_KEY" secret:"true"`
+	NATSURL      text         `envconfig:"WEIR_NATS_URL" default:"nats://127.0.0.1:4222" secret:"true"`
+	NATSStream   text         `envconfig:"WEIR_NATS_STREAM"`
+	NATSSubjects list         `envconfig:"WEIR_NATS_SUBJECTS"`
+	NATSDomain   text         `envconfig:"WEIR_NATS_DOMAIN"`
+	NATSUser     text         `envconfig:"WEIR_NATS_USER"`
+	NATSPassword text         `envconfig:"WEIR_NATS_PASSWORD" secret:"true"`
+	NATSToken    text         `envconfig:"WEIR_NATS_TOKEN" secret:"true"`
+	NATSCreds    text         `envconfig:"WEIR_NATS_CREDS" secret:"true"`
+	NATSNKey     text         `envconfig:"WEIR_NATS_NKEY" secret:"true"`
+	NATSTLS      certificates `envconfig:"WEIR_NATS_TLS"`
 
-	Kafka                  kafkaVariables `envconfig:"WEIR_KAFKA"`
-	KafkaTopics            variable       `envconfig:"WEIR_KAFKA_TOPICS"`
-	KafkaGroup             variable       `envconfig:"WEIR_KAFKA_GROUP" fallback:"weir-<pool>"`
-	KafkaRack              variable       `envconfig:"WEIR_KAFKA_RACK"`
-	KafkaSessionTimeout    variable       `envconfig:"WEIR_KAFKA_SESSION_TIMEOUT"`
-	KafkaInboxTopic        variable       `envconfig:"WEIR_KAFKA_INBOX_TOPIC" fallback:"weir-<pool>-inbox"`
-	KafkaReplicationFactor variable       `envconfig:"WEIR_KAFKA_REPLICATION_FACTOR"`
-	KafkaTopicConfig       variable       `envconfig:"WEIR_KAFKA_TOPIC_CONFIG"`
-	KafkaCompression       variable       `envconfig:"WEIR_KAFKA_COMPRESSION" fallback:"zstd"`
-	SinkKafka              kafkaVariables `envconfig:"WEIR_SINK_KAFKA"`
+	Kafka                  cluster  `envconfig:"WEIR_KAFKA"`
+	KafkaTopics            list     `envconfig:"WEIR_KAFKA_TOPICS"`
+	KafkaGroup             text     `envconfig:"WEIR_KAFKA_GROUP" default:"weir-<pool>"`
+	KafkaRack              text     `envconfig:"WEIR_KAFKA_RACK"`
+	KafkaSessionTimeout    duration `envconfig:"WEIR_KAFKA_SESSION_TIMEOUT" range:"1s to 1h"`
+	KafkaInboxTopic        text     `envconfig:"WEIR_KAFKA_INBOX_TOPIC" default:"weir-<pool>-inbox"`
+	KafkaReplicationFactor number   `envconfig:"WEIR_KAFKA_REPLICATION_FACTOR" range:"1 to 32767"`
+	KafkaTopicConfig       pairs    `envconfig:"WEIR_KAFKA_TOPIC_CONFIG"`
+	KafkaCompression       text     `envconfig:"WEIR_KAFKA_COMPRESSION" default:"zstd" oneof:"zstd, lz4, snappy, gzip, none"`
 
-	TenantFrom         variable `envconfig:"WEIR_TENANT_FROM" fallback:"header:Tenant"`
-	TenantFallback     variable `envconfig:"WEIR_TENANT_FALLBACK" fallback:"_unknown"`
-	CostFrom           variable `envconfig:"WEIR_COST_FROM"`
-	OrderBy            variable `envconfig:"WEIR_ORDER_BY"`
-	DefaultLimit       variable `envconfig:"WEIR_DEFAULT_LIMIT"`
-	DefaultConcurrency variable `envconfig:"WEIR_DEFAULT_CONCURRENCY"`
+	TenantFrom         text                      `envconfig:"WEIR_TENANT_FROM" default:"header:Tenant"`
+	TenantFallback     text                      `envconfig:"WEIR_TENANT_FALLBACK" default:"_unknown"`
+	CostFrom           text                      `envconfig:"WEIR_COST_FROM"`
+	OrderBy            text                      `envconfig:"WEIR_ORDER_BY"`
+	DefaultLimit       variable[throttle.Limits] `envconfig:"WEIR_DEFAULT_LIMIT"`
+	DefaultConcurrency number                    `envconfig:"WEIR_DEFAULT_CONCURRENCY" range:"1 to 10000"`
 
-	Sink            variable `envconfig:"WEIR_SINK" secret:"true"`
-	SinkHeaders     variable `envconfig:"WEIR_SINK_HEADERS" secret:"true"`
-	SinkSecrets     variable `envconfig:"WEIR_SINK_SIGNING_SECRETS" secret:"true"`
-	SinkCA          variable `envconfig:"WEIR_SINK_TLS_CA" secret:"true"`
-	SinkCert        variable `envconfig:"WEIR_SINK_TLS_CERT" secret:"true"`
-	SinkKey         variable `envconfig:"WEIR_SINK_TLS_KEY" secret:"true"`
-	SinkDatabaseURL variable `envconfig:"WEIR_SINK_DATABASE_URL" secret:"true"`
-	SinkTimeout     variable `envconfig:"WEIR_SINK_TIMEOUT" fallback:"30s"`
-	MaxAttempts     variable `envconfig:"WEIR_MAX_ATTEMPTS" fallback:"10"`
+	Sink            text         `envconfig:"WEIR_SINK" secret:"true"`
+	SinkHeaders     text         `envconfig:"WEIR_SINK_HEADERS" secret:"true"`
+	SinkSecrets     text         `envconfig:"WEIR_SINK_SIGNING_SECRETS" secret:"true"`
+	SinkTLS         certificates `envconfig:"WEIR_SINK_TLS"`
+	SinkKafka       cluster      `envconfig:"WEIR_SINK_KAFKA"`
+	SinkDatabaseURL text         `envconfig:"WEIR_SINK_DATABASE_URL" secret:"true"`
+	SinkTimeout     duration     `envconfig:"WEIR_SINK_TIMEOUT" default:"30s" range:"1ms to 1h"`
+	MaxAttempts     number       `envconfig:"WEIR_MAX_ATTEMPTS" default:"10" range:"1 to 10000"`
 
-	Slots               variable `envconfig:"WEIR_SLOTS" fallback:"512"`
-	Buffer              variable `envconfig:"WEIR_BUFFER" fallback:"64MiB"`
-	Hold                variable `envconfig:"WEIR_HOLD" fallback:"1s"`
-	Shards              variable `envconfig:"WEIR_SHARDS" fallback:"16"`
-	LeaseTTL            variable `envconfig:"WEIR_LEASE_TTL" fallback:"10s"`
-	DrainTimeout        variable `envconfig:"WEIR_DRAIN_TIMEOUT" fallback:"10s"`
-	CounterRetention    variable `envconfig:"WEIR_COUNTER_RETENTION" fallback:"7d"`
-	DeadLetterRetention variable `envconfig:"WEIR_DEAD_LETTER_RETENTION" fallback:"forever"`
+	Slots               number   `envconfig:"WEIR_SLOTS" default:"512" range:"1 to 100000"`
+	Buffer              size     `envconfig:"WEIR_BUFFER" default:"64MiB" range:"64KiB to 1TiB"`
+	Hold                duration `envconfig:"WEIR_HOLD" default:"1s" range:"1ms to 10m"`
+	Shards              number   `envconfig:"WEIR_SHARDS" default:"16" range:"1 to 256"`
+	LeaseTTL            duration `envconfig:"WEIR_LEASE_TTL" default:"10s" range:"2s to 10m"`
+	DrainTimeout        duration `envconfig:"WEIR_DRAIN_TIMEOUT" default:"10s" range:"1ms to 1h"`
+	CounterRetention    duration `envconfig:"WEIR_COUNTER_RETENTION" default:"7d" range:"1s to 3650d" zero:"forever, for ever, unlimited, 0"`
+	DeadLetterRetention duration `envconfig:"WEIR_DEAD_LETTER_RETENTION" default:"forever" range:"1s to 3650d" zero:"forever, for ever, unlimited, 0"`
 
-	HTTPAddr       variable `envconfig:"WEIR_HTTP_ADDR" fallback:"127.0.0.1:8080"`
-	AdminURL       variable `envconfig:"WEIR_ADMIN_URL"`
-	AdminToken     variable `envconfig:"WEIR_ADMIN_TOKEN" secret:"true"`
-	ViewerToken    variable `envconfig:"WEIR_VIEWER_TOKEN" secret:"true"`
-	MetricsTop     variable `envconfig:"WEIR_METRICS_TOP" fallback:"10"`
-	MetricsTenants variable `envconfig:"WEIR_METRICS_TENANTS"`
-	LogLevel       variable `envconfig:"WEIR_LOG_LEVEL" fallback:"info"`
-	LogFormat      variable `envconfig:"WEIR_LOG_FORMAT" fallback:"json"`
+	HTTPAddr       text   `envconfig:"WEIR_HTTP_ADDR" default:"127.0.0.1:8080"`
+	AdminURL       text   `envconfig:"WEIR_ADMIN_URL"`
+	AdminToken     text   `envconfig:"WEIR_ADMIN_TOKEN" secret:"true"`
+	ViewerToken    text   `envconfig:"WEIR_VIEWER_TOKEN" secret:"true"`
+	MetricsTop     number `envconfig:"WEIR_METRICS_TOP" default:"10" range:"0 to 1000"`
+	MetricsTenants text   `envconfig:"WEIR_METRICS_TENANTS"`
+	LogLevel       text   `envconfig:"WEIR_LOG_LEVEL" default:"info" oneof:"debug, info, warn, warning, error"`
+	LogFormat      text   `envconfig:"WEIR_LOG_FORMAT" default:"json" oneof:"json, text"`
+
+	// DB and NATSConn are a program's own connections, which stand in for the variables that reach those servers.
+	DB       *pgxpool.Pool `ignored:"true"`
+	NATSConn *nats.Conn    `ignored:"true"`
+
+	unknown []unknown
 }
 
-// variable is one environment variable. A secret one also has a _FILE form.
-type variable struct {
-	name, fallback string
-	secret         bool
-	// text is what was given. The fallback is kept apart, since envconfig skips defaults for an empty value.
-	text string
-	// file is the value of the _FILE form.
-	file string
+type (
+	text     = variable[string]
+	number   = variable[int]
+	size     = variable[int64]
+	duration = variable[time.Duration]
+	list     = variable[[]string]
+	pairs    = variable[map[string]string]
+)
+
+type certificates struct {
+	CA, Cert, Key text `secret:"true"`
 }
 
-// Decode is for envconfig.
-func (v *variable) Decode(text string) error {
-	v.text = unquote(text)
-	return nil
-}
-
-// kafkaVariables are the way to one cluster. Their names follow the fields', under a prefix.
-type kafkaVariables struct {
-	Brokers, SASL, User, TLS variable
-	Password                 variable `secret:"true"`
-	ClientID                 variable `split_words:"true" fallback:"weir-<pool>"`
-	PEM                      struct {
-		CA, Cert, Key variable `secret:"true"`
-	} `envconfig:"TLS"`
-	OAuth struct {
-		TokenURL, ClientID  variable `split_words:"true"`
-		ClientSecret, Token variable `split_words:"true" secret:"true"`
-		Scopes, Extensions  variable
+// cluster is the way to one Kafka cluster.
+type cluster struct {
+	Brokers      list
+	ClientID     text `split_words:"true" default:"weir-<pool>"`
+	TLS          variable[bool]
+	Certificates certificates `envconfig:"TLS"`
+	SASL         text         `oneof:"plain, scram-sha-256, scram-sha-512, oauthbearer"`
+	User         text
+	Password     text `secret:"true"`
+	OAuth        struct {
+		TokenURL, ClientID  text `split_words:"true"`
+		ClientSecret, Token text `split_words:"true" secret:"true"`
+		Scopes              list
+		Extensions          pairs
 	}
 }
 
-// variables names e's fields as envconfig does, and lists them.
-func (e *environment) variables() []*variable {
-	var all []*variable
-	note := func(name string, field reflect.Value, tags reflect.StructTag) string {
-		v := field.Addr().Interface().(*variable)
-		v.name, v.fallback, v.secret = name, tags.Get("fallback"), tags.Get("secret") != ""
-		all = append(all, v)
+// field is a variable of any type.
+type field interface {
+	describe() *entry
+	set(text, file string)
+	store(into reflect.Value)
+}
+
+// fields lists the variables in the order of their declaration, under the names that envconfig gives them.
+func (e *Variables) fields() (all []field) {
+	note := func(name string, value reflect.Value, tags reflect.StructTag) string {
+		f := value.Addr().Interface().(field)
+		f.describe().name, f.describe().tags = name, tags
+		all = append(all, f)
 		return ""
 	}
 	each := template.New("").Funcs(template.FuncMap{"note": note})
-	_ = envconfig.Usaget("", e, io.Discard, template.Must(each.Parse("{{range .}}{{note .Key .Field .Tags}}{{end}}")))
+	_ = envconfig.Usaget("", e, io.Discard, template.Must(each.Parse("{{range .}}{{note .Key .Field .Tags}}{{end}}"))) // note cannot fail
 	return all
+}
+
+// Unset returns the variables as an empty environment leaves them.
+func Unset() Variables {
+	var e Variables
+	for _, f := range e.fields() {
+		f.set("", "")
+	}
+	return e
+}
+
+// FromEnv decodes the process's environment. A wrong value is kept, for Check to report.
+func FromEnv() (Variables, error) {
+	e := Unset()
+	if err := envconfig.Process("", &e); err != nil {
+		return e, fmt.Errorf("read environment: %w", err)
+	}
+	for _, f := range e.fields() {
+		// envconfig does not tell a default from a given value, and knows no _FILE form.
+		v := f.describe()
+		v.note(os.Getenv(v.name), os.Getenv(v.name+"_FILE"))
+	}
+	e.unknown = unknownVariables(os.Environ())
+	return e, nil
+}
+
+// Set replaces variables, and their _FILE forms, by name. Unknown names are Mistakes.
+func (e *Variables) Set(values map[string]string) error {
+	for _, f := range e.fields() {
+		text, direct := values[f.describe().name]
+		if file, indirect := values[f.describe().name+"_FILE"]; direct || indirect {
+			f.set(text, file)
+		}
+	}
+	return refuseUnknown(values)
+}
+
+// Take unsets the variable of that name, and puts its value or, into a string, its text. It does
+// nothing if the value is a default or in a file.
+func (e *Variables) Take(name string, into reflect.Value) Mistakes {
+	for _, f := range e.fields() {
+		if v := f.describe(); v.name == name && v.text != "" && v.file == "" {
+			if v.err != nil {
+				return Mistakes{{name, v.quoted(v.err.Error())}}
+			}
+			f.store(into)
+			f.set("", "")
+		}
+	}
+	return nil
 }
 
 // Names lists every variable, and the _FILE form of each that has one.
 func Names() (names []string) {
-	for _, v := range new(environment).variables() {
-		if names = append(names, v.name); v.secret {
+	for _, f := range new(Variables).fields() {
+		v := f.describe()
+		if names = append(names, v.name); v.secret() {
 			names = append(names, v.name+"_FILE")
 		}
 	}
 	return names
-}
-
-// unquote drops the spaces around a value, and the quotes that docker's --env-file leaves on it.
-func unquote(text string) string {
-	text = strings.TrimSpace(text)
-	for _, quote := range []string{`"`, `'`} {
-		if len(text) >= 2 && strings.HasPrefix(text, quote) && strings.HasSuffix(text, quote) {
-			if inner := text[1 : len(text)-1]; !strings.Contains(inner, quote) || strings.HasPrefix(inner, "{") {
-				return strings.TrimSpace(inner)
-			}
-		}
-	}
-	return text
 }

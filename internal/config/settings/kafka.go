@@ -1,23 +1,21 @@
 package settings
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
-	"math"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 	"unicode"
 
 	"golang.org/x/oauth2/clientcredentials"
 
-	"github.com/weir/weir/internal/config/units"
 	"github.com/weir/weir/internal/policy"
 )
 
 func (r *reader) kafkaSource(k *Kafka) {
-	if k.Topics = r.list(&r.KafkaTopics); len(k.Topics) == 0 {
+	if k.Topics = r.KafkaTopics.value; len(k.Topics) == 0 {
 		r.fail(&r.KafkaTopics, "is required: the topics to read")
 	}
 	for _, topic := range k.Topics {
@@ -32,16 +30,11 @@ func (r *reader) kafkaSource(k *Kafka) {
 	if k.InboxTopic == k.DelayTopic {
 		r.fail(&r.KafkaInboxTopic, "and %s name the same topic", r.DelayTopic.name)
 	}
-	if r.KafkaSessionTimeout.given() {
-		k.SessionTimeout = r.duration(&r.KafkaSessionTimeout, time.Second, time.Hour)
-	}
-	if r.KafkaReplicationFactor.given() {
-		k.ReplicationFactor = r.integer(&r.KafkaReplicationFactor, 1, math.MaxInt16)
-	}
-	k.TopicConfig = r.pairs(&r.KafkaTopicConfig)
+	k.SessionTimeout, k.ReplicationFactor = get(r, &r.KafkaSessionTimeout), get(r, &r.KafkaReplicationFactor)
+	k.TopicConfig = get(r, &r.KafkaTopicConfig)
 }
 
-func (r *reader) ownTopic(v *variable, topic string, k *Kafka) {
+func (r *reader) ownTopic(v *text, topic string, k *Kafka) {
 	switch {
 	case !IsTopic(topic):
 		r.reject(v, "is wrong: "+topicRule)
@@ -50,73 +43,66 @@ func (r *reader) ownTopic(v *variable, topic string, k *Kafka) {
 	}
 }
 
-func (r *reader) printable(v *variable, text string) string {
+func (r *reader) printable(v *text, text string) string {
 	if len(text) > 249 || strings.ContainsFunc(text, unicode.IsControl) {
 		r.reject(v, "is not printable text of up to 249 bytes")
 	}
 	return text
 }
 
-func (v *kafkaVariables) given() bool {
-	return slices.ContainsFunc([]*variable{&v.Brokers, &v.SASL, &v.User, &v.Password, &v.TLS, &v.ClientID, &v.PEM.CA, &v.PEM.Cert, &v.PEM.Key},
-		(*variable).given) || v.oauthGiven()
-}
-
-func (v *kafkaVariables) oauthGiven() bool {
-	o := &v.OAuth
-	return slices.ContainsFunc([]*variable{&o.Token, &o.TokenURL, &o.ClientID, &o.ClientSecret, &o.Scopes, &o.Extensions}, (*variable).given)
-}
-
-func (r *reader) kafkaConnection(k *Kafka, v *kafkaVariables, pool string) {
-	if k.Brokers = r.list(&v.Brokers); len(k.Brokers) == 0 {
-		r.fail(&v.Brokers, "is required: a list of HOST:PORT")
-	}
-	for i, broker := range k.Brokers {
+func (r *reader) kafkaConnection(k *Kafka, v *cluster) {
+	for _, broker := range v.Brokers.value {
 		if !strings.Contains(broker, ":") {
-			k.Brokers[i] += ":9092"
+			broker += ":9092"
 		}
-		if !isHostPort(k.Brokers[i]) {
+		if k.Brokers = append(k.Brokers, broker); !isHostPort(broker) {
 			r.reject(&v.Brokers, "is not a list of HOST:PORT, with no scheme in front")
 		}
 	}
-	k.ClientID = r.printable(&v.ClientID, strings.ReplaceAll(r.text(&v.ClientID), "<pool>", pool))
-	k.Compression = r.choice(&r.KafkaCompression, "zstd", "lz4", "snappy", "gzip", "none")
+	if k.Brokers == nil {
+		r.fail(&v.Brokers, "is required: a list of HOST:PORT")
+	}
+	k.ClientID, k.Compression = r.printable(&v.ClientID, r.pooled(&v.ClientID)), get(r, &r.KafkaCompression)
 
-	switch k.SASL = r.choice(&v.SASL, "plain", "scram-sha-256", "scram-sha-512", "oauthbearer"); {
+	switch k.SASL = get(r, &v.SASL); {
 	case k.SASL == "oauthbearer":
 		r.oauth(k, v)
-	case v.oauthGiven():
+	case r.anyGiven(strings.TrimSuffix(v.OAuth.Token.name, "TOKEN")):
 		r.fail(&v.SASL, "must be oauthbearer, since OAuth variables are set")
 	case v.SASL.given():
 		k.User = r.required(&v.User, "SASL needs a user")
-		k.Password = Secret(r.required(&v.Password, "SASL needs a password"))
-		k.Credential = func(context.Context) (string, error) { return v.Password.current() }
+		password := r.secret(&v.Password, "SASL needs a password")
+		k.Password, k.Credential = Secret(password()), func(context.Context) (string, error) { return password(), nil }
 	case v.User.given() || v.Password.given():
 		r.fail(&v.SASL, "is required with a user or password: plain, scram-sha-256 or scram-sha-512")
 	}
 
-	k.TLS = r.tls(&v.PEM.CA, &v.PEM.Cert, &v.PEM.Key)
-	if v.TLS.given() {
-		switch on, err := units.Bool(r.text(&v.TLS)); {
-		case err != nil:
-			r.reject(&v.TLS, err.Error())
-		case !on && k.TLS != nil:
-			r.fail(&v.TLS, "is off, but a certificate is set for Kafka")
-		case on && k.TLS == nil:
-			k.TLS = newTLS()
+	config := following(r, func(r *reader) *tls.Config {
+		config := r.tls(&v.Certificates)
+		if get(r, &v.TLS) {
+			return cmp.Or(config, newTLS())
 		}
+		if v.TLS.given() && config != nil {
+			r.fail(&v.TLS, "is off, but a certificate is set for Kafka")
+		}
+		return config
+	})
+	if k.TLS = config(); k.TLS != nil {
+		k.CurrentTLS = func() *tls.Config { return config().Clone() }
 	}
-	if config := k.TLS; config != nil {
-		k.CurrentTLS = func() *tls.Config { return config.Clone() }
-	}
+}
+
+// secret follows a required variable.
+func (r *reader) secret(v *text, what string) func() string {
+	return following(r, func(r *reader) string { return r.required(v, what) })
 }
 
 // extensionName and extensionValue are RFC 7628's, less line ends.
 var extensionName, extensionValue = regexp.MustCompile(`^[A-Za-z]+$`), regexp.MustCompile(`^[ -~]+$`)
 
-func (r *reader) oauth(k *Kafka, v *kafkaVariables) {
+func (r *reader) oauth(k *Kafka, v *cluster) {
 	o := &v.OAuth
-	k.Extensions = r.pairs(&o.Extensions)
+	k.Extensions = get(r, &o.Extensions)
 	for name, value := range k.Extensions {
 		if name == "auth" || !extensionName.MatchString(name) || !extensionValue.MatchString(value) {
 			r.reject(&o.Extensions, "needs names of letters alone, other than auth, and values of printable ASCII")
@@ -126,11 +112,8 @@ func (r *reader) oauth(k *Kafka, v *kafkaVariables) {
 		if o.TokenURL.given() {
 			r.fail(&o.Token, "and %s are both set: keep one", o.TokenURL.name)
 		}
-		r.text(&o.Token)
-		k.Credential = func(context.Context) (string, error) {
-			token, err := o.Token.current()
-			return strings.TrimSpace(token), err
-		}
+		token := r.secret(&o.Token, "a bearer token")
+		k.Credential = func(context.Context) (string, error) { return strings.TrimSpace(token()), nil }
 		return
 	}
 	config := clientcredentials.Config{TokenURL: r.required(&o.TokenURL, "where to get a token, unless "+o.Token.name+" holds one")}
@@ -140,31 +123,6 @@ func (r *reader) oauth(k *Kafka, v *kafkaVariables) {
 	if err := policy.CheckURL(config.TokenURL); err != nil {
 		r.fail(&o.TokenURL, "is wrong: %v", err)
 	}
-	config.ClientID, config.Scopes = r.required(&o.ClientID, "client credentials need an id"), r.list(&o.Scopes)
-	r.required(&o.ClientSecret, "client credentials need a secret")
-	k.Credential = newTokens(o.TokenURL.name, config, o.ClientSecret.current).get
-}
-
-var pairStart = regexp.MustCompile(`(?:^|[,;\s])[,;\s]*([A-Za-z][\w.-]*)[ \t]*=`)
-
-// pairs reads name=value entries. A comma ends a value only where a name and = follow.
-func (r *reader) pairs(v *variable) map[string]string {
-	text := r.text(v)
-	if text == "" {
-		return nil
-	}
-	starts := pairStart.FindAllStringSubmatchIndex(text, -1)
-	if starts == nil || starts[0][0] != 0 {
-		r.reject(v, "is not a list of name=value")
-		return nil
-	}
-	pairs := map[string]string{}
-	for _, at := range slices.Backward(starts) {
-		name, value := text[at[2]:at[3]], unquote(strings.TrimRight(text[at[1]:], ",; \t\r\n"))
-		if other, ok := pairs[name]; ok && other != value {
-			r.fail(v, "gives %.60s two values", name)
-		}
-		pairs[name], text = value, text[:at[0]]
-	}
-	return pairs
+	config.ClientID, config.Scopes = r.required(&o.ClientID, "client credentials need an id"), o.Scopes.value
+	k.Credential = newTokens(o.TokenURL.name, config, r.secret(&o.ClientSecret, "client credentials need a secret")).get
 }

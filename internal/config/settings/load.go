@@ -8,20 +8,18 @@ import (
 	"log/slog"
 	"net"
 	"net/url"
-	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
-	"time"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/kelseyhightower/envconfig"
 
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/message/extract"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
-	"github.com/weir/weir/throttle"
 )
 
 // Need says which variables a program depends on. The others are read too, but a mistake in one
@@ -38,45 +36,41 @@ const (
 	Producer             // the source alone
 )
 
-// Load reads the process's environment. What is wrong with it comes back as Mistakes.
+// Load reads the process's environment. What is wrong with it comes back as Mistakes, beside
+// settings in which a wrong variable has left its field unusable or at the default.
 func Load(need Need) (*Settings, error) {
-	s, err := LoadDespiteMistakes(need)
+	e, err := FromEnv()
 	if err != nil {
 		return nil, err
 	}
-	return s, nil
+	return e.Check(need)
 }
 
-// LoadDespiteMistakes also returns the settings beside Mistakes. A wrong variable leaves its field
-// unusable or at the default.
-func LoadDespiteMistakes(need Need) (*Settings, error) {
-	var r reader
-	all := r.variables()
-	if err := envconfig.Process("", &r.environment); err != nil {
-		return nil, fmt.Errorf("read environment: %w", err)
+// Check is Load for variables that may have been set by a program.
+func (e Variables) Check(need Need) (*Settings, error) {
+	if need == Demo {
+		e = e.forDemo()
 	}
-	for _, v := range all {
-		if v.secret {
-			v.file = unquote(os.Getenv(v.name + "_FILE"))
-		}
-	}
-	s := r.settings(need)
-	unknown := unknownVariables(os.Environ())
+	r := reader{Variables: &e, files: map[string]string{}, log: new(atomic.Pointer[slog.Logger])}
+	r.log.Store(slog.New(slog.DiscardHandler))
+	s := &Settings{DB: e.DB, log: r.log}
+	r.settings(s, need)
 	s.Warnings = r.warnings
-	for _, u := range unknown {
+	for _, u := range e.unknown {
 		s.Warnings = append(s.Warnings, u.String())
 	}
 	if len(r.mistakes) > 0 {
-		return s, withHints(r.mistakes, unknown)
+		return s, withHints(r.mistakes, e.unknown)
 	}
 	return s, nil
 }
 
-// Defaults returns every default, whatever the environment. What is required is left empty.
-func Defaults() *Settings {
-	var r reader
-	r.variables()
-	return r.settings(Worker)
+// forDemo keeps the demo's own pool clear of an environment that describes a real one.
+func (e Variables) forDemo() Variables {
+	d := Unset()
+	d.DatabaseURL, d.HTTPAddr, d.AdminToken, d.ViewerToken = e.DatabaseURL, e.HTTPAddr, e.AdminToken, e.ViewerToken
+	d.MetricsTop, d.MetricsTenants, d.LogLevel, d.LogFormat, d.unknown = e.MetricsTop, e.MetricsTenants, e.LogLevel, e.LogFormat, e.unknown
+	return d
 }
 
 // Logger returns a logger of the chosen level and format.
@@ -119,49 +113,50 @@ func (s *Settings) Differences(stored store.Definition) (differences []string) {
 	return differences
 }
 
-func (r *reader) settings(need Need) *Settings {
-	switch need {
-	case Demo:
-		return r.demo()
-	case Producer:
-		return r.producer()
-	}
-	worker := need == Worker || need == OwnSink
+// settings reads everything, and heeds the mistakes in what is needed.
+func (r *reader) settings(s *Settings, need Need) {
+	heed := func(needs ...Need) { r.ignoring = !slices.Contains(needs, need) }
+	heed(Worker, OwnSink, Broker, Operator, Producer)
+	s.Pool = r.pool()
+
 	remote := need == Operator && !r.DatabaseURL.given()
-	s := &Settings{Pool: r.pool()}
-
-	switch {
-	case !remote:
-		s.DatabaseURL = r.database(&r.DatabaseURL, r.required(&r.DatabaseURL, "a URL such as postgres://user:password@host/db"))
-	case !r.AdminURL.given():
+	r.ignoring = need == Producer || r.DB != nil
+	s.DatabaseURL, s.database = renewable(r, func(r *reader) Secret { return r.database(&r.DatabaseURL) })
+	if remote && !r.AdminURL.given() {
 		r.fail(&r.DatabaseURL, "or %s is required: a Postgres URL, or a worker's such as http://127.0.0.1:8080", r.AdminURL.name)
+	} else if !r.DatabaseURL.given() && !remote && need != Demo {
+		r.fail(&r.DatabaseURL, "is required: a URL such as postgres://user:password@host/db")
 	}
 
-	r.ignoring = need == Operator
+	heed(Worker, OwnSink, Broker, Producer)
 	r.source(s)
-	s.Extract = r.rules(s.Source, worker)
+	heed(Worker, OwnSink, Broker)
+	s.Extract = r.rules(s.Source, need != Broker)
 
-	r.ignoring = need != Worker
-	if need != OwnSink {
-		s.Sink = r.sink(s)
+	if heed(Worker); need == Worker || need == Broker {
+		s.Sink, s.Sink.renewal = renewable(r, func(r *reader) Sink { return r.sink(s) })
 	}
-	needsSink := need == Worker
-	r.ignoring = need == Operator || s.Source != "nats" && (!needsSink || s.Sink.Kind != "nats")
-	r.natsConnection(&s.NATS)
-	r.ignoring = need == Operator || s.Source != "kafka" && (!needsSink || s.Sink.Kind != "kafka" || s.Sink.OwnCluster)
-	r.kafkaConnection(&s.Kafka, &r.Kafka, s.Pool)
+	uses := func(broker string) bool {
+		return s.Source == broker && need != Operator && need != Demo || need == Worker && s.Sink.Kind == broker && !s.Sink.OwnCluster
+	}
+	r.ignoring = !uses("nats")
+	source := s.NATS
+	s.NATS, s.NATS.renewal = renewable(r, func(r *reader) NATS { return r.natsConnection(source) })
+	r.ignoring = !uses("kafka")
+	r.kafkaConnection(&s.Kafka, &r.Kafka)
 	if s.Sink.Kind == "kafka" && !s.Sink.OwnCluster {
 		s.Sink.Kafka = s.Kafka
 	}
 
-	r.ignoring = !worker
+	heed(Worker, OwnSink)
 	r.tuning(s)
-	r.observing(s)
-	r.ignoring = !worker && !remote
-	r.tokens(s, worker)
+	heed(Worker, OwnSink, Demo)
+	r.observing(s, need)
+	serving := !r.ignoring
+	r.ignoring = !serving && !remote
+	s.Tokens, s.tokens = renewable(r, func(r *reader) Tokens { return r.tokens(serving) })
 	r.ignoring = !remote
 	s.AdminURL = r.adminURL()
-	return s
 }
 
 var poolName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
@@ -170,14 +165,20 @@ func (r *reader) pool() string {
 	name := r.text(&r.Pool)
 	if !poolName.MatchString(name) {
 		r.reject(&r.Pool, "must be up to 64 ASCII letters, digits, - and _, starting with a letter or digit")
-		return r.Pool.fallback
+		return r.Pool.tags.Get("default")
 	}
 	return name
 }
 
+// pooled fills in the pool's name.
+func (r *reader) pooled(v *text) string {
+	return strings.ReplaceAll(v.value, "<pool>", r.pool())
+}
+
 // database does not pass on pgx's error, which masks only the passwords that it recognises.
-func (r *reader) database(v *variable, text string) Secret {
-	if text = strings.TrimSpace(text); text == "" {
+func (r *reader) database(v *text) Secret {
+	text := strings.TrimSpace(r.text(v))
+	if text == "" {
 		return ""
 	}
 	_, err := pgxpool.ParseConfig(text)
@@ -198,7 +199,7 @@ func foreignScheme(text string) bool {
 // rules checks each variable alone, so that a mistake gets its name.
 func (r *reader) rules(source string, worker bool) extract.Rules {
 	var texts [4]string
-	for i, v := range []*variable{&r.TenantFrom, &r.TenantFallback, &r.CostFrom, &r.OrderBy} {
+	for i, v := range []*text{&r.TenantFrom, &r.TenantFallback, &r.CostFrom, &r.OrderBy} {
 		var alone [4]string
 		alone[i] = r.text(v)
 		rules, err := extract.Parse(alone[0], alone[1], alone[2], alone[3])
@@ -219,38 +220,29 @@ func (r *reader) rules(source string, worker bool) extract.Rules {
 }
 
 func (r *reader) tuning(s *Settings) {
-	if r.DefaultLimit.given() {
-		if limits, err := throttle.Parse(r.text(&r.DefaultLimit)); err != nil {
-			r.fail(&r.DefaultLimit, "is wrong: %v", err)
-		} else {
-			s.Default.Limit = &limits
-		}
+	if limits := get(r, &r.DefaultLimit); r.DefaultLimit.given() && r.DefaultLimit.err == nil {
+		s.Default.Limit = &limits
 	}
-	if r.DefaultConcurrency.given() {
-		if n := r.integer(&r.DefaultConcurrency, 1, policy.MaxConcurrency); n > 0 {
-			s.Default.Concurrency = &n
-		}
+	if n := get(r, &r.DefaultConcurrency); n > 0 {
+		s.Default.Concurrency = &n
 	}
-	s.SinkTimeout = r.duration(&r.SinkTimeout, time.Millisecond, time.Hour)
-	s.MaxAttempts = r.integer(&r.MaxAttempts, 1, 10_000)
-	s.DrainTimeout = r.duration(&r.DrainTimeout, time.Millisecond, time.Hour)
-	s.Slots = r.integer(&r.Slots, 1, 100_000)
-	s.Buffer = r.size(&r.Buffer, 64<<10, 1<<40)
-	s.Hold = r.duration(&r.Hold, time.Millisecond, 10*time.Minute)
-	s.LeaseTTL = r.duration(&r.LeaseTTL, 2*time.Second, 10*time.Minute)
-	s.CounterRetention = r.retention(&r.CounterRetention)
-	s.DeadLetterRetention = r.retention(&r.DeadLetterRetention)
+	s.SinkTimeout, s.MaxAttempts, s.DrainTimeout = get(r, &r.SinkTimeout), get(r, &r.MaxAttempts), get(r, &r.DrainTimeout)
+	s.Slots, s.Buffer, s.Hold, s.LeaseTTL = get(r, &r.Slots), get(r, &r.Buffer), get(r, &r.Hold), get(r, &r.LeaseTTL)
+	s.CounterRetention, s.DeadLetterRetention = get(r, &r.CounterRetention), get(r, &r.DeadLetterRetention)
 }
 
-func (r *reader) observing(s *Settings) {
-	s.HTTPAddr = r.text(&r.HTTPAddr)
-	if isPort(s.HTTPAddr) {
-		s.HTTPAddr = "127.0.0.1:" + s.HTTPAddr
-	}
-	if !isHostPort(s.HTTPAddr) {
+// observing leaves the demo's address empty unless it was given.
+func (r *reader) observing(s *Settings, need Need) {
+	switch addr := r.HTTPAddr.value; {
+	case need == Demo && !r.HTTPAddr.given(), need != Demo && strings.EqualFold(addr, "off"):
+	case isPort(addr):
+		s.HTTPAddr = "127.0.0.1:" + addr
+	case isHostPort(addr):
+		s.HTTPAddr = addr
+	default:
 		r.reject(&r.HTTPAddr, "is not HOST:PORT, such as 127.0.0.1:8080 or :8080")
 	}
-	s.MetricsTop = r.integer(&r.MetricsTop, 0, 1000)
+	s.MetricsTop = get(r, &r.MetricsTop)
 	s.MetricsTenants = splitList(r.text(&r.MetricsTenants), isCommaOrNewline)
 	for _, tenant := range s.MetricsTenants {
 		if err := message.CheckTenant(tenant); err != nil {
@@ -260,10 +252,8 @@ func (r *reader) observing(s *Settings) {
 	if len(s.MetricsTenants) > 1000 {
 		r.fail(&r.MetricsTenants, "lists more than 1000 tenants")
 	}
-	s.LogLevel = map[string]slog.Level{
-		"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "warning": slog.LevelWarn, "error": slog.LevelError,
-	}[r.choice(&r.LogLevel, "debug", "info", "warn", "warning", "error")]
-	s.LogJSON = r.choice(&r.LogFormat, "json", "text") == "json"
+	_ = s.LogLevel.UnmarshalText([]byte(strings.TrimSuffix(get(r, &r.LogLevel), "ing"))) // it is one of slog's names
+	s.LogJSON = get(r, &r.LogFormat) == "json"
 }
 
 func isPort(text string) bool {
@@ -276,21 +266,22 @@ func isHostPort(text string) bool {
 	return err == nil && isPort(port) && !strings.ContainsAny(host, "/@ ")
 }
 
-func (r *reader) tokens(s *Settings, serving bool) {
-	token := func(v *variable) Secret {
+func (r *reader) tokens(serving bool) Tokens {
+	token := func(v *text) Secret {
 		text := strings.TrimSpace(r.text(v))
 		if strings.ContainsFunc(text, func(c rune) bool { return c < ' ' || c > '~' }) {
 			r.fail(v, "must be one line of printable ASCII, since it travels in a header")
 		}
 		if serving && text != "" && len(text) < 16 {
-			r.warn(v, "is shorter than 16 characters, and easy to guess")
+			r.warnings = append(r.warnings, v.name+" is shorter than 16 characters, and easy to guess")
 		}
 		return Secret(text)
 	}
-	s.AdminToken, s.ViewerToken = token(&r.AdminToken), token(&r.ViewerToken)
-	if serving && s.AdminToken != "" && s.AdminToken == s.ViewerToken {
+	t := Tokens{token(&r.AdminToken), token(&r.ViewerToken)}
+	if serving && t.AdminToken != "" && t.AdminToken == t.ViewerToken {
 		r.fail(&r.ViewerToken, "equals %s, which would give viewers full access", r.AdminToken.name)
 	}
+	return t
 }
 
 func (r *reader) adminURL() string {

@@ -22,7 +22,7 @@ const (
 // ends a session when its token expires: the sign-in that prolongs the session needs a newer one.
 type tokens struct {
 	variable string
-	secret   func() (string, error)
+	secret   func() string
 
 	turn            *semaphore.Weighted // guards the rest
 	config          clientcredentials.Config
@@ -30,7 +30,7 @@ type tokens struct {
 	renewAt, expiry time.Time
 }
 
-func newTokens(variable string, config clientcredentials.Config, secret func() (string, error)) *tokens {
+func newTokens(variable string, config clientcredentials.Config, secret func() string) *tokens {
 	return &tokens{variable: variable, secret: secret, turn: semaphore.NewWeighted(1), config: config}
 }
 
@@ -51,10 +51,8 @@ func (t *tokens) get(ctx context.Context) (string, error) {
 }
 
 // fetch leaves the URL and the answer's body out of its errors, since either may hold a secret.
-func (t *tokens) fetch(ctx context.Context) (err error) {
-	if t.config.ClientSecret, err = t.secret(); err != nil {
-		return err
-	}
+func (t *tokens) fetch(ctx context.Context) error {
+	t.config.ClientSecret = t.secret()
 	ctx, cancel := context.WithTimeout(ctx, tokenTimeout)
 	defer cancel()
 	token, err := t.config.Token(ctx)

@@ -6,7 +6,11 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"net/http"
+	"sync/atomic"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/nats-io/nats.go"
 
 	"github.com/weir/weir/internal/message/extract"
 	"github.com/weir/weir/internal/policy"
@@ -19,6 +23,8 @@ type Secret string
 type Settings struct {
 	Pool        string
 	DatabaseURL Secret
+	// DB, if set, is a program's own way to the database.
+	DB *pgxpool.Pool `json:"-"`
 
 	// Source is "nats" or "kafka". NATS and Kafka are filled as far as source and sink need them.
 	Source string
@@ -46,9 +52,10 @@ type Settings struct {
 	// CounterRetention and DeadLetterRetention are zero for ever.
 	CounterRetention, DeadLetterRetention time.Duration
 
-	HTTPAddr                string
-	AdminURL                string
-	AdminToken, ViewerToken Secret
+	// HTTPAddr is empty for no server.
+	HTTPAddr string
+	AdminURL string
+	Tokens
 	// MetricsTop and MetricsTenants choose the tenants that get their own series.
 	MetricsTop     int
 	MetricsTenants []string
@@ -58,10 +65,19 @@ type Settings struct {
 
 	// Warnings are for the log, such as unknown variables.
 	Warnings []string
+
+	database *renewal[Secret]
+	tokens   *renewal[Tokens]
+	log      *atomic.Pointer[slog.Logger]
 }
+
+// Tokens open the API. Either may be empty.
+type Tokens struct{ AdminToken, ViewerToken Secret }
 
 // NATS says how to reach NATS, and what to read there.
 type NATS struct {
+	// Conn, if set, is a program's own connection.
+	Conn *nats.Conn `json:"-"`
 	// URL may list several servers, and may hold a password.
 	URL             Secret
 	User            string
@@ -75,6 +91,8 @@ type NATS struct {
 	Stream       string
 	Subjects     []string
 	DelaySubject string
+
+	renewal *renewal[NATS]
 }
 
 // Kafka says how to reach a cluster, and what to read there.
@@ -119,9 +137,11 @@ type Sink struct {
 	Headers        http.Header
 	TLS            *tls.Config
 	SigningSecrets []Secret
-	// DatabaseURL is for Postgres. It defaults to Weir's own.
+	// DatabaseURL is for Postgres. It defaults to Weir's own, and is empty for Settings.DB.
 	DatabaseURL Secret
 	// Kafka is the way to a Kafka sink's cluster. It equals Settings.Kafka, unless OwnCluster is set.
 	Kafka      Kafka
 	OwnCluster bool
+
+	renewal *renewal[Sink]
 }

@@ -70,12 +70,13 @@ func TestDefaults(t *testing.T) {
 		t.Errorf("definition = %+v", got.Definition())
 	}
 	t.Setenv("WEIR_SLOTS", "1")
-	want := Defaults()
+	want, _ := Unset().Check(Worker)
 	if want.Slots != 512 || want.Buffer != 64<<20 || want.CounterRetention != 7*24*time.Hour || want.DeadLetterRetention != 0 || !want.LogJSON {
 		t.Errorf("defaults = %+v", want)
 	}
 	want.DatabaseURL, want.NATS.Stream = "postgres://weir:hunter2@db/weir", "JOBS"
 	want.Sink = Sink{Kind: "http", Target: "http://sink/{tenant}?key=hunter2"}
+	want.log = got.log
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
@@ -207,6 +208,42 @@ func TestSecretsAreNeverPrinted(t *testing.T) {
 	}
 }
 
+func TestTheDemoIgnoresARealPool(t *testing.T) {
+	s := loaded(t, Demo, onKafka+"WEIR_SHARDS=2|WEIR_TENANT_FROM=key|WEIR_SLOTS=x|WEIR_LOG_LEVEL=Warning")
+	if s.Source != "nats" || s.Shards != 16 || s.Extract.TenantFrom() != "header:Tenant" || s.DatabaseURL == "" || s.HTTPAddr != "" || s.LogLevel != slog.LevelWarn {
+		t.Errorf("%+v", s)
+	}
+}
+
+func TestRangesMatchTheCode(t *testing.T) {
+	for name, most := range map[string]int{"WEIR_SHARDS": MaxShards, "WEIR_DEFAULT_CONCURRENCY": policy.MaxConcurrency} {
+		loaded(t, Worker, fmt.Sprint(onNATS, name, "=", most))
+		if _, err := load(t, Worker, fmt.Sprint(onNATS, name, "=", most+1)); !strings.Contains(fmt.Sprint(err), fmt.Sprint("is not from 1 to ", most)) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func FuzzVariables(f *testing.F) {
+	for _, seed := range []string{"", "1 000", "a=b,c, d=", "forever", "64MiB", "'7d'", "10/s"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		for _, v := range new(Variables).fields() {
+			if v.set("", ""); v.describe().err != nil {
+				t.Fatalf("the default of %s: %v", v.describe().name, v.describe().err)
+			}
+			v.set(text, "")
+		}
+		found, _ := splitPairs(text)
+		for name, value := range found {
+			if !strings.Contains(text, name) || !strings.Contains(text, value) {
+				t.Fatalf("%q gives %q=%q", text, name, value)
+			}
+		}
+	})
+}
+
 func TestDocsMatchTheCode(t *testing.T) {
 	page, err := os.ReadFile("../../../docs/settings.md")
 	if err != nil {
@@ -216,14 +253,15 @@ func TestDocsMatchTheCode(t *testing.T) {
 	for _, row := range regexp.MustCompile("(?m)^\\| `(WEIR_\\w+)`( †)? \\| (?:`([^`]*)`)?").FindAllStringSubmatch(string(page), -1) {
 		documented = append(documented, fmt.Sprintf("%s secret=%t default=%s", row[1], row[2] != "", row[3]))
 	}
-	var e environment
-	all := e.variables()
-	e.DefaultConcurrency.fallback = fmt.Sprint(policy.DefaultConcurrency) // applied when a policy is resolved
-	for _, v := range all {
+	for _, f := range new(Variables).fields() {
+		v := f.describe()
 		if strings.HasPrefix(v.name, "WEIR_SINK_KAFKA_") && v.name != "WEIR_SINK_KAFKA_BROKERS" {
 			continue // the page gives these by their prefix
 		}
-		line := fmt.Sprintf("%s secret=%t default=%s", v.name, v.secret, v.fallback)
+		line := fmt.Sprintf("%s secret=%t default=%s", v.name, v.secret(), v.tags.Get("default"))
+		if v.name == "WEIR_DEFAULT_CONCURRENCY" {
+			line += fmt.Sprint(policy.DefaultConcurrency) // applied when a policy is resolved
+		}
 		if coded = append(coded, line); !slices.Contains(documented, line) {
 			t.Errorf("not in the docs: %s", line)
 		}

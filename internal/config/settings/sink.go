@@ -1,7 +1,6 @@
 package settings
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -44,13 +43,15 @@ func (r *reader) sink(s *Settings) Sink {
 		r.fail(&r.Sink, "needs a subject without wildcards or spaces after nats:")
 	case kind == "kafka" && !IsTopic(sample):
 		r.fail(&r.Sink, "is wrong: %s", topicRule)
-	case kind == "kafka" && r.SinkKafka.given():
+	case kind == "kafka" && r.anyGiven("WEIR_SINK_KAFKA_"):
 		sink.OwnCluster = true
-		r.kafkaConnection(&sink.Kafka, &r.SinkKafka, s.Pool)
+		r.kafkaConnection(&sink.Kafka, &r.SinkKafka)
 	case kind == "kafka" && s.Source == "kafka" && loops(target, s.Kafka):
 		r.fail(&r.Sink, "can name one of %s or the inbox or delay topic, which would be a loop", r.KafkaTopics.name)
 	case kind == "postgres":
-		sink.DatabaseURL = cmp.Or(r.database(&r.SinkDatabaseURL, r.text(&r.SinkDatabaseURL)), s.DatabaseURL)
+		if sink.DatabaseURL = r.database(&r.SinkDatabaseURL); sink.DatabaseURL == "" && r.DB == nil {
+			sink.DatabaseURL = r.database(&r.DatabaseURL)
+		}
 	}
 	return sink
 }
@@ -67,12 +68,12 @@ func SinkTopics(topic string) (*regexp.Regexp, error) {
 }
 
 func (r *reader) httpSink(url string) Sink {
-	sink := Sink{Kind: "http", Target: Secret(url), TLS: r.tls(&r.SinkCA, &r.SinkCert, &r.SinkKey)}
+	sink := Sink{Kind: "http", Target: Secret(url), TLS: r.tls(&r.SinkTLS)}
 	var err error
 	if sink.Headers, err = parseHeaders(r.text(&r.SinkHeaders)); err != nil {
 		r.fail(&r.SinkHeaders, "is wrong: %v", err)
 	}
-	secrets := r.list(&r.SinkSecrets)
+	secrets := splitList(r.text(&r.SinkSecrets), isSeparator)
 	if err := policy.CheckSecrets(secrets); err != nil {
 		r.fail(&r.SinkSecrets, "is wrong: %v", err)
 	}

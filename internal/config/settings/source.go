@@ -29,16 +29,12 @@ func isStream(name string) bool { return len(name) <= 255 && streamName.MatchStr
 func IsTopic(name string) bool { return topicName.MatchString(name) }
 
 func (r *reader) source(s *Settings) {
-	s.Source = r.choice(&r.Source, "nats", "kafka")
-	s.StartLatest = r.choice(&r.Start, "earliest", "latest") == "latest"
-	s.DelayMaxBytes = r.size(&r.DelayMaxBytes, 64<<10, 1<<50)
-	s.Shards = r.integer(&r.Shards, 1, MaxShards)
-
-	pooled := func(v *variable) string { return strings.ReplaceAll(r.text(v), "<pool>", s.Pool) }
-	s.NATS.DelaySubject, s.Kafka.Group, s.Kafka.DelayTopic = pooled(&r.DelaySubject), pooled(&r.KafkaGroup), pooled(&r.DelayTopic)
-	s.Kafka.InboxTopic = pooled(&r.KafkaInboxTopic)
+	s.Source, s.StartLatest = get(r, &r.Source), get(r, &r.Start) == "latest"
+	s.DelayMaxBytes, s.Shards = get(r, &r.DelayMaxBytes), get(r, &r.Shards)
+	s.NATS.DelaySubject = r.pooled(&r.DelaySubject)
+	s.Kafka.Group, s.Kafka.DelayTopic, s.Kafka.InboxTopic = r.pooled(&r.KafkaGroup), r.pooled(&r.DelayTopic), r.pooled(&r.KafkaInboxTopic)
 	switch {
-	case !strings.EqualFold(r.text(&r.Source), s.Source): // no telling which variables it needs
+	case r.Source.err != nil: // no telling which variables it needs
 	case s.Source == "kafka":
 		r.kafkaSource(&s.Kafka)
 	default:
@@ -54,7 +50,7 @@ func (r *reader) natsSource(n *NATS) {
 	if n.Stream = r.required(&r.NATSStream, what); !isStream(n.Stream) {
 		r.reject(&r.NATSStream, streamRule)
 	}
-	n.Subjects = r.list(&r.NATSSubjects)
+	n.Subjects = r.NATSSubjects.value
 	for _, subject := range n.Subjects {
 		if !isSubject(subject, true) {
 			r.reject(&r.NATSSubjects, "is not a list of subjects such as orders.*, events.>")
@@ -77,15 +73,19 @@ func isSubject(subject string, wildcards bool) bool {
 	return len(subject) <= 1024
 }
 
-func (r *reader) natsConnection(n *NATS) {
+// natsConnection adds the way to the server to n.
+func (r *reader) natsConnection(n NATS) NATS {
+	if n.Domain = r.text(&r.NATSDomain); n.Domain != "" && !isStream(n.Domain) {
+		r.reject(&r.NATSDomain, streamRule)
+	}
+	if n.Conn = r.NATSConn; n.Conn != nil {
+		return n
+	}
 	servers := splitList(r.text(&r.NATSURL), isCommaOrNewline)
 	if len(servers) == 0 || slices.ContainsFunc(servers, func(s string) bool { return !isNATSURL(s) }) {
 		r.fail(&r.NATSURL, "is not a list of URLs such as nats://host:4222; percent-encode special characters in a password")
 	}
 	n.URL = Secret(strings.Join(servers, ","))
-	if n.Domain = r.text(&r.NATSDomain); n.Domain != "" && !isStream(n.Domain) {
-		r.reject(&r.NATSDomain, streamRule)
-	}
 	n.User, n.Password, n.Token = r.text(&r.NATSUser), Secret(r.text(&r.NATSPassword)), Secret(r.text(&r.NATSToken))
 	if n.Password != "" && n.User == "" {
 		r.fail(&r.NATSUser, "is required with %s", r.NATSPassword.name)
@@ -103,7 +103,8 @@ func (r *reader) natsConnection(n *NATS) {
 	if r.NATSCreds.given() && r.NATSNKey.given() {
 		r.fail(&r.NATSNKey, "and %s are both set: keep one", r.NATSCreds.name)
 	}
-	n.TLS = r.tls(&r.NATSCA, &r.NATSCert, &r.NATSKey)
+	n.TLS = r.tls(&r.NATSTLS)
+	return n
 }
 
 func isNATSURL(text string) bool {

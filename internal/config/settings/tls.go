@@ -9,20 +9,17 @@ import (
 func newTLS() *tls.Config { return &tls.Config{MinVersion: tls.VersionTLS12} }
 
 // armored returns a PEM or .creds text. The variable holds either the text or its file's path.
-func (r *reader) armored(v *variable) string {
+func (r *reader) armored(v *text) string {
 	text := r.text(v)
 	if text == "" || v.file != "" || strings.Contains(text, "-----BEGIN") {
 		return text
 	}
-	content, err := readFile(text)
-	if err != nil {
-		r.fail(v, "has no -----BEGIN line, and cannot be read as a file: %v", err)
-	}
-	return content
+	return r.file(v, text, "has no -----BEGIN line, and cannot be read as a file")
 }
 
 // tls returns nil if none of the three is set.
-func (r *reader) tls(ca, cert, key *variable) *tls.Config {
+func (r *reader) tls(v *certificates) *tls.Config {
+	ca, cert, key := &v.CA, &v.Cert, &v.Key
 	if !ca.given() && !cert.given() && !key.given() {
 		return nil
 	}

@@ -2,6 +2,7 @@ package settings
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,11 +18,14 @@ var injected = regexp.MustCompile(
 type unknown struct{ name, meant string }
 
 func (u unknown) String() string {
-	text := fmt.Sprintf("%.80q is not a setting, and is ignored", u.name)
-	if u.meant != "" {
-		text += ": did you mean " + u.meant + "?"
+	return fmt.Sprintf("%.80q is not a setting, and is ignored", u.name) + suggest(u.meant)
+}
+
+func suggest(name string) string {
+	if name == "" {
+		return ""
 	}
-	return text
+	return ": did you mean " + name + "?"
 }
 
 func unknownVariables(environ []string) []unknown {
@@ -36,6 +40,20 @@ func unknownVariables(environ []string) []unknown {
 		}
 	}
 	return found
+}
+
+func refuseUnknown(values map[string]string) error {
+	var mistakes Mistakes
+	names := Names()
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if !slices.Contains(names, name) {
+			mistakes = append(mistakes, Mistake{fmt.Sprintf("%.80q", name), "is not a setting" + suggest(nearest(strings.ToUpper(name), names))})
+		}
+	}
+	if mistakes != nil {
+		return mistakes
+	}
+	return nil
 }
 
 // nearest finds a name within a few typing slips, or else one that has a word more or less.
