@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/weir/weir/internal/testkit/checker"
@@ -18,6 +19,7 @@ func (s *storm) judge() {
 		s.judgeTenant(tenant)
 	}
 	s.judgeDuplicates()
+	s.judgeDeadLetters(all.Dead)
 
 	totals := s.totals()
 	published := int64(len(s.published))
@@ -74,6 +76,23 @@ func (s *storm) judgeDuplicates() {
 		}
 		if delete(accepted, r.id); r.accepted {
 			accepted[r.id] = r
+		}
+	}
+}
+
+// judgeDeadLetters allows only those that the sink rejected, or failed at their last attempt.
+func (s *storm) judgeDeadLetters(dead []checker.Ref) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	final := map[string]bool{}
+	for _, r := range s.requests {
+		if r.final {
+			final[strconv.Itoa(r.id)] = true
+		}
+	}
+	for _, ref := range dead {
+		if !final[ref.ID] {
+			s.t.Errorf("%v is a dead letter, though the sink gave no cause", ref)
 		}
 	}
 }

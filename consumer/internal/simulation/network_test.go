@@ -52,6 +52,7 @@ func (s faultyStore) Commit(ctx context.Context, c *store.Commit) (store.View, e
 	}
 	for _, changes := range c.Shards {
 		s.w.pool.count("rows", len(changes.Tenants)+len(changes.PutRuns))
+		s.w.pool.countMoved(changes.PutRuns)
 	}
 	start := time.Now()
 	view, err := call(ctx, s.w, "Commit", func(ctx context.Context) (store.View, error) { return s.Worker.Commit(ctx, c) })
@@ -61,6 +62,17 @@ func (s faultyStore) Commit(ctx context.Context, c *store.Commit) (store.View, e
 		s.w.mu.Unlock()
 	}
 	return view, err
+}
+
+func (p *pool) countMoved(runs []store.Run) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, run := range runs {
+		if low, known := p.lows[run.RunKey]; known && low != run.Low && p.calls["LowestRuns"] > 0 {
+			p.calls["moved"]++
+		}
+		p.lows[run.RunKey] = run.Low
+	}
 }
 
 func (s faultyStore) LoadShard(ctx context.Context, shard int, now time.Time) (store.StoredShard, error) {
@@ -82,7 +94,9 @@ func (s faultyStore) LowestRuns(ctx context.Context, shard, limit int) ([]store.
 }
 
 func (s faultyStore) Rules(ctx context.Context, after int64) ([]policy.Rule, int64, error) {
-	return call2(ctx, s.w, "Rules", func(ctx context.Context) ([]policy.Rule, int64, error) { return s.Worker.Rules(ctx, after) })
+	rules, version, err := call2(ctx, s.w, "Rules", func(ctx context.Context) ([]policy.Rule, int64, error) { return s.Worker.Rules(ctx, after) })
+	s.w.pool.count("changed rules", min(len(rules), 1))
+	return rules, version, err
 }
 
 func (s faultyStore) PutBlob(ctx context.Context, id message.ID, data []byte) error {
@@ -154,6 +168,8 @@ func (in faultyInbox) Append(ctx context.Context, shard int, record []byte) erro
 }
 
 func (in faultyInbox) Follow(ctx context.Context, shard int, from broker.Position, handle func(broker.Position, []byte) error) error {
+	in.w.follows(shard, 1)
+	defer in.w.follows(shard, -1)
 	return in.Inbox.Follow(ctx, shard, from, func(at broker.Position, record []byte) error {
 		if err := in.w.step(); err != nil {
 			return err
@@ -162,8 +178,24 @@ func (in faultyInbox) Follow(ctx context.Context, shard int, from broker.Positio
 	})
 }
 
+// follows adds to the number of the shard's readers, and returns it.
+func (w *worker) follows(shard, more int) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.following[shard] += more
+	return w.following[shard]
+}
+
+// A new owner fetches before it follows. Whatever is fetched after that was parked.
 func (in faultyInbox) Fetch(ctx context.Context, shard int, offsets []int64) ([][]byte, error) {
-	return call(ctx, in.w, "Inbox.Fetch", func(ctx context.Context) ([][]byte, error) { return in.Inbox.Fetch(ctx, shard, offsets) })
+	records, err := call(ctx, in.w, "Inbox.Fetch", func(ctx context.Context) ([][]byte, error) { return in.Inbox.Fetch(ctx, shard, offsets) })
+	if in.w.follows(shard, 0) > 0 {
+		for _, record := range records {
+			messages, _ := message.Unpack(record) // one that is gone has none
+			in.w.pool.count("parked", len(messages))
+		}
+	}
+	return records, err
 }
 
 func (in faultyInbox) Trim(ctx context.Context, shard int, below broker.Position) error {

@@ -13,7 +13,8 @@ import (
 
 // Purges, peeks, overflow, shadow mode and order keys, among hand-overs, must account for every message.
 func TestSeedsOfOperatorsOrders(t *testing.T) {
-	for seed := range seeds(t) / 20 {
+	first, end := seeds(t)
+	for seed := first / 20; seed < end/20; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			r := rand.New(rand.NewPCG(seed, 7))

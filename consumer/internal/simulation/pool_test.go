@@ -77,8 +77,10 @@ type pool struct {
 	faultRate float64
 	// broken names the calls that fail, or with errHang never return.
 	broken map[string]error
-	// calls counts the calls by name, and under "appended" and "rows" what they wrote.
+	// calls counts the calls by name, and under names in lower case what they wrote or read.
 	calls map[string]int
+	// lows are where the runs of the backlog index last began in the delay log.
+	lows map[store.RunKey]int64
 }
 
 // sent is a published message. Its id is its index in pool.published.
@@ -107,7 +109,7 @@ func story(t *testing.T, limit string, script func(p *pool), changes ...func(*se
 func newPool(t *testing.T, s setup) *pool {
 	p := &pool{
 		t: t, setup: s, cluster: membroker.New(s.broker), store: memstore.New(), start: time.Now(),
-		broken: map[string]error{}, calls: map[string]int{},
+		broken: map[string]error{}, calls: map[string]int{}, lows: map[store.RunKey]int64{},
 		random: rand.New(rand.NewPCG(s.seed, 1)),
 		answer: func(*sinks.Message) (time.Duration, error) { return time.Millisecond, nil },
 	}
@@ -226,7 +228,7 @@ func (p *pool) callsDuring(d time.Duration) map[string]int {
 // startWorker adds a worker without waiting for it.
 func (p *pool) startWorker() *worker {
 	ctx, cancel := context.WithCancel(context.Background())
-	w := &worker{pool: p, cancel: cancel, exited: make(chan struct{})}
+	w := &worker{pool: p, cancel: cancel, exited: make(chan struct{}), following: map[int]int{}}
 	w.dead, w.kill = context.WithCancel(context.Background())
 	p.mu.Lock()
 	p.workers = append(p.workers, w)

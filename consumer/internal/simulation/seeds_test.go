@@ -3,303 +3,92 @@ package simulation
 import (
 	"cmp"
 	"fmt"
-	"math/rand/v2"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
+	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/weir/weir/consumer/internal/engine"
-	"github.com/weir/weir/internal/policy"
-	"github.com/weir/weir/internal/store"
-	"github.com/weir/weir/internal/testkit/checker"
-	"github.com/weir/weir/sinks"
 )
 
-// stormLasts is how long traffic, policy edits and faults go on in a seeded run.
-const stormLasts = 30 * time.Second
-
-func seeds(t *testing.T) uint64 {
-	n, err := strconv.ParseUint(cmp.Or(os.Getenv("WEIR_TEST_SEEDS"), "200"), 10, 64)
-	if err != nil {
-		t.Fatalf("WEIR_TEST_SEEDS: %v", err)
+// seeds returns the seeds from first up to end. WEIR_TEST_SEEDS is a count, or a range such as 5000-5999.
+func seeds(t *testing.T) (first, end uint64) {
+	from, to, isRange := strings.Cut(cmp.Or(os.Getenv("WEIR_TEST_SEEDS"), "200"), "-")
+	number := func(text string) uint64 {
+		n, err := strconv.ParseUint(strings.TrimSpace(text), 10, 32)
+		if err != nil {
+			t.Fatalf("WEIR_TEST_SEEDS needs a count, or a range such as 5000-5999: %v", err)
+		}
+		return n
 	}
-	return n
+	if !isRange {
+		return 0, number(from)
+	}
+	if number(from) > number(to) {
+		t.Fatalf("WEIR_TEST_SEEDS ends at %s, before it starts at %s", to, from)
+	}
+	return number(from), number(to) + 1
 }
 
+// TestSeeds also fails if a kind of situation has become rare, since the seeds would then pass without testing it.
 func TestSeeds(t *testing.T) {
-	for seed := range seeds(t) {
+	const oneIn = 50
+	var mu sync.Mutex
+	ran, reached := 0, map[string]int{}
+	t.Cleanup(func() {
+		for _, name := range slices.Sorted(maps.Keys(situations)) {
+			if t.Logf("%d of %d seeds reached %s", reached[name], ran, name); reached[name] < ran/oneIn {
+				t.Errorf("fewer than one seed in %d reached %s", oneIn, name)
+			}
+		}
+	})
+	for seed, end := seeds(t); seed < end; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
-			synctest.Test(t, func(t *testing.T) { runSeed(t, seed) })
+			synctest.Test(t, func(t *testing.T) {
+				s := runStorm(t, seed)
+				mu.Lock()
+				defer mu.Unlock()
+				ran++
+				for name, happened := range situations {
+					if happened(s) {
+						reached[name]++
+					}
+				}
+			})
 		})
 	}
 }
 
-// storm is one seeded run.
-type storm struct {
-	*pool
-	// dice draws the scenario. The pool's own source draws what depends on the order of goroutines.
-	dice    *rand.Rand
-	calm    bool
-	tenants []*tenantPlan
-	cap     []checker.Limit
-	alive   []*worker
+// situations are told by what the workers were seen to do, and not by what the seed planned.
+var situations = map[string]func(s *storm) bool{
+	"a flood: 1,000 deferred":                           func(s *storm) bool { return s.totals().Deferred >= 1000 },
+	"parking: 1,000 messages read again from the inbox": func(s *storm) bool { return s.calls["parked"] >= 1000 },
+	"paging of the backlog index":                       func(s *storm) bool { return s.calls["Runs"] > 0 },
+	"compaction of the delay log":                       func(s *storm) bool { return s.calls["moved"] > 0 },
+	"a full delay log":                                  func(s *storm) bool { return s.logged("WEIR_DELAY_MAX_BYTES") },
+	"a message passed by reference":                     func(s *storm) bool { return s.calls["Blob"] > 0 },
+	"a high rate: 1,000 requests in a second":           func(s *storm) bool { return s.busiestSecond() >= 1000 },
+	"rapid edits: 40 reads of changed rules":            func(s *storm) bool { return s.calls["changed rules"] >= 40 },
+	"a panic of the sink":                               func(s *storm) bool { return s.logged("the sink panicked") },
+	"a worker that was fenced":                          func(s *storm) bool { return s.logged("the leases were taken over") },
+	"the shared cap":                                    func(s *storm) bool { return s.calls["UpdateCap"] > 0 },
 }
 
-// tenantPlan is a tenant's traffic, and its limits over time.
-type tenantPlan struct {
-	name        string
-	concurrency int
-	maxCost     int64
-	keyed       bool
-	paused      bool
-	eras        []era
+func (p *pool) logged(text string) bool {
+	return slices.ContainsFunc(p.history, func(line string) bool { return strings.Contains(line, text) })
 }
 
-type era struct {
-	from   time.Time
-	limits []checker.Limit
-}
-
-func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
-
-func randomSetup(r *rand.Rand, seed uint64) setup {
-	s := defaults()
-	s.seed, s.batches = seed, r.IntN(4) == 0
-	s.broker.Shards, s.broker.MaxRecord = pick(r, 1, 2, 5), pick(r, 2000, 1<<20)
-	if r.IntN(2) == 0 {
-		likeKafka(&s)
-		s.broker.Partitions = pick(r, 1, 3)
-	}
-	s.appendLatency = pick(r, 0, 0, 300*time.Millisecond)
-	e := &s.engine
-	e.Info.TTL, e.Hold = pick(r, 2*time.Second, 4*time.Second, 10*time.Second), pick(r, 0, 200*time.Millisecond, time.Second)
-	e.Slots, e.Buffer, e.DelayMaxBytes = pick(r, 2, 16, 512), pick[int64](r, 16<<10, 128<<10, 64<<20), pick[int64](r, 40<<10, 10<<30)
-	e.SinkTimeout, e.DrainTimeout, e.MaxAttempts = 2*time.Second, 3*time.Second, 3
-	e.RowRate = pick(r, 0, 1, engine.DefaultRowRate)
-	return s
-}
-
-func runSeed(t *testing.T, seed uint64) {
-	dice := rand.New(rand.NewPCG(seed, 2))
-	s := &storm{pool: newPool(t, randomSetup(dice, seed)), dice: dice, calm: dice.IntN(5) == 0}
-	defer s.close()
-	s.note("setup: %+v batches=%t calm=%t ttl=%s hold=%s slots=%d buffer=%d max=%d", s.broker, s.batches, s.calm,
-		s.engine.Info.TTL, s.engine.Hold, s.engine.Slots, s.engine.Buffer, s.engine.DelayMaxBytes)
-	s.plan()
-	for end := time.Now().Add(stormLasts); time.Now().Before(end); {
-		time.Sleep(time.Duration(dice.Int64N(int64(600 * time.Millisecond))))
-		s.act()
-	}
-	s.settle()
-	s.judge()
-}
-
-func (s *storm) plan() {
-	s.setRule(policy.Default, "", policy.Settings{Limit: limits(s.t, "1/s")})
-	for i := range 1 + s.dice.IntN(6) {
-		tenant := &tenantPlan{
-			name: fmt.Sprint("t", i), concurrency: pick(s.dice, 1, 1, 4, 16), maxCost: pick[int64](s.dice, 1, 1, 5), keyed: s.dice.IntN(3) == 0,
+func (p *pool) busiestSecond() (most int) {
+	first := 0
+	for i, r := range p.requests {
+		for r.at.Sub(p.requests[first].at) >= time.Second {
+			first++
 		}
-		s.tenants = append(s.tenants, tenant)
-		s.editLimits(tenant)
+		most = max(most, i-first+1)
 	}
-	if s.dice.IntN(4) == 0 {
-		s.cap = []checker.Limit{pick(s.dice,
-			checker.Limit{Count: 30, Period: time.Second, Burst: 30},
-			checker.Limit{Algorithm: checker.FixedWindow, Count: 200, Period: 10 * time.Second},
-			checker.Limit{Algorithm: checker.SlidingLog, Count: 40, Period: 2 * time.Second, Messages: true},
-		)}
-		s.setRule(policy.Cap, "", policy.Settings{Limit: limits(s.t, spell(s.cap...))})
-	}
-	s.setAnswer(s.moodyAnswer)
-	if !s.calm {
-		s.faultRate = pick(s.dice, 0, 0.005, 0.03)
-	}
-	for range 1 + s.dice.IntN(3) {
-		s.alive = append(s.alive, s.startWorker())
-	}
-}
-
-// moodyAnswer runs under the pool's lock.
-func (s *storm) moodyAnswer(*sinks.Message) (time.Duration, error) {
-	latency := time.Duration(s.random.Int64N(int64(40 * time.Millisecond)))
-	switch n := s.random.IntN(200); {
-	case n < 4:
-		return latency, errFailed
-	case n < 6:
-		return latency, errBusy
-	case n < 7:
-		return latency, errRejected
-	case n < 8:
-		return time.Hour, errFailed
-	case n < 9 && !s.calm:
-		return latency, errUnanswered
-	case n < 12:
-		return 40 * latency, nil
-	}
-	return latency, nil
-}
-
-func (s *storm) randomLimit() checker.Limit {
-	l := checker.Limit{
-		Algorithm: checker.Algorithm(s.dice.IntN(5)), Period: pick(s.dice, time.Second, 5*time.Second, 20*time.Second), Messages: s.dice.IntN(4) == 0,
-	}
-	l.Count = pick[int64](s.dice, 6, 10, 40) * int64(l.Period/time.Second)
-	if l.Algorithm == checker.TokenBucket {
-		l.Burst = pick[int64](s.dice, 1, 5, 100)
-	}
-	return l
-}
-
-func (s *storm) editLimits(tenant *tenantPlan) {
-	list := []checker.Limit{s.randomLimit()}
-	if second := s.randomLimit(); s.dice.IntN(3) == 0 && second.Period != list[0].Period {
-		list = append(list, second)
-	}
-	s.note("%s gets %s, concurrency %d", tenant.name, spell(list...), tenant.concurrency)
-	tenant.eras = append(tenant.eras, era{time.Now(), list})
-	s.setRule(policy.Tenant, tenant.name, policy.Settings{Limit: limits(s.t, spell(list...)), Concurrency: &tenant.concurrency})
-}
-
-// act does one random thing. A calm run has only what must cause no duplicate.
-func (s *storm) act() {
-	tenant := pick(s.dice, s.tenants...)
-	switch n := s.dice.IntN(100); {
-	case n < 75:
-		s.traffic(tenant, pick(s.dice, 1, 1, 2, 3, 5, 8, 20, pick(s.dice, 5, 100)))
-	case n < 77:
-		s.editLimits(tenant)
-	case n < 81:
-		tenant.paused = !tenant.paused
-		s.note("%s paused: %t", tenant.name, tenant.paused)
-		s.pause(tenant.name, tenant.paused)
-	case n < 86 && len(s.alive) < 4 || len(s.alive) == 0:
-		s.alive = append(s.alive, s.startWorker())
-	case n < 90:
-		s.running.Go(s.remove().stop)
-	case !s.calm:
-		s.fault()
-	}
-}
-
-func (s *storm) traffic(tenant *tenantPlan, n int) {
-	for range n {
-		m := sent{tenant: tenant.name, partition: s.dice.IntN(s.broker.Partitions), cost: 1 + s.dice.Int64N(tenant.maxCost)}
-		if tenant.keyed {
-			m.key = fmt.Sprint("k", s.dice.IntN(4))
-		}
-		s.publish(m, pick(s.dice, 0, 0, 0, 0, 0, 0, 100, 100, 100, pick(s.dice, 500, 2500)))
-	}
-}
-
-func (s *storm) remove() *worker {
-	i := s.dice.IntN(len(s.alive))
-	w := s.alive[i]
-	s.alive = slices.Delete(s.alive, i, i+1)
-	return w
-}
-
-func (s *storm) fault() {
-	w, steps := pick(s.dice, s.alive...), s.dice.IntN(30)
-	lasts := time.Duration(s.dice.Int64N(int64(2 * s.engine.Info.TTL)))
-	switch s.dice.IntN(8) {
-	case 0, 1:
-		w = s.remove()
-		w.arm(steps, w.crash)
-		s.alive = append(s.alive, s.startWorker())
-	case 2, 3:
-		w.arm(steps, func() { w.freeze(lasts) })
-	case 4:
-		w.cutOff(lasts)
-	case 5:
-		for _, w := range s.alive {
-			w.cutOff(lasts)
-		}
-	case 6:
-		for len(s.alive) > 0 {
-			s.remove().crash()
-		}
-	case 7:
-		s.stepClock()
-	}
-}
-
-// stepClock steps the database's clock by an hour and soon back, while the pool is steady.
-// A pool that starts afresh meanwhile has no other clock to go by, and limits follow it.
-func (s *storm) stepClock() {
-	s.mu.Lock()
-	faultRate := s.faultRate
-	s.faultRate = 0
-	s.mu.Unlock()
-	time.Sleep(4*s.engine.Info.TTL + 16*time.Second)
-	step := pick(s.dice, time.Hour, -time.Hour)
-	s.note("the database's clock steps by %s", step)
-	s.store.SetClockOffset(step)
-	s.traffic(pick(s.dice, s.tenants...), 100)
-	time.Sleep(time.Second)
-	s.alive = append(s.alive, s.startWorker())
-	time.Sleep(3 * time.Second)
-	s.store.SetClockOffset(0)
-	time.Sleep(time.Second)
-	s.mu.Lock()
-	s.faultRate = faultRate
-	s.mu.Unlock()
-}
-
-// settle ends the faults, and waits until nothing is left anywhere.
-func (s *storm) settle() {
-	s.note("the storm is over")
-	s.mu.Lock()
-	s.faultRate = 0
-	s.mu.Unlock()
-	for _, tenant := range s.tenants {
-		s.pause(tenant.name, false)
-	}
-	if len(s.alive) == 0 {
-		s.alive = append(s.alive, s.startWorker())
-	}
-	// The slowest limit lets one message of the highest cost through in 2 s.
-	patience := 5*time.Minute + time.Duration(len(s.published))*2*time.Second
-	for deadline := time.Now().Add(patience); ; time.Sleep(2 * time.Second) {
-		left := s.left()
-		if left == "" {
-			return
-		}
-		if time.Now().After(deadline) {
-			for _, tenant := range s.tenants {
-				row, _ := s.store.Tenant(s.t.Context(), tenant.name)
-				s.note("%s: %+v %+v", tenant.name, row.Counters, row.Status)
-			}
-			s.t.Errorf("stuck: %s", left)
-			return
-		}
-	}
-}
-
-func (s *storm) left() string {
-	totals := s.totals()
-	if done := totals.Delivered + totals.Dead + totals.Lost; done < int64(len(s.published)) {
-		return fmt.Sprintf("%d of %d messages are done: %+v", done, len(s.published), totals)
-	}
-	rows, _, err := s.store.Tenants(s.t.Context(), store.TenantQuery{Page: store.Page{Limit: len(s.tenants)}})
-	s.must(err)
-	for _, row := range rows {
-		totals.Subtract(row.Counters)
-	}
-	if totals != (store.Counters{}) {
-		return fmt.Sprintf("the tenants' counters lack %+v of the pool's", totals)
-	}
-	if inbox, delay := s.cluster.InboxRecords(), s.cluster.DelayRecords(); inbox+delay > 0 {
-		return fmt.Sprintf("%d inbox and %d delay records are not trimmed", inbox, delay)
-	}
-	for _, w := range s.alive {
-		if problems := w.health.Problems(); len(problems) > 0 {
-			return fmt.Sprintf("%s is not ready: %q", w.name, problems)
-		}
-	}
-	return ""
+	return most
 }

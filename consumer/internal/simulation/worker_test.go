@@ -17,6 +17,7 @@ var (
 	errLost       = errors.New("the call was lost")
 	errUnanswered = errors.New("the answer was lost")
 	errHang       = errors.New("the call never returns")
+	errPanic      = errors.New("the sink panics")
 	errCutOff     = errors.New("the store is out of reach")
 )
 
@@ -43,6 +44,8 @@ type worker struct {
 	fuse  int
 	// troubles are the spans in which the worker may have failed to store what it had delivered.
 	troubles []span
+	// following counts the readers of each shard's inbox.
+	following map[int]int
 }
 
 type span struct{ from, to time.Time }
@@ -231,6 +234,9 @@ func (s batchSink) SendBatch(ctx context.Context, batch []sinks.Message) (delive
 	last := len(p.requests)
 	for i := first; i < last; i++ {
 		p.requests[i].answered = time.Now().Add(latency) // the whole batch has one answer
+		if errors.Is(err, errPanic) && len(batch) > 1 {  // and a panic does not say how far it got
+			p.requests[i].unanswered, p.requests[i].final = true, false
+		}
 	}
 	p.mu.Unlock()
 
@@ -248,6 +254,9 @@ func (s batchSink) SendBatch(ctx context.Context, batch []sinks.Message) (delive
 	}
 	if stepErr := s.w.step(); stepErr != nil {
 		return 0, stepErr
+	}
+	if errors.Is(err, errPanic) {
+		panic(err)
 	}
 	return delivered, err
 }
