@@ -38,7 +38,7 @@ func TestAProblemWithReadingEndsWithAPurge(t *testing.T) {
 
 func TestAProblemWithTheCapEndsWithTheCap(t *testing.T) {
 	story(t, "10/s", func(p *pool) {
-		p.setRule(policy.Cap, "", policy.Settings{Limit: limits(t, "300/s")})
+		p.setCap("300/s")
 		w := p.work(1)[0]
 		p.breakCalls("UpdateCap", errLost)
 		p.send("acme", 5)

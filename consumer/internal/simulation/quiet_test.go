@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"testing"
 	"time"
-
-	"github.com/weir/weir/internal/policy"
 )
 
 func TestAWaitingBacklogCausesNoReadsOrRows(t *testing.T) {
@@ -24,7 +22,7 @@ func TestAWaitingBacklogCausesNoReadsOrRows(t *testing.T) {
 
 func TestASpentCapCausesNoReadsOrRows(t *testing.T) {
 	story(t, "100/s", func(p *pool) {
-		p.setRule(policy.Cap, "", policy.Settings{Limit: limits(t, "100/day fixed")})
+		p.setCap("100/day fixed")
 		p.work(1)
 		for i := range 200 {
 			for range 4 {
@@ -37,7 +35,7 @@ func TestASpentCapCausesNoReadsOrRows(t *testing.T) {
 		if calls := p.callsDuring(30 * time.Second); calls["Delay.Read"]+calls["rows"]+calls["UpdateCap"] > 0 {
 			t.Errorf("calls: %v", calls)
 		}
-		p.setRule(policy.Cap, "", policy.Settings{Limit: limits(t, "700/day fixed")})
+		p.setCap("700/day fixed")
 		time.Sleep(3 * time.Second)
 		want(p, "requests", p.countRequests(), 700)
 	}, func(s *setup) { s.engine.Buffer = 4 << 20 })

@@ -114,7 +114,7 @@ func TestKeysPassEachOtherInABacklogToo(t *testing.T) {
 
 func TestShadowModeIgnoresTheCap(t *testing.T) {
 	story(t, "100/s", func(p *pool) {
-		p.setRule(policy.Cap, "", policy.Settings{Limit: limits(t, "10/day fixed")})
+		p.setCap("10/day fixed")
 		p.setRule(policy.Tenant, "shadow", policy.Settings{Shadow: new(true)})
 		p.work(1)
 		p.send("shadow", 20)

@@ -157,7 +157,7 @@ func TestPromiseEveryKindOfRuleReachesTheBacklogInASecond(t *testing.T) {
 		p.setRule(policy.Default, "", policy.Settings{Limit: limits(t, spell(on))})
 		p.edit(policy.Rule{Key: policy.Key{Kind: policy.Pattern, Name: "*:sms"}, Deleted: true})
 		wantOn()
-		p.setRule(policy.Cap, "", policy.Settings{Limit: limits(t, "1/week fixed")})
+		p.setCap("1/week fixed")
 		wantOff()
 	})
 }
@@ -180,7 +180,7 @@ func TestPromiseTheETAIsWhenTheLastMessageStarts(t *testing.T) {
 			p.setRule(policy.Tenant, "acme", policy.Settings{Limit: limits(t, "unlimited"), Concurrency: new(2)})
 		}, 5},
 		"cap": {func(p *pool) {
-			p.setRule(policy.Cap, "", policy.Settings{Limit: limits(t, "40/s")})
+			p.setCap("40/s")
 			p.setLimit("acme", "unlimited")
 		}, 5},
 	} {

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/sinks"
 )
 
@@ -18,7 +17,7 @@ func TestPromiseAWorkerThatIsStuckSaysWhyAndRecovers(t *testing.T) {
 		for fault, within := range map[error]time.Duration{errLost: 3 * time.Second, errHang: 18 * time.Second} {
 			t.Run(fmt.Sprint(name, ": ", fault), func(t *testing.T) {
 				story(t, "200/s", func(p *pool) {
-					p.setRule(policy.Cap, "", policy.Settings{Limit: limits(t, "1000/s")})
+					p.setCap("1000/s")
 					w := p.work(1)[0]
 					p.pause("acme", true)
 					p.pause("paused", true)

@@ -1,0 +1,145 @@
+package simulation
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/testkit/checker"
+)
+
+// evenedOut is when the shares of a cap are steady. Its first burst goes to whoever asks first, and the others then catch up.
+const evenedOut = 12 * time.Second
+
+func (p *pool) setCap(limit string) {
+	p.t.Helper()
+	p.setRule(policy.Cap, "", policy.Settings{Limit: limits(p.t, limit)})
+}
+
+func together(scope checker.Scope) checker.Scope {
+	scope.Together = true
+	return scope
+}
+
+// These are the rows of the table in docs/policies.md. A unit of a rolling window is reported up to one exchange
+// after it was spent, and dealt out up to one after it is free, so at worst a second's worth takes 1.2 s.
+func TestPromiseEachKindOfCapIsUsedAndKept(t *testing.T) {
+	for _, c := range []struct {
+		limit   checker.Limit
+		percent float64
+	}{
+		{bucket(300, 300), 99.5},
+		{bucket(300, 150), 99.5},
+		{perSecond(300, checker.FixedWindow), 99.5},
+		{perSecond(300, checker.SlidingLog), 83},
+		{perSecond(300, checker.SlidingWindow), 83},
+	} {
+		t.Run(spell(c.limit), func(t *testing.T) {
+			story(t, "unlimited", func(p *pool) {
+				p.setCap(spell(c.limit))
+				p.work(3)
+				p.dump(2800, p.apart("t", 3)...)
+				time.Sleep(2700 * time.Millisecond)
+				wantAtLeast(p, "the cap's use in percent", p.use(c.limit, together(observe(24*time.Second))), c.percent)
+				p.wantKept(c.limit, checker.Scope{Together: true})
+			})
+		})
+	}
+}
+
+// weighted gives the tenants the weights 1, 2 and so on, and backlogs in proportion.
+func (p *pool) weighted(n int, tenants ...string) {
+	for i, tenant := range tenants {
+		p.setRule(policy.Tenant, tenant, policy.Settings{Weight: new(i + 1)})
+	}
+	for range n {
+		for i, tenant := range tenants {
+			p.send(tenant, i+1)
+		}
+	}
+}
+
+// wantShares expects each tenant of the scope to be within 1% of its part of what they got together.
+func (p *pool) wantShares(limit checker.Limit, scope checker.Scope, parts ...float64) {
+	p.t.Helper()
+	whole := p.use(limit, together(scope))
+	for i, tenant := range scope.Tenants {
+		own := checker.Scope{Tenants: []string{tenant}, From: scope.From, To: scope.To}
+		wantBetween(p, fmt.Sprintf("the percentage that %s got of its share", tenant), 100*p.use(limit, own)/(whole*parts[i]), 99, 101)
+	}
+}
+
+func TestPromiseACapIsDividedByWeightAcrossACrash(t *testing.T) {
+	limit := bucket(300, 300)
+	story(t, "unlimited", func(p *pool) {
+		p.setCap(spell(limit))
+		p.work(3)
+		busy, quiet := p.apart("busy", 3), p.apart("quiet", 3)
+		p.weighted(5200, busy...)
+		time.Sleep(evenedOut)
+		wantSteady := func() {
+			end := p.trickle(1430*time.Millisecond, quiet...)
+			scope := observe(20*time.Second, busy...)
+			end()
+			p.wantShares(limit, scope, 1./6, 2./6, 3./6)
+			scope.Tenants = nil
+			wantAtLeast(p, "the cap's use in percent", p.use(limit, together(scope)), 99.5)
+			scope.Tenants = quiet
+			wantAtMost(p, "the longest wait of a quiet tenant", p.longestWait(scope), noWait)
+		}
+		wantSteady()
+		want(p, "waiting on", p.tenant(busy[0]).Status.WaitingOn, store.WaitingOnCap)
+		p.owner(busy[2]).crash()
+		wantAtLeast(p, "the cap's use across the crash", p.use(limit, together(observe(14*time.Second))), 99.5)
+		wantSteady()
+		p.wantKept(limit, checker.Scope{Together: true})
+	})
+}
+
+func TestPromiseWhatOneTenantLeavesOfACapTheOthersUse(t *testing.T) {
+	limit := bucket(300, 300)
+	for _, workers := range []int{1, 3} {
+		t.Run(fmt.Sprint(workers, " workers"), func(t *testing.T) {
+			story(t, "unlimited", func(p *pool) {
+				p.setCap(spell(limit))
+				p.work(workers)
+				tenants := names("t", 3)
+				if workers > 1 {
+					tenants = p.apart("t", 3)
+				}
+				p.weighted(3200, tenants[:2]...)
+				p.setRule(policy.Tenant, tenants[2], policy.Settings{Limit: limits(t, "30/s"), Weight: new(3)})
+				p.send(tenants[2], 1100)
+				time.Sleep(evenedOut)
+				scope := observe(20 * time.Second)
+				wantAtLeast(p, "the cap's use in percent", p.use(limit, together(scope)), 99.5)
+				scope.Tenants = tenants[:2]
+				p.wantShares(limit, scope, 1./3, 2./3)
+				scope.Tenants = tenants[2:]
+				p.wantUsed(bucket(30, 30), scope)
+			})
+		})
+	}
+}
+
+func TestPromiseTenantsDivideACapByWhatItCounts(t *testing.T) {
+	for _, limit := range []checker.Limit{bucket(600, 600), {Count: 200, Period: time.Second, Burst: 200, Messages: true}} {
+		t.Run(spell(limit), func(t *testing.T) {
+			story(t, "unlimited", func(p *pool) {
+				p.setCap(spell(limit))
+				p.work(2)
+				tenants := p.apart("t", 2)
+				for range 5200 {
+					p.publish(sent{tenant: tenants[0], cost: 2}, 0)
+					p.publish(sent{tenant: tenants[1], cost: 5}, 0)
+				}
+				time.Sleep(evenedOut)
+				scope := observe(20*time.Second, tenants...)
+				p.wantShares(limit, scope, 0.5, 0.5)
+				p.wantUsed(limit, together(scope))
+			})
+		})
+	}
+}
