@@ -16,6 +16,8 @@ const (
 )
 
 // streamAbilities are the ways to keep order that every stream the sink can reach supports.
+// Both leave headers on a message. So a stream that republishes has neither: another stream that
+// took the copies would act on those headers, and refuse them.
 type streamAbilities struct {
 	atomic bool
 	// link needs a single replica: each of several would judge a link by its own memory.
@@ -55,7 +57,9 @@ func (n *natsSink) lookUpStreams(ctx context.Context) streamAbilities {
 	streams := n.js.ListStreams(ctx, jetstream.WithStreamListSubject(strings.Join(tokens, ".")))
 	found, all := false, streamAbilities{atomic: true, link: true}
 	for info := range streams.Info() {
-		found, all = true, streamAbilities{all.atomic && info.Config.AllowAtomicPublish, all.link && info.Config.Replicas <= 1}
+		found = true
+		all.atomic = all.atomic && info.Config.RePublish == nil && info.Config.AllowAtomicPublish
+		all.link = all.link && info.Config.RePublish == nil && info.Config.Replicas <= 1
 	}
 	if !found || streams.Err() != nil {
 		return streamAbilities{}

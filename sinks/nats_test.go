@@ -213,3 +213,48 @@ func TestNATSSubjects(t *testing.T) {
 	wantOutcome(t, r.sink.Send(t.Context(), numbered(strings.Repeat(".", 2000), 1)[0]), "rejected")
 	mustDeliver(t, r.sink, one())
 }
+
+// A republished message keeps its headers, on which the stream that takes the copy would act.
+func TestNATSRepublishedCopyIsWhole(t *testing.T) {
+	for name, replicated := range map[string]bool{"one replica": false, "as if replicated": true} {
+		t.Run(name, func(t *testing.T) {
+			r := startNATS(t, func(c *jetstream.StreamConfig) {
+				c.AllowAtomicPublish, c.RePublish = true, &jetstream.RePublish{Source: "out.*", Destination: "copy.{{wildcard(1)}}"}
+			})
+			if replicated {
+				r.unlinked()
+			}
+			copied := must(r.sink.js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "COPY", Subjects: []string{"copy.*"}}))
+			mustDeliver(t, r.sink, numbered("acme", 300)...)
+			must(r.sink.js.Publish(t.Context(), "out.end", nil))
+			waitFor(t, "the last copy", func() bool {
+				_, err := copied.GetLastMsgForSubject(t.Context(), "copy.end")
+				return err == nil
+			})
+			if got := must(copied.Info(t.Context())).State.Msgs - 1; got != 300 {
+				t.Errorf("the copy kept %d of 300", got)
+			}
+			for _, m := range r.stored() {
+				if m.Header.Get(jetstream.ExpectedLastMsgIDHeader)+m.Header.Get("Nats-Batch-Id") != "" {
+					t.Fatalf("message %d is stored with the headers %v", m.Sequence, m.Header)
+				}
+			}
+		})
+	}
+}
+
+func TestNATSOnACallersConnection(t *testing.T) {
+	r := startNATS(t, nil)
+	conn := r.server.JetStream(t, nats.ReconnectBufSize(nats.DefaultReconnectBufSize)).Conn()
+	r.sink = must(NewNATS(must(jetstream.New(conn)), "out.{tenant}")).(*natsSink)
+	batch := numbered("acme", 2)
+	mustDeliver(t, r.sink, batch[0])
+	r.fixture().takeDown()
+	wantOutcome(t, r.sink.Send(t.Context(), batch[1]), "busy")
+	if buffered := must(conn.Buffered()); buffered != 0 {
+		t.Errorf("%d bytes would be sent after the reconnect", buffered)
+	}
+	if err := r.sink.Close(); err != nil || conn.NumSubscriptions() != 0 || conn.IsClosed() {
+		t.Errorf("Close returned %v, and left the connection %v with %d subscriptions", err, conn.Status(), conn.NumSubscriptions())
+	}
+}

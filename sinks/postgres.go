@@ -16,11 +16,14 @@ import (
 const postgresWriteBytes = 4 << 20
 
 // insertRowsSQL is one statement, so it is one transaction that no frozen worker can hold open.
+// Its condition is always true. It makes that transaction's commit wait for the disk, whatever the server's default.
 const insertRowsSQL = `
 INSERT INTO %s (tenant, idempotency_key, message_id, subject, topic, key, headers, body)
 SELECT tenant, idempotency_key, message_id, nullif(subject, ''), nullif(topic, ''), key, headers, body
 FROM unnest($1::text[], $2::bytea[], $3::text[], $4::bytea[], $5::text[], $6::bytea[], $7::jsonb[], $8::bytea[])
 	WITH ORDINALITY AS m (tenant, idempotency_key, message_id, subject, topic, key, headers, body, place)
+WHERE (SELECT set_config('synchronous_commit', CASE current_setting('synchronous_commit')
+	WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true)) IS NOT NULL
 ORDER BY place
 ON CONFLICT (tenant, idempotency_hash) DO NOTHING`
 

@@ -182,3 +182,22 @@ func TestPostgresIsBusyThroughACrash(t *testing.T) {
 	mustDeliver(t, f.sink, batch[1])
 	wantArrivals(t, f.arrivals(), "acme", batch)
 }
+
+func TestPostgresRowsSurviveACrashWithoutSynchronousCommit(t *testing.T) {
+	cluster := pgtest.Start(t)
+	cluster.RestartWith("-c", "synchronous_commit=off", "-c", "wal_writer_delay=10s", "-c", "bgwriter_lru_maxpages=0")
+	pool := connect(t, cluster.URL())
+	sink := must(NewPostgres(t.Context(), pool, "sent"))
+	must(pool.Exec(t.Context(), `CHECKPOINT`))
+	for _, m := range numbered("acme", 20) {
+		mustDeliver(t, sink, m)
+	}
+	if got := query[string](t, pool, `SHOW synchronous_commit`); got != "off" {
+		t.Errorf("the sink left its connection with synchronous_commit=%s", got)
+	}
+	cluster.Crash()
+	cluster.Restart()
+	if got := query[int](t, connect(t, cluster.URL()), `SELECT count(*) FROM sent`); got != 20 {
+		t.Errorf("%d of 20 delivered rows are left", got)
+	}
+}
