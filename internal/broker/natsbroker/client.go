@@ -46,9 +46,6 @@ func (c *client) streamInfo(ctx context.Context, name string) (*jetstream.Stream
 	return stream.CachedInfo(), nil
 }
 
-// identity tells a stream from an earlier one of the same name.
-func identity(info *jetstream.StreamInfo) int64 { return info.Created.UnixNano() }
-
 // refused reports whether the server turned a request down for good.
 func refused(err error) bool {
 	var api *jetstream.APIError
@@ -60,12 +57,12 @@ func refused(err error) bool {
 const (
 	errCodeNoPeers             = 10005
 	errCodeStreamInvalidConfig = 10052
+	errCodeAckPendingExcess    = 10121
 )
 
 // Status codes of the replies that the server itself writes.
 const (
 	statusHeartbeat    = "100"
-	statusEndOfBatch   = "204"
 	statusExpired      = "408"
 	statusConflict     = "409"
 	statusNoResponders = "503"

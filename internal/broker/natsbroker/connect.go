@@ -4,10 +4,13 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/url"
+	"os"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -80,11 +83,19 @@ func dial(s Server, name string, log *slog.Logger) (*nats.Conn, error) {
 		options = append(options, nats.Secure(s.TLS))
 	}
 	conn, err := nats.Connect(s.URL, options...)
+	// A server with handshake_first says nothing until the client starts TLS, and then gives up.
+	if secure := s.TLS != nil || strings.Contains(s.URL, "tls://"); secure && isSilence(err) {
+		conn, err = nats.Connect(s.URL, append(options, nats.TLSHandshakeFirst())...)
+	}
 	if err != nil {
 		return nil, explainConnect(err)
 	}
 	opened.Store(conn)
 	return conn, nil
+}
+
+func isSilence(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, syscall.ECONNRESET)
 }
 
 func apiPrefix(domain string) string {

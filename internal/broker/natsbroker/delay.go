@@ -51,7 +51,7 @@ func (d *delayLog) subject(tenant string) string { return d.prefix + subject.Tok
 // Append trusts the offsets only if the stream has the same identity before and after.
 func (d *delayLog) Append(ctx context.Context, _ int, records []broker.Record) (int64, []int64, error) {
 	for range 2 {
-		before := d.known.Load()
+		before := d.seen.Load()
 		offsets, err := d.publish(ctx, records)
 		if err != nil {
 			return 0, nil, fmt.Errorf("append to stream %s: %w", d.name, err)
@@ -60,8 +60,8 @@ func (d *delayLog) Append(ctx context.Context, _ int, records []broker.Record) (
 		if err != nil {
 			return 0, nil, err
 		}
-		if d.note(info) == before {
-			return before, offsets, nil
+		if now := d.see(info); before != nil && now == before.identity {
+			return now, offsets, nil
 		}
 	}
 	return 0, nil, fmt.Errorf("append to stream %s: %w", d.name, errRecreated)
@@ -138,7 +138,7 @@ func (d *delayLog) list(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	end, records := endOf(stream.CachedInfo()), stream.CachedInfo().State.Msgs
+	end, records := d.end(stream.CachedInfo()), stream.CachedInfo().State.Msgs
 	if end == d.listing.end && records == d.listing.records {
 		d.listing.begun = begun
 		return nil

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +17,8 @@ const (
 	// ackWait is short because a server that cannot reset a consumer makes each new intake wait it out.
 	ackWait       = 2 * time.Second
 	maxAckPending = 20000
+	// keyAckLimit, in the consumer's metadata, is a lower max_ack_pending that the server insisted on.
+	keyAckLimit = "weir.max_ack_pending"
 )
 
 // durable looks after the pool's consumer on the user's stream.
@@ -45,11 +49,12 @@ func (d *durable) unfit(why string) error {
 	return mistake("consumer %s on stream %s %s: delete it, or choose another WEIR_POOL", d.name, d.stream, why)
 }
 
-// ensure returns a consumer that is fit to read, after repairing or recreating it if need be.
+// ensure returns a consumer that is fit to read, with the source's identity in its metadata,
+// after repairing or recreating it if need be.
 func (d *durable) ensure(ctx context.Context, stream *jetstream.StreamInfo) (*jetstream.ConsumerInfo, error) {
 	info, err := d.info(ctx)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
-		if info, err = d.resume(ctx, stream); err == nil {
+		if info, err = d.resume(ctx, stream, 0); err == nil {
 			d.log.Error("the pool's consumer was deleted, and has been recreated; messages read twice are dropped",
 				"consumer", d.name, "stream", d.stream, "retention", stream.Config.Retention.String(), "waiting", info.NumPending)
 		}
@@ -63,14 +68,18 @@ func (d *durable) ensure(ctx context.Context, stream *jetstream.StreamInfo) (*je
 	return d.repair(ctx, stream, info)
 }
 
-// resume creates the consumer at the latest place that is known to skip nothing.
-func (d *durable) resume(ctx context.Context, stream *jetstream.StreamInfo) (*jetstream.ConsumerInfo, error) {
-	sequence, err := d.startSequence(ctx, stream)
+// resume creates the consumer at the latest place that is known to skip nothing, but not before sequence least.
+func (d *durable) resume(ctx context.Context, stream *jetstream.StreamInfo, least uint64) (*jetstream.ConsumerInfo, error) {
+	identity, err := d.identify(ctx, stream, nil)
 	if err != nil {
 		return nil, err
 	}
-	config := d.config(stream)
-	if sequence > 1 && sequence <= stream.State.LastSeq+1 && stream.Config.Retention != jetstream.WorkQueuePolicy {
+	sequence, err := d.startSequence(ctx, d.partition(identity))
+	if err != nil {
+		return nil, err
+	}
+	config := d.config(stream, identity)
+	if sequence = max(sequence, least); sequence > 1 && sequence <= stream.State.LastSeq+1 && stream.Config.Retention != jetstream.WorkQueuePolicy {
 		config.DeliverPolicy, config.OptStartSeq = jetstream.DeliverByStartSequencePolicy, sequence
 	}
 	info, err := d.create(ctx, config)
@@ -83,18 +92,16 @@ func (d *durable) resume(ctx context.Context, stream *jetstream.StreamInfo) (*je
 	return info, err
 }
 
-func (d *durable) config(stream *jetstream.StreamInfo) jetstream.ConsumerConfig {
+func (d *durable) config(stream *jetstream.StreamInfo, identity int64) jetstream.ConsumerConfig {
 	config := jetstream.ConsumerConfig{
 		Durable: d.name, Description: "Weir's intake", AckPolicy: jetstream.AckAllPolicy,
-		AckWait: ackWait, MaxDeliver: -1, MaxAckPending: maxAckPending,
+		AckWait: ackWait, MaxDeliver: -1, MaxAckPending: ackPendingFor(stream, nil),
+		Metadata: map[string]string{keyIdentity: strconv.FormatInt(identity, 10)},
 	}
 	if len(d.filters) == 1 {
 		config.FilterSubject = d.filters[0]
 	} else {
 		config.FilterSubjects = d.filters
-	}
-	if most := stream.Config.ConsumerLimits.MaxAckPending; most > 0 {
-		config.MaxAckPending = min(maxAckPending, most)
 	}
 	if stream.Config.Retention == jetstream.WorkQueuePolicy {
 		config.AckPolicy = jetstream.AckExplicitPolicy
@@ -102,10 +109,41 @@ func (d *durable) config(stream *jetstream.StreamInfo) jetstream.ConsumerConfig 
 	return config
 }
 
-func (d *durable) create(ctx context.Context, config jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
+// ackPendingFor returns the max_ack_pending to ask for, given the consumer's metadata.
+func ackPendingFor(stream *jetstream.StreamInfo, metadata map[string]string) int {
+	want := maxAckPending
+	for _, most := range []int{stream.Config.ConsumerLimits.MaxAckPending, int(number(metadata, keyAckLimit))} {
+		if most > 0 {
+			want = min(want, most)
+		}
+	}
+	return want
+}
+
+type consumerWriter func(ctx context.Context, stream string, config jetstream.ConsumerConfig) (jetstream.Consumer, error)
+
+// write creates or updates the consumer, with as much of its max_ack_pending as the server and the
+// account allow. A client learns the server's limit only from a refusal.
+func (d *durable) write(ctx context.Context, send consumerWriter, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	consumer, err := d.js.CreateConsumer(ctx, d.stream, config)
+	for {
+		consumer, err := send(ctx, d.stream, config)
+		refusal, ok := errors.AsType[*jetstream.APIError](err)
+		if !ok || refusal.ErrorCode != errCodeAckPendingExcess {
+			return consumer, err
+		}
+		lastWord := refusal.Description[strings.LastIndexByte(refusal.Description, ' ')+1:]
+		most, _ := strconv.Atoi(lastWord)
+		if most <= 0 || most >= config.MaxAckPending {
+			return nil, err
+		}
+		config.MaxAckPending, config.Metadata = most, merged(config.Metadata, map[string]string{keyAckLimit: lastWord})
+	}
+}
+
+func (d *durable) create(ctx context.Context, config jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
+	consumer, err := d.write(ctx, d.js.CreateConsumer, config)
 	if refused(err) {
 		return nil, mistake("stream %s refuses consumer %s: check WEIR_NATS_SUBJECTS and the stream's other consumers: %w", d.stream, d.name, err)
 	}
@@ -145,12 +183,12 @@ func (d *durable) check(info *jetstream.ConsumerInfo) error {
 }
 
 // repairable names the settings that would lose or stall messages, and that can be changed.
-func repairable(c, want jetstream.ConsumerConfig) []string {
+func repairable(stream *jetstream.StreamInfo, c jetstream.ConsumerConfig) []string {
 	return faults{
 		{"max_deliver", c.MaxDeliver > 0},
 		{"backoff", len(c.BackOff) > 0},
-		{"ack_wait", c.AckWait != want.AckWait},
-		{"max_ack_pending", c.MaxAckPending > 0 && c.MaxAckPending < want.MaxAckPending},
+		{"ack_wait", c.AckWait != ackWait},
+		{"max_ack_pending", c.MaxAckPending > 0 && c.MaxAckPending < ackPendingFor(stream, c.Metadata)},
 		{"inactive_threshold", c.InactiveThreshold > 0},
 		{"headers_only", c.HeadersOnly},
 		{"max_expires", c.MaxRequestExpires > 0},
@@ -158,24 +196,35 @@ func repairable(c, want jetstream.ConsumerConfig) []string {
 	}.found()
 }
 
+// repair also gives the source's identity to a consumer that lacks it.
 func (d *durable) repair(ctx context.Context, stream *jetstream.StreamInfo, info *jetstream.ConsumerInfo) (*jetstream.ConsumerInfo, error) {
-	c, want := info.Config, d.config(stream)
-	wrong := repairable(c, want)
-	if len(wrong) == 0 {
+	identity, err := d.identify(ctx, stream, info)
+	if err != nil {
+		return nil, err
+	}
+	c, want := info.Config, d.config(stream, identity)
+	wrong := repairable(stream, c)
+	if len(wrong) == 0 && number(c.Metadata, keyIdentity) == identity {
 		return info, nil
 	}
-	c.MaxDeliver, c.BackOff, c.AckWait, c.MaxAckPending = want.MaxDeliver, nil, want.AckWait, want.MaxAckPending
-	c.InactiveThreshold, c.HeadersOnly, c.MaxRequestExpires, c.MaxRequestMaxBytes = 0, false, 0, 0
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	consumer, err := d.js.UpdateConsumer(ctx, d.stream, c)
-	if refused(err) {
+	c.Metadata = merged(c.Metadata, want.Metadata)
+	if len(wrong) > 0 {
+		c.MaxDeliver, c.BackOff, c.AckWait, c.MaxAckPending = want.MaxDeliver, nil, want.AckWait, want.MaxAckPending
+		c.InactiveThreshold, c.HeadersOnly, c.MaxRequestExpires, c.MaxRequestMaxBytes = 0, false, 0, 0
+	}
+	consumer, err := d.write(ctx, d.js.UpdateConsumer, c)
+	switch {
+	case len(wrong) == 0 && refused(err):
+		// The consumer is fit to read as it is, and the next check tries again.
+		info.Config = c
+		return info, nil
+	case refused(err):
 		return nil, d.unfit(fmt.Sprintf("has unsafe settings %v that cannot be changed (%v)", wrong, err))
-	}
-	if err != nil {
+	case err != nil:
 		return nil, fmt.Errorf("repair %v of consumer %s: %w", wrong, d.name, err)
+	case len(wrong) > 0:
+		d.log.Warn("repaired consumer settings that would lose or stall messages", "consumer", d.name, "settings", wrong)
 	}
-	d.log.Warn("repaired consumer settings that would lose or stall messages", "consumer", d.name, "settings", wrong)
 	return consumer.CachedInfo(), nil
 }
 

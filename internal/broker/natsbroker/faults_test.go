@@ -228,7 +228,7 @@ func TestClusterLosesItsLeader(t *testing.T) {
 	s.cfg.URL = servers[0].URL() + "," + servers[1].URL()
 	b := s.open()
 	s.publish(0, 3000)
-	partition, replicas := partitionOf(s.info("orders")), s.info("weir-p-delay").Config.Replicas
+	partition, replicas := b.source.partition(created(s.info("orders"))), s.info("weir-p-delay").Config.Replicas
 	fill(s, b.Delay(), 100, 1)
 	s.abandon(b)
 	leader := s.info("orders").Cluster.Leader

@@ -4,12 +4,10 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -30,13 +28,13 @@ const (
 
 // stored is a record as the stream holds it.
 type stored struct {
+	offset  int64
 	subject string
 	header  nats.Header
 	data    []byte
-	time    time.Time
 }
 
-// get returns the subject's records by offset. Those it leaves out are gone, says the leader.
+// get returns the subject's records by offset. Those it leaves out are certainly gone.
 func (s *logStream) get(ctx context.Context, subject string, offsets []int64) (map[int64]stored, error) {
 	found, missing := make(map[int64]stored, len(offsets)), make(map[int64]bool, len(offsets))
 	for _, offset := range offsets {
@@ -44,21 +42,28 @@ func (s *logStream) get(ctx context.Context, subject string, offsets []int64) (m
 			missing[offset] = true
 		}
 	}
-	keep := func(offset int64, record stored) {
-		if missing[offset] && record.subject == subject {
-			found[offset] = record
-			delete(missing, offset)
+	keep := func(record stored) {
+		if missing[record.offset] && record.subject == subject {
+			found[record.offset] = record
+			delete(missing, record.offset)
 		}
 	}
 	// A batch may stop at its byte limit, so ask again for as long as it helps.
-	for before := -1; len(found) > before; {
-		before = len(found)
-		if err := s.getDirect(ctx, slices.Sorted(maps.Keys(missing)), keep); err != nil {
+	for len(missing) > 0 {
+		before, wanted := len(found), slices.Sorted(maps.Keys(missing))
+		if err := s.getDirect(ctx, wanted, keep); err != nil {
 			return nil, fmt.Errorf("read stream %s: %w", s.name, err)
 		}
-	}
-	if err := s.getFromLeader(ctx, slices.Sorted(maps.Keys(missing)), keep); err != nil {
-		return nil, fmt.Errorf("read stream %s from its leader: %w", s.name, err)
+		for len(found) == before && len(wanted) > 0 {
+			rest, err := s.seek(ctx, subject, func(*jetstream.StreamInfo) int64 { return wanted[0] })
+			if err != nil {
+				return nil, fmt.Errorf("look for a missing record of stream %s: %w", s.name, err)
+			}
+			keep(rest.first)
+			for ; len(wanted) > 0 && (rest.records == 0 || wanted[0] <= rest.first.offset); wanted = wanted[1:] {
+				delete(missing, wanted[0])
+			}
+		}
 	}
 	return found, nil
 }
@@ -84,7 +89,7 @@ func runsOf(offsets []int64) (runs []run) {
 }
 
 // getDirect asks any replica. That is fast, but a miss proves nothing: the replica may be behind.
-func (s *logStream) getDirect(ctx context.Context, offsets []int64, keep func(int64, stored)) error {
+func (s *logStream) getDirect(ctx context.Context, offsets []int64, keep func(stored)) error {
 	runs, subject := runsOf(offsets), s.directGet()
 	return s.run(ctx, pipeline{
 		requests: len(runs), window: directWindow, extraReplies: len(offsets),
@@ -95,10 +100,9 @@ func (s *logStream) getDirect(ctx context.Context, offsets []int64, keep func(in
 			return &nats.Msg{Subject: subject, Data: fmt.Appendf(nil, `{"seq":%d,"batch":%d,"max_bytes":%d}`, runs[i].first, runs[i].n, batchBytes)}
 		},
 		reply: func(i int, msg *nats.Msg) (bool, error) {
-			offset, err := strconv.ParseInt(serverHeader(msg, jetstream.SequenceHeader), 10, 64)
-			isRecord := err == nil
+			record, isRecord := parseStored(msg)
 			if isRecord {
-				keep(offset, stored{subject: serverHeader(msg, jetstream.SubjectHeader), header: msg.Header, data: msg.Data})
+				keep(record)
 			}
 			return !isRecord || runs[i].n == 1, nil
 		},
@@ -106,45 +110,26 @@ func (s *logStream) getDirect(ctx context.Context, offsets []int64, keep func(in
 }
 
 // serverHeader returns the last value, since the server's own come after the stored ones.
-func serverHeader(msg *nats.Msg, name string) string {
-	if values := msg.Header[name]; len(values) > 0 {
+func serverHeader(header nats.Header, name string) string {
+	if values := header[name]; len(values) > 0 {
 		return values[len(values)-1]
 	}
 	return ""
 }
 
-func (s *logStream) getFromLeader(ctx context.Context, offsets []int64, keep func(int64, stored)) error {
-	return s.run(ctx, pipeline{
-		requests: len(offsets), window: apiWindow,
-		request: func(i int) *nats.Msg {
-			return &nats.Msg{Subject: s.leaderGet(), Data: fmt.Appendf(nil, `{"seq":%d}`, offsets[i])}
-		},
-		reply: func(i int, msg *nats.Msg) (bool, error) {
-			record, ok, err := parseStored(msg)
-			if ok {
-				keep(offsets[i], record)
-			}
-			return true, err
-		},
-	})
+// parseStored reads a reply to a direct get, unless it is a status report.
+func parseStored(msg *nats.Msg) (record stored, ok bool) {
+	offset, err := strconv.ParseInt(serverHeader(msg.Header, jetstream.SequenceHeader), 10, 64)
+	return stored{offset: offset, subject: serverHeader(msg.Header, jetstream.SubjectHeader), header: msg.Header, data: msg.Data}, err == nil
 }
 
 func (s *logStream) directGet() string { return s.api + "DIRECT.GET." + s.name }
 
-// leaderGet is the request that only the leader answers. The jetstream package avoids it where it can.
-func (s *logStream) leaderGet() string { return s.api + "STREAM.MSG.GET." + s.name }
-
-// answer is the JSON that the server replies with to a publish, a get or a purge.
+// answer is the JSON that the server replies with to a publish or an API request.
 type answer struct {
 	Error    *jetstream.APIError `json:"error"`
 	Stream   string              `json:"stream"`
 	Sequence int64               `json:"seq"`
-	Message  *struct {
-		Subject string    `json:"subject"`
-		Header  []byte    `json:"hdrs"`
-		Data    []byte    `json:"data"`
-		Time    time.Time `json:"time"`
-	} `json:"message"`
 }
 
 func parseAnswer(msg *nats.Msg) (a answer, err error) {
@@ -162,19 +147,4 @@ func parseAnswer(msg *nats.Msg) (a answer, err error) {
 		return a, a.Error
 	}
 	return a, nil
-}
-
-func parseStored(msg *nats.Msg) (record stored, ok bool, err error) {
-	a, err := parseAnswer(msg)
-	switch {
-	case errors.Is(err, jetstream.ErrMsgNotFound):
-		return stored{}, false, nil
-	case err != nil:
-		return stored{}, false, err
-	case a.Message == nil:
-		return stored{}, false, errors.New("the server's answer holds no message")
-	}
-	// Only a record that is not Weir's has no readable header, and the caller rejects it for that.
-	header, _ := nats.DecodeHeadersMsg(a.Message.Header)
-	return stored{subject: a.Message.Subject, header: header, data: a.Message.Data, time: a.Message.Time}, true, nil
 }

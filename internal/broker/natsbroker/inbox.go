@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weir/weir/internal/broker"
@@ -41,16 +40,20 @@ func (in *inbox) Append(ctx context.Context, shard int, record []byte) error {
 	return nil
 }
 
-// resolve returns from, or the stream's start if from is no place in it.
+// placeIn returns from, or the stream's start if from is no place in it.
+func (in *inbox) placeIn(info *jetstream.StreamInfo, from broker.Position) broker.Position {
+	if !in.within(info, from) || from.Offset < 1 {
+		return broker.Position{Log: in.identify(info), Offset: 1}
+	}
+	return from
+}
+
 func (in *inbox) resolve(ctx context.Context, from broker.Position) (broker.Position, error) {
 	info, err := in.streamInfo(ctx, in.name)
 	if err != nil {
 		return from, err
 	}
-	if !within(info, from) || from.Offset < 1 {
-		from = broker.Position{Log: identity(info), Offset: 1}
-	}
-	return from, nil
+	return in.placeIn(info, from), nil
 }
 
 func (in *inbox) Follow(ctx context.Context, shard int, from broker.Position, handle func(broker.Position, []byte) error) error {
@@ -64,15 +67,15 @@ func (in *inbox) Follow(ctx context.Context, shard int, from broker.Position, ha
 // follow reads through a consumer of its own and moves next along. It returns nil when handle
 // has blocked for so long that the server may have dropped the consumer.
 func (in *inbox) follow(ctx context.Context, shard int, next *broker.Position, handle func(broker.Position, []byte) error) error {
-	name, err := in.createFollower(ctx, shard, next.Offset)
+	follower, err := in.createFollower(ctx, shard, next.Offset)
 	if err != nil {
 		return err
 	}
-	defer in.deleteFollower(ctx, name)
+	defer in.deleteFollower(ctx, follower.Name)
 	if now, err := in.resolve(ctx, *next); err != nil || now != *next {
 		return cmp.Or(err, errRecreated)
 	}
-	p, err := in.openPuller(in.name, name, 0, followLimits)
+	p, err := in.openPuller(follower, 0, followLimits)
 	if err != nil {
 		return err
 	}
@@ -98,7 +101,7 @@ func (in *inbox) follow(ctx context.Context, shard int, next *broker.Position, h
 	return nil
 }
 
-func (in *inbox) createFollower(ctx context.Context, shard int, offset int64) (name string, err error) {
+func (in *inbox) createFollower(ctx context.Context, shard int, offset int64) (*jetstream.ConsumerInfo, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience/2)
 	defer cancel()
 	consumer, err := in.js.CreateConsumer(ctx, in.name, jetstream.ConsumerConfig{
@@ -106,9 +109,9 @@ func (in *inbox) createFollower(ctx context.Context, shard int, offset int64) (n
 		AckPolicy: jetstream.AckNonePolicy, InactiveThreshold: followerLife, MemoryStorage: true, Replicas: 1,
 	})
 	if err != nil {
-		return "", fmt.Errorf("create consumer: %w", err)
+		return nil, fmt.Errorf("create consumer: %w", err)
 	}
-	return consumer.CachedInfo().Name, nil
+	return consumer.CachedInfo(), nil
 }
 
 func (in *inbox) deleteFollower(ctx context.Context, name string) {
@@ -131,37 +134,14 @@ func (in *inbox) Fetch(ctx context.Context, shard int, offsets []int64) ([][]byt
 	return records, nil
 }
 
-// Unread takes the first record from the leader, so zero is exact. Any replica may count the rest.
 func (in *inbox) Unread(ctx context.Context, shard int, from broker.Position) (int64, time.Time, error) {
-	from, err := in.resolve(ctx, from)
-	if err != nil {
-		return 0, time.Time{}, err
-	}
-	query := fmt.Sprintf(`{"seq":%d,"next_by_subj":%q`, from.Offset, in.subject(shard))
-	var first stored
-	var records int64
-	err = in.ask(ctx, 1, in.leaderGet(), query+"}", func(msg *nats.Msg) (last bool, err error) {
-		var ok bool
-		if first, ok, err = parseStored(msg); ok {
-			records = 1
-		}
-		return true, err
-	})
-	if err == nil && records > 0 {
-		err = in.ask(ctx, 2, in.directGet(), query+`,"batch":1}`, func(msg *nats.Msg) (bool, error) {
-			if serverHeader(msg, jetstream.SequenceHeader) != "" {
-				return false, nil
-			}
-			if status(msg) != statusEndOfBatch {
-				return true, nil
-			}
-			more, err := strconv.ParseInt(msg.Header.Get("Nats-Num-Pending"), 10, 64)
-			records += more
-			return true, err
-		})
+	unread, err := in.seek(ctx, in.subject(shard), func(info *jetstream.StreamInfo) int64 { return in.placeIn(info, from).Offset })
+	var oldest time.Time
+	if err == nil && unread.records > 0 {
+		oldest, err = time.Parse(time.RFC3339Nano, serverHeader(unread.first.header, jetstream.TimeStampHeaer))
 	}
 	if err != nil {
 		return 0, time.Time{}, fmt.Errorf("count records on %s: %w", in.subject(shard), err)
 	}
-	return records, first.time, nil
+	return unread.records, oldest, nil
 }

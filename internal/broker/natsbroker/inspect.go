@@ -70,6 +70,9 @@ func Inspect(ctx context.Context, cfg Config, delayMaxBytes int64, r finding.Rep
 			in.OK("JetStream", "enabled")
 		}
 		stream := in.inspectSource(ctx, cfg.StartLatest)
+		if !in.Failed("max_payload", in.checkPayload(), fixAsStated) {
+			in.OK("max_payload", "%s; a message of nearly that size waits in Postgres", humanize.IBytes(uint64(in.payload.Load())))
+		}
 		in.inspectLog(ctx, "inbox", in.inbox.logStream)
 		in.inspectLog(ctx, "delay log", in.delay.logStream)
 		if stream != nil {
@@ -156,6 +159,9 @@ func (in *inspection) inspectSource(ctx context.Context, latest bool) *jetstream
 }
 
 func (in *inspection) inspectRetention(c jetstream.StreamConfig) {
+	if c.AllowMsgSchedules && c.Retention != jetstream.LimitsPolicy {
+		in.Warn("source schedules", "reading a schedule deletes it from this stream, so Weir delivers its message at once", scheduleFix)
+	}
 	old := c.Discard == jetstream.DiscardOld
 	evicting := faults{
 		{"max_age " + units.FormatDuration(c.MaxAge), c.MaxAge > 0},
@@ -205,7 +211,7 @@ func (in *inspection) inspectLog(ctx context.Context, check string, s *logStream
 	}
 	in.held += info.State.Bytes
 	switch {
-	case in.failed(check, s.check(info.Config, in.payload)):
+	case in.failed(check, s.check(info.Config, int(in.payload.Load()))):
 	case info.Config.Replicas < in.replicas:
 		in.Warn(check, fmt.Sprintf("stream %s has fewer replicas (%d) than the source", s.name, info.Config.Replicas),
 			fmt.Sprintf("nats stream edit %s --replicas %d", s.name, in.replicas))
@@ -237,7 +243,7 @@ func (in *inspection) inspectConsumer(ctx context.Context, stream *jetstream.Str
 	if in.failed("consumer", err) || in.failed("consumer", in.source.check(info)) {
 		return
 	}
-	switch wrong := repairable(info.Config, in.source.config(stream)); {
+	switch wrong := repairable(stream, info.Config); {
 	case info.Paused:
 		in.Fail("consumer", info.Name+" is paused", "nats consumer resume "+info.Stream+" "+info.Name)
 	case len(wrong) > 0:

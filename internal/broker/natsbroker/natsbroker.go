@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -45,10 +47,11 @@ type Config struct {
 type Broker struct {
 	*client
 	sinkSubject string
-	payload     int
-	source      *source
-	inbox       *inbox
-	delay       *delayLog
+	// payload is max_payload as of the last check.
+	payload atomic.Int64
+	source  *source
+	inbox   *inbox
+	delay   *delayLog
 }
 
 var _ broker.Broker = (*Broker)(nil)
@@ -59,10 +62,11 @@ func Open(ctx context.Context, cfg Config) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
+	earlier := b.conn.LastError()
 	if err := b.prepare(ctx, cfg.StartLatest); err != nil {
 		defer b.Close()
 		// A forbidden request gets no answer; the reason comes separately.
-		if last := b.conn.LastError(); errors.Is(last, nats.ErrPermissionViolation) {
+		if last := b.conn.LastError(); errors.Is(last, nats.ErrPermissionViolation) && !errors.Is(last, earlier) {
 			return nil, mistake("the NATS user needs another permission: %w", last)
 		}
 		return nil, err
@@ -79,7 +83,7 @@ func newBroker(cfg Config) (*Broker, error) {
 		return nil, err
 	}
 	c := &client{conn: js.Conn(), js: js, release: release, api: apiPrefix(cfg.Domain), log: log, spare: make(chan *mailbox, maxSpare)}
-	b := &Broker{client: c, sinkSubject: cfg.SinkSubject, payload: int(min(c.conn.MaxPayload(), maxPayload))}
+	b := &Broker{client: c, sinkSubject: cfg.SinkSubject}
 	b.inbox = &inbox{&logStream{client: c, name: name + "-inbox", prefix: "weir." + cfg.Pool + ".inbox.", variable: "WEIR_POOL"}}
 	b.delay = newDelayLog(cfg.Shards, &logStream{
 		client: c, name: name + "-delay", variable: "WEIR_DELAY_SUBJECT",
@@ -98,9 +102,18 @@ func (b *Broker) checkServer() error {
 		return errDisconnected
 	case !b.serverIs(11):
 		return mistake("the server at WEIR_NATS_URL has version %s: upgrade it to 2.11 or later", b.conn.ConnectedServerVersion())
-	case b.payload < minPayload:
-		return mistake("the server at WEIR_NATS_URL has a max_payload of %d: raise it to %d or more", b.payload, minPayload)
 	}
+	return nil
+}
+
+// checkPayload needs an answered request before it: the server tells an account's own
+// max_payload only after the connection has been made.
+func (b *Broker) checkPayload() error {
+	payload := min(b.conn.MaxPayload(), maxPayload)
+	if payload < minPayload {
+		return mistake("the server or account of WEIR_NATS_URL has a max_payload of %d: raise it to %d or more", payload, minPayload)
+	}
+	b.payload.Store(payload)
 	return nil
 }
 
@@ -112,7 +125,7 @@ func (b *Broker) prepare(ctx context.Context, latest bool) error {
 	if err != nil {
 		return err
 	}
-	if err := b.checkUpstream(ctx, stream.Config); err != nil {
+	if err := cmp.Or(b.checkPayload(), b.checkUpstream(ctx, stream.Config)); err != nil {
 		return err
 	}
 	fresh, err := b.isNew(ctx)
@@ -126,10 +139,15 @@ func (b *Broker) prepare(ctx context.Context, latest bool) error {
 	return err
 }
 
-// isNew reports whether the pool has neither consumer nor delay log, which is created last.
+// isNew reports whether the pool has no consumer, and no sign of having had one. A worker makes or
+// marks the delay log only after the consumer.
 func (b *Broker) isNew(ctx context.Context) (bool, error) {
-	if _, err := b.streamInfo(ctx, b.delay.name); !errors.Is(err, jetstream.ErrStreamNotFound) {
-		return false, err
+	for _, own := range []*logStream{b.delay.logStream, b.inbox.logStream} {
+		switch info, err := b.streamInfo(ctx, own.name); {
+		case errors.Is(err, jetstream.ErrStreamNotFound):
+		case err != nil, info.State.LastSeq > 0, own == b.delay.logStream && !unused(info):
+			return false, err
+		}
 	}
 	if _, err := b.source.info(ctx); !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return false, err
@@ -138,19 +156,24 @@ func (b *Broker) isNew(ctx context.Context) (bool, error) {
 }
 
 // create makes a new pool's inbox and consumer. Of workers that start together, the one whose
-// inbox is stored first decides where the pool starts.
+// inbox is stored first decides where the pool starts. If an operator made the inbox, the first consumer does.
 func (b *Broker) create(ctx context.Context, stream *jetstream.StreamInfo, latest bool) error {
-	config := b.inbox.config(stream.Config.Replicas)
+	config, first := b.inbox.config(stream.Config.Replicas), uint64(0)
 	if latest {
 		if stream.Config.Retention == jetstream.WorkQueuePolicy {
 			return b.cannotSkip()
 		}
-		start{Partition: partitionOf(stream), Sequence: stream.State.LastSeq + 1}.writeTo(&config)
+		first = stream.State.LastSeq + 1
+		maps.Copy(config.Metadata, start{Partition: b.source.partition(created(stream)), Sequence: first}.metadata())
 	}
-	if _, err := b.inbox.create(ctx, config); err != nil {
+	inbox, err := b.inbox.create(ctx, config)
+	if err != nil {
 		return err
 	}
-	info, err := b.source.resume(ctx, stream)
+	if !unused(inbox) {
+		first = 0
+	}
+	info, err := b.source.resume(ctx, stream, first)
 	if err != nil {
 		return err
 	}
@@ -183,20 +206,28 @@ func (b *Broker) sourceInfo(ctx context.Context) (*jetstream.StreamInfo, error) 
 }
 
 func (b *Broker) ensure(ctx context.Context, stream *jetstream.StreamInfo) (*jetstream.ConsumerInfo, error) {
-	if err := b.inbox.ensure(ctx, stream.Config.Replicas, b.payload); err != nil {
-		return nil, err
-	}
-	info, err := b.source.ensure(ctx, stream)
+	consumer, err := b.source.ensure(ctx, stream)
 	if err != nil {
 		return nil, err
 	}
-	return info, b.delay.ensure(ctx, stream.Config.Replicas, b.payload)
+	replicas, payload := stream.Config.Replicas, int(b.payload.Load())
+	inbox, err := b.inbox.ensure(ctx, replicas, payload)
+	if err != nil {
+		return nil, err
+	}
+	b.inbox.annotate(ctx, inbox, b.source.inboxNotes(stream, inbox, consumer))
+	delay, err := b.delay.ensure(ctx, replicas, payload)
+	if err != nil {
+		return nil, err
+	}
+	b.delay.annotate(ctx, delay, nil)
+	return consumer, nil
 }
 
 func (b *Broker) Source() broker.Source  { return b.source }
 func (b *Broker) Inbox() broker.Inbox    { return b.inbox }
 func (b *Broker) Delay() broker.DelayLog { return b.delay }
-func (b *Broker) MaxRecord() int         { return b.payload - recordOverhead }
+func (b *Broker) MaxRecord() int         { return int(b.payload.Load()) - recordOverhead }
 
 // Close leaves no subscription on a caller's own connection.
 func (b *Broker) Close() {
@@ -210,6 +241,9 @@ func (b *Broker) Check(ctx context.Context) error {
 	}
 	stream, err := b.sourceInfo(ctx)
 	if err != nil {
+		return err
+	}
+	if err := b.checkPayload(); err != nil {
 		return err
 	}
 	info, err := b.ensure(ctx, stream)

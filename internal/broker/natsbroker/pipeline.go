@@ -73,12 +73,3 @@ func (p pipeline) receive(ctx context.Context, box *mailbox, sent int) (last boo
 	}
 	return p.reply(i, msg)
 }
-
-// ask sends one request that has up to that many replies.
-func (c *client) ask(ctx context.Context, replies int, subject, request string, reply func(*nats.Msg) (last bool, err error)) error {
-	return c.run(ctx, pipeline{
-		requests: 1, window: 1, extraReplies: replies - 1,
-		request: func(int) *nats.Msg { return &nats.Msg{Subject: subject, Data: []byte(request)} },
-		reply:   func(_ int, msg *nats.Msg) (bool, error) { return reply(msg) },
-	})
-}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 // linger is how long a batch waits for a message that the server says it has.
@@ -44,13 +45,16 @@ type puller struct {
 }
 
 // openPuller expects the consumer's next delivery to follow sequence.
-func (c *client) openPuller(stream, consumer string, sequence uint64, limits pullLimits) (*puller, error) {
+func (c *client) openPuller(consumer *jetstream.ConsumerInfo, sequence uint64, limits pullLimits) (*puller, error) {
 	const statusReports = 16
+	if most := consumer.Config.MaxRequestBatch; most > 0 {
+		limits.messages = min(limits.messages, most)
+	}
 	box, err := c.openMailbox(limits.messages + statusReports)
 	if err != nil {
 		return nil, err
 	}
-	subject := c.api + "CONSUMER.MSG.NEXT." + stream + "." + consumer
+	subject := c.api + "CONSUMER.MSG.NEXT." + consumer.Stream + "." + consumer.Name
 	return &puller{mailbox: box, subject: subject, limits: limits, sequence: sequence, pulled: time.Now()}, nil
 }
 

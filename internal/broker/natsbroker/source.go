@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -23,6 +24,9 @@ const (
 	// A pull is large, so that intake keeps up with a producer that makes each round trip slow.
 	batchMessages = 8000
 	sourceBytes   = 4 << 20
+
+	// A stream's metadata has the API level of its server. Below schedulesLevel, a schedule is a message like any other.
+	keyServerLevel, schedulesLevel = "_nats.level", 2
 )
 
 // source reads the user's stream through the pool's durable consumer.
@@ -66,6 +70,9 @@ type reading struct {
 	puller    *puller
 	partition string
 	ackAll    bool
+	// schedules says that the server knows them, and keepsRead that an acknowledgement deletes nothing.
+	schedules, keepsRead bool
+	warnOfSchedule       sync.Once
 	// owed counts the deliveries to an earlier Read that must come again before anything newer.
 	owed int
 	// highest is the stream sequence of the last message handed over.
@@ -78,29 +85,25 @@ func (s *source) open(ctx context.Context) (*reading, error) {
 		return nil, err
 	}
 	info, err := s.ensure(ctx, stream)
-	if err == nil && info.NumAckPending > 0 {
-		info, err = s.takeBack(ctx)
-	}
 	if err != nil {
 		return nil, err
 	}
+	partition := s.partition(number(info.Config.Metadata, keyIdentity))
+	if info.NumAckPending > 0 {
+		if info, err = s.takeBack(ctx); err != nil {
+			return nil, err
+		}
+	}
 	// Under the old name, a recreated stream's messages would be dropped as repeats.
-	if now, err := s.streamInfo(ctx, s.stream); err != nil || identity(now) != identity(stream) {
+	if now, err := s.streamInfo(ctx, s.stream); err != nil || created(now) != created(stream) {
 		return nil, cmp.Or(err, errRecreated)
 	}
-	limits := pullLimits{messages: batchMessages, bytes: sourceBytes, expires: s.expires}
-	if most := info.Config.MaxRequestBatch; most > 0 {
-		limits.messages = min(limits.messages, most)
-	}
-	p, err := s.openPuller(s.stream, s.name, info.Delivered.Consumer, limits)
+	p, err := s.openPuller(info, info.Delivered.Consumer, pullLimits{messages: batchMessages, bytes: sourceBytes, expires: s.expires})
 	return &reading{
-		source: s, puller: p, partition: partitionOf(stream), owed: info.NumAckPending,
-		ackAll: info.Config.AckPolicy == jetstream.AckAllPolicy,
+		source: s, puller: p, partition: partition, owed: info.NumAckPending,
+		ackAll:    info.Config.AckPolicy == jetstream.AckAllPolicy,
+		schedules: number(stream.Config.Metadata, keyServerLevel) >= schedulesLevel, keepsRead: stream.Config.Retention == jetstream.LimitsPolicy,
 	}, err
-}
-
-func partitionOf(stream *jetstream.StreamInfo) string {
-	return fmt.Sprintf("%s@%d", stream.Config.Name, identity(stream))
 }
 
 // takeBack makes the unacknowledged messages the next to be delivered.
@@ -152,7 +155,9 @@ func (r *reading) deliver(ctx context.Context, batch []delivery, handle broker.H
 	for _, d := range batch {
 		if d.Sequence.Stream > r.highest {
 			r.highest = d.Sequence.Stream
-			messages = append(messages, r.message(d))
+			if !r.isControl(d) {
+				messages = append(messages, r.message(d))
+			}
 		}
 	}
 	if len(messages) > 0 {
@@ -170,6 +175,23 @@ func (r *reading) deliver(ctx context.Context, batch []delivery, handle broker.H
 		}
 	}
 	return nil
+}
+
+const scheduleFix = "leave the schedules' subjects out of WEIR_NATS_SUBJECTS, or use limits retention"
+
+// isControl reports whether d is a record for the server and no message: the marker that it leaves for
+// an emptied subject, or a schedule, whose message it stores when that is due.
+func (r *reading) isControl(d delivery) bool {
+	if !r.schedules || d.Header.Get("Nats-Schedule") == "" {
+		return len(d.Data) == 0 && d.Header.Get("Nats-Marker-Reason") != ""
+	}
+	if !r.keepsRead {
+		r.warnOfSchedule.Do(func() {
+			r.log.Warn("reading a schedule deletes it from this stream, so its message is delivered now: "+scheduleFix,
+				"stream", r.stream, "subject", d.Subject)
+		})
+	}
+	return r.keepsRead
 }
 
 func (r *reading) message(d delivery) message.Message {

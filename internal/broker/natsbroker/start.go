@@ -24,16 +24,23 @@ type start struct {
 	Sequence  uint64
 }
 
-func (s start) writeTo(config *jetstream.StreamConfig) {
-	if config.Metadata == nil {
-		config.Metadata = map[string]string{}
-	}
-	config.Metadata[keyStartPartition] = s.Partition
-	config.Metadata[keyStartSequence] = strconv.FormatUint(s.Sequence, 10)
+func (s start) metadata() map[string]string {
+	return map[string]string{keyStartPartition: s.Partition, keyStartSequence: strconv.FormatUint(s.Sequence, 10)}
 }
 
-func (d *durable) startSequence(ctx context.Context, stream *jetstream.StreamInfo) (uint64, error) {
-	partition := partitionOf(stream)
+// inboxNotes returns what the inbox's metadata should say, so that a deleted consumer can be made again.
+func (d *durable) inboxNotes(stream, inbox *jetstream.StreamInfo, consumer *jetstream.ConsumerInfo) map[string]string {
+	notes, identity := map[string]string{}, number(consumer.Config.Metadata, keyIdentity)
+	if first := consumer.Config.OptStartSeq; first > 0 && inbox.Config.Metadata[keyStartPartition] != d.partition(identity) {
+		notes = start{Partition: d.partition(identity), Sequence: first}.metadata()
+	}
+	if identity != created(stream) {
+		notes[keySourceIdentity], notes[keySourceCreated] = strconv.FormatInt(identity, 10), strconv.FormatInt(created(stream), 10)
+	}
+	return notes
+}
+
+func (d *durable) startSequence(ctx context.Context, partition string) (uint64, error) {
 	if handled := d.handled.Load(); handled != nil && handled.Partition == partition {
 		return handled.Sequence, nil
 	}
@@ -56,7 +63,7 @@ func (d *durable) storeStart(ctx context.Context, s start) error {
 	if err != nil {
 		return err
 	}
-	s.writeTo(&inbox.Config)
+	inbox.Config.Metadata = merged(inbox.Config.Metadata, s.metadata())
 	if _, err := d.js.UpdateStream(ctx, inbox.Config); err != nil {
 		return fmt.Errorf("store the pool's start in stream %s: %w", d.inbox, err)
 	}
@@ -74,13 +81,17 @@ func (b *Broker) Rewind(ctx context.Context, since time.Time) error {
 		return mistake("stream %s has %s retention: it does not keep what was read, so there is nothing to rewind to",
 			s.stream, stream.Config.Retention)
 	}
+	identity, err := s.identify(ctx, stream, nil)
+	if err != nil {
+		return err
+	}
 	if err := s.storeStart(ctx, start{}); err != nil {
 		return err
 	}
 	if err := s.remove(ctx); err != nil {
 		return err
 	}
-	config := s.config(stream)
+	config := s.config(stream, identity)
 	if !since.IsZero() {
 		config.DeliverPolicy, config.OptStartTime = jetstream.DeliverByStartTimePolicy, &since
 	}
@@ -88,5 +99,5 @@ func (b *Broker) Rewind(ctx context.Context, since time.Time) error {
 	if err != nil {
 		return err
 	}
-	return s.storeStart(ctx, start{Partition: partitionOf(stream), Sequence: info.Delivered.Stream + 1})
+	return s.storeStart(ctx, start{Partition: s.partition(identity), Sequence: info.Delivered.Stream + 1})
 }

@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/weir/weir/internal/broker"
 )
 
 // The version of the records' layout, kept in each stream's metadata.
@@ -18,6 +19,9 @@ const (
 	keyFormat = "weir.format"
 	format    = "1"
 )
+
+// annotateAgain is the wait after a stream's metadata could not be written.
+const annotateAgain = 10 * time.Minute
 
 var errRecreated = errors.New("the stream was recreated")
 
@@ -29,8 +33,9 @@ type logStream struct {
 	prefix string
 	// variable is the setting that decides prefix.
 	variable string
-	// known is the stream's identity when it was last seen, or 0.
-	known atomic.Int64
+	// seen is the last sighting, if any.
+	seen           atomic.Pointer[sighting]
+	annotateFailed atomic.Pointer[time.Time]
 }
 
 func (s *logStream) subjects() string { return s.prefix + "*" }
@@ -59,25 +64,48 @@ func (s *logStream) create(ctx context.Context, config jetstream.StreamConfig) (
 	return stream.CachedInfo(), nil
 }
 
-func (s *logStream) ensure(ctx context.Context, replicas, payload int) error {
+// ensure returns a stream that is fit to use, after creating it if need be.
+func (s *logStream) ensure(ctx context.Context, replicas, payload int) (*jetstream.StreamInfo, error) {
 	info, err := s.streamInfo(ctx, s.name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		info, err = s.create(ctx, s.config(replicas))
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	s.note(info)
-	return s.check(info.Config, payload)
+	s.see(info)
+	return info, s.check(info.Config, payload)
 }
 
-// note remembers the stream's identity, and returns it.
-func (s *logStream) note(info *jetstream.StreamInfo) int64 {
-	now := identity(info)
-	if before := s.known.Swap(now); before != 0 && before != now {
-		s.log.Error("a stream of Weir's was deleted and has been recreated; the messages it held are lost", "stream", s.name)
+// unused reports whether an operator made the stream, and no worker has run on it.
+func unused(info *jetstream.StreamInfo) bool {
+	return info.State.LastSeq == 0 && info.Config.Metadata[keyFormat] == "" && info.Config.Metadata[keyIdentity] == ""
+}
+
+// annotate puts notes and the stream's identity in its metadata, unless they are there. The pool
+// works without them until something rare happens, so a failure is only a warning.
+func (s *logStream) annotate(ctx context.Context, info *jetstream.StreamInfo, notes map[string]string) {
+	config := info.Config
+	config.Metadata = merged(config.Metadata, notes, map[string]string{keyIdentity: strconv.FormatInt(s.identify(info), 10)})
+	if failed := s.annotateFailed.Load(); maps.Equal(config.Metadata, info.Config.Metadata) || failed != nil && time.Since(*failed) < annotateAgain {
+		return
 	}
-	return now
+	// A user who may not edit the stream gets no answer.
+	briefly, cancel := context.WithTimeout(ctx, patience/5)
+	defer cancel()
+	if _, err := s.js.UpdateStream(briefly, config); err != nil && ctx.Err() == nil {
+		s.annotateFailed.Store(new(time.Now()))
+		s.log.Warn("could not write to a stream's metadata: check the permissions in docs/nats.md", "stream", s.name, "error", err)
+	}
+}
+
+// merged returns a new map, in which a later value replaces an earlier one.
+func merged(all ...map[string]string) map[string]string {
+	sum := map[string]string{}
+	for _, one := range all {
+		maps.Copy(sum, one)
+	}
+	return sum
 }
 
 func (s *logStream) check(c jetstream.StreamConfig, payload int) error {
@@ -108,20 +136,9 @@ func (s *logStream) check(c jetstream.StreamConfig, payload int) error {
 }
 
 func (s *logStream) remove(ctx context.Context) error {
-	s.known.Store(0)
+	s.seen.Store(nil)
 	if err := s.js.DeleteStream(ctx, s.name); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return fmt.Errorf("delete stream %s: %w", s.name, err)
 	}
 	return nil
-}
-
-// endOf returns the position after the stream's last record.
-func endOf(info *jetstream.StreamInfo) broker.Position {
-	return broker.Position{Log: identity(info), Offset: int64(info.State.LastSeq) + 1}
-}
-
-// within reports whether at is a place in the stream, or its end.
-func within(info *jetstream.StreamInfo, at broker.Position) bool {
-	end := endOf(info)
-	return at.Log == end.Log && at.Offset <= end.Offset
 }

@@ -22,7 +22,7 @@ func (s *logStream) trim(ctx context.Context, subject string, below broker.Posit
 		return nil
 	}
 	info, err := s.streamInfo(ctx, s.name)
-	if err != nil || !within(info, below) {
+	if err != nil || !s.within(info, below) {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
