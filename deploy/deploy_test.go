@@ -122,15 +122,37 @@ func TestCompose(t *testing.T) {
 	}
 }
 
-func TestKubernetes(t *testing.T) {
+// configMap returns the settings in a kustomization, with those that the manual puts in the secret.
+func configMap(t *testing.T, dir, behavior string, secrets ...string) *settings.Settings {
+	t.Helper()
+	generator := decode[struct {
+		Maps []struct {
+			Name, Behavior string
+			Literals       []string
+		} `yaml:"configMapGenerator"`
+	}](t, "kubernetes/"+dir+"/kustomization.yaml").Maps[0]
+	if generator.Name != "weir" || generator.Behavior != behavior {
+		t.Errorf("the ConfigMap is %q, with the behavior %q", generator.Name, generator.Behavior)
+	}
 	env := map[string]string{"WEIR_DATABASE_URL": "postgres://postgres/weir"}
-	for _, literal := range decode[struct {
-		Maps []struct{ Literals []string } `yaml:"configMapGenerator"`
-	}](t, "kubernetes/base/kustomization.yaml").Maps[0].Literals {
+	for _, literal := range slices.Concat(generator.Literals, secrets) {
 		name, value, _ := strings.Cut(literal, "=")
 		env[name] = value
 	}
-	s := load(t, settings.Worker, env)
+	return load(t, settings.Worker, env)
+}
+
+func TestKubernetesOnNATS(t *testing.T) { checkWorkload(t, configMap(t, "base", ""), "nats") }
+
+func TestKubernetesOnKafka(t *testing.T) {
+	checkWorkload(t, configMap(t, "kafka", "replace", "WEIR_KAFKA_USER=weir", "WEIR_KAFKA_PASSWORD=secret"), "kafka")
+}
+
+// checkWorkload expects the Deployment and KEDA's ScaledObject to suit the settings.
+func checkWorkload(t *testing.T, s *settings.Settings, source string) {
+	if s.Source != source {
+		t.Errorf("the source is %s", s.Source)
+	}
 
 	type pod struct {
 		Grace int `yaml:"terminationGracePeriodSeconds"`
