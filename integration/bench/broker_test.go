@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 	"errors"
-	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -156,37 +155,32 @@ func (n *natsBroker) startBaseline(role string, count int) actor {
 	return startActor(n.b, "nats-"+role, n.actor.address, string(sourceLog), string(baselineLog), strconv.Itoa(count))
 }
 
-// kafkaBroker has its topics keyed by tenant.
+// kafkaBroker is one broker of Apache Kafka, with its topics keyed by tenant.
 type kafkaBroker struct {
 	b      *testing.B
-	actor  actor
 	source *rig.KafkaBroker
 	topics map[log]string
 }
 
-func testKafka(b *testing.B) broker {
-	const variable = "WEIR_TEST_KAFKA_BROKERS"
-	rig.Must(b, rig.Want(os.Getenv(variable) == "", "unset %s: the benchmarks start their own test broker", variable))
-	server := startActor(b, "kafka-server", b.TempDir())
-	b.Setenv(variable, server.address)
-	cluster := kafkatest.Start(b)
+func startKafka(b *testing.B) broker {
+	cluster := kafkatest.StartApache(b, kafkatest.Apache{FullSpeed: true})
 	source := rig.NewKafka(b, cluster, rig.KafkaKeyed)
-	return &kafkaBroker{b, server, source, map[log]string{
+	return &kafkaBroker{b, source, map[log]string{
 		sourceLog: source.Topic, delayLog: source.DelayTopic,
 		targetLog: cluster.Topic(rig.Partitions), baselineLog: cluster.Topic(rig.Partitions),
 	}}
 }
 
-func (k *kafkaBroker) label() string { return ", on the Kafka test broker (kfake, not Apache Kafka)" }
+func (k *kafkaBroker) label() string { return ", on Apache Kafka" }
 
-func (k *kafkaBroker) server() process { return process{"kfake", k.actor.pid} }
+func (k *kafkaBroker) server() process { return process{"Kafka", k.source.Cluster.Pid(0)} }
 
 func (k *kafkaBroker) env() []string {
 	return append(k.source.Env(), "WEIR_SINK=kafka:"+k.topics[targetLog])
 }
 
 func (k *kafkaBroker) producer() producer {
-	// Without compression, since all bodies share their padding.
+	// Without compression, as is Kafka's default.
 	client := k.source.Cluster.NewClient(kgo.DefaultProduceTopic(k.topics[sourceLog]), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	var first kgo.FirstErrPromise
 	return producer{
@@ -199,7 +193,8 @@ func (k *kafkaBroker) producer() producer {
 }
 
 func (k *kafkaBroker) sum(offsets kadm.ListedOffsets, err error) (n int) {
-	if err = errors.Join(err, offsets.Error()); errors.Is(err, kerr.UnknownTopicOrPartition) {
+	// A topic that the worker has only just created has no leaders yet.
+	if err = errors.Join(err, offsets.Error()); errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.LeaderNotAvailable) {
 		return 0
 	}
 	rig.Must(k.b, err)

@@ -3,8 +3,9 @@
 // Run it with `make bench`, on an idle Linux machine. Each benchmark is one whole run, so it needs
 // -benchtime=1x. A missed target is reported in its row; a lost, repeated or reordered message fails.
 //
-// WEIR_BENCH_SCALE multiplies message counts and durations. WEIR_BENCH_PROFILE names a directory
-// for the CPU and heap profiles of each worker and broker.
+// WEIR_BENCH_SCALE multiplies message counts and durations. WEIR_TEST_BINARY names the binary, so that two can be
+// compared. WEIR_BENCH_PROFILE names a directory for the CPU and heap profiles of each worker and NATS server;
+// the workers are then built from this checkout.
 package bench
 
 import (

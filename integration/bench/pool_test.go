@@ -53,10 +53,10 @@ func newPool(b *testing.B, on broker, limit string) *pool {
 	rig.Must(b, db.QueryRow(b.Context(), `SELECT split_part(pg_read_file('postmaster.pid'), E'\n', 1)::int,
 		split_part(current_setting('server_version'), ' ', 1), current_setting('fsync')::bool`).Scan(&p.postgres.pid, &postgresVersion, &fsync))
 	rig.Must(b, rig.Want(fsync, "fsync is off"))
-	if profileDir != "" {
-		b.Setenv("WEIR_TEST_BINARY", program(b, "profiled"))
-	}
 	p.Pool = rig.NewOn(b, environment{env: on.env()}, cluster.URL(), append(profileEnv(b), "WEIR_DEFAULT_LIMIT="+limit)...)
+	if profileDir != "" {
+		p.Binary = program(b, "profiled")
+	}
 	p.restartProfiles()
 	return p
 }
@@ -92,10 +92,10 @@ func (p *pool) restartProfiles() {
 	}
 }
 
-// signalServer leaves alone a server that is not being profiled.
+// signalServer leaves alone a server that is not being profiled, as Kafka never is.
 func (p *pool) signalServer(signal syscall.Signal) {
-	if profileDir != "" {
-		rig.Must(p.b, syscall.Kill(p.broker.server().pid, signal))
+	if n, ok := p.broker.(*natsBroker); ok && profileDir != "" {
+		rig.Must(p.b, syscall.Kill(n.actor.pid, signal))
 	}
 }
 

@@ -20,13 +20,13 @@ func BenchmarkDrainOne(b *testing.B) { drain(b, startNATS(b), 1, 1_000_000, 0.8)
 
 func BenchmarkDrainInterleaved(b *testing.B) { drain(b, startNATS(b), 1000, 1_000_000, 0.5) }
 
-func BenchmarkKafkaStream(b *testing.B) { stream(b, testKafka(b), 1000, 500_000, 0.85, 0) }
+func BenchmarkKafkaStream(b *testing.B) { stream(b, startKafka(b), 1000, 500_000, 0.85, 0) }
 
-func BenchmarkKafkaDefer(b *testing.B) { deferFlood(b, testKafka(b), 500_000) }
+func BenchmarkKafkaDefer(b *testing.B) { deferFlood(b, startKafka(b), 500_000) }
 
-func BenchmarkKafkaDrainOne(b *testing.B) { drain(b, testKafka(b), 1, 500_000, 0.8) }
+func BenchmarkKafkaDrainOne(b *testing.B) { drain(b, startKafka(b), 1, 500_000, 0.8) }
 
-func BenchmarkKafkaDrainInterleaved(b *testing.B) { drain(b, testKafka(b), 1000, 500_000, 0.5) }
+func BenchmarkKafkaDrainInterleaved(b *testing.B) { drain(b, startKafka(b), 1000, 500_000, 0.5) }
 
 func BenchmarkLeakyBacklog(b *testing.B) { leaky(b, startNATS(b), true) }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"slices"
 	"sync"
@@ -17,11 +18,17 @@ import (
 // A body is its tenant's index, its number within that tenant and when it was published, then padding.
 const stampSize = 16
 
-var padding = func() []byte {
-	random := make([]byte, rig.BodySize-stampSize)
+// text is random hexadecimal digits, so bodies compress to about a half. It is too long for a batch to repeat much of it.
+var text = sync.OnceValue(func() []byte {
+	random := make([]byte, 8<<20)
 	rand.Read(random)
-	return random
-}()
+	return hex.AppendEncode(nil, random)
+})
+
+func padding(tenant, number int) []byte {
+	const size = rig.BodySize - stampSize
+	return text()[(tenant*1_000_003+number)%(len(text())/size)*size:][:size]
+}
 
 type stamp struct {
 	tenant, number int
@@ -46,8 +53,9 @@ func (t *traffic) next(tenant int) (name string, body []byte) {
 	body = be.AppendUint32(make([]byte, 0, rig.BodySize), uint32(tenant))
 	body = be.AppendUint32(body, uint32(t.published[tenant]))
 	body = be.AppendUint64(body, uint64(time.Now().UnixNano()))
+	body = append(body, padding(tenant, t.published[tenant])...)
 	t.published[tenant]++
-	return t.tenants[tenant], append(body, padding...)
+	return t.tenants[tenant], body
 }
 
 // publish avoids rig.Must, whose look at the call stack is too slow for each message.
@@ -117,8 +125,9 @@ func (t *tally) fail(format string, args ...any) {
 }
 
 func (t *tally) identify(body []byte) (s stamp, ok bool) {
-	if len(body) == rig.BodySize && bytes.Equal(body[stampSize:], padding) {
-		if s = stampOf(body); s.tenant < len(t.seen) && s.number < len(t.seen[s.tenant]) {
+	if len(body) == rig.BodySize {
+		if s = stampOf(body); s.tenant < len(t.seen) && s.number < len(t.seen[s.tenant]) &&
+			bytes.Equal(body[stampSize:], padding(s.tenant, s.number)) {
 			return s, true
 		}
 	}

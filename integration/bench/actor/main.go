@@ -1,6 +1,6 @@
-// Actor plays the benchmarks' servers and baselines, one to a process.
+// Actor plays the benchmarks' NATS server and baselines, one to a process.
 //
-//	actor nats-server DIR | kafka-server DIR
+//	actor nats-server DIR
 //	actor nats-copy URL SOURCE TARGET COUNT | kafka-copy BROKERS SOURCE TARGET COUNT
 //	actor nats-throttle URL SOURCE TARGET RATE
 //
@@ -14,11 +14,9 @@ import (
 	"log"
 	"os"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/weir/weir/integration/bench/internal/profile"
 )
@@ -27,16 +25,15 @@ import (
 const window = 4096
 
 func main() {
-	servers := map[string]func(dir string) string{"nats-server": serveNATS, "kafka-server": serveKafka}
 	baselines := map[string]func(address, source, target string, n int){
 		"nats-copy": copyNATS, "kafka-copy": copyKafka, "nats-throttle": throttleNATS,
 	}
 	switch args := os.Args[1:]; {
-	case len(args) == 2 && servers[args[0]] != nil:
+	case len(args) == 2 && args[0] == "nats-server":
 		if prefix := os.Getenv("PROFILE_PREFIX"); prefix != "" {
 			profile.Start(prefix+"-server", func() {})
 		}
-		fmt.Println(servers[args[0]](args[1]))
+		fmt.Println(serveNATS(args[1]))
 	case len(args) == 5 && baselines[args[0]] != nil:
 		go baselines[args[0]](args[1], args[2], args[3], must(strconv.Atoi(args[4])))
 		fmt.Println("started")
@@ -56,10 +53,6 @@ func serveNATS(dir string) string {
 		log.Fatal("the NATS server did not start")
 	}
 	return s.ClientURL()
-}
-
-func serveKafka(dir string) string {
-	return strings.Join(must(kfake.NewCluster(kfake.DataDir(dir))).ListenAddrs(), ",")
 }
 
 // check ends the process at any error: a baseline that met one has measured nothing.
