@@ -5,7 +5,6 @@ import (
 	"errors"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -15,74 +14,50 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/testkit/checker"
 	"github.com/weir/weir/internal/testkit/kafkatest"
 	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
 func kafkaPool(t *testing.T, cluster *kafkatest.Cluster, kind rig.Kind, env ...string) (*rig.Pool, *rig.KafkaBroker) {
 	source := rig.NewKafka(t, cluster, kind)
-	return rig.NewOn(t, source, pgtest.URL(t), env...), source
+	return rig.NewOn(t, source, pgtest.URL(t), append(env, rig.OneAtATime)...), source
 }
 
-func TestKafkaFaultsLoseAndReorderNothing(t *testing.T) {
+// These are the answers that no real broker gives on demand. Package chaos fails real brokers.
+func TestKafkaErrorsLoseAndReorderNothing(t *testing.T) {
 	each(t, []rig.Kind{rig.KafkaKeyed, rig.KafkaUnkeyed}, func(t *testing.T, kind rig.Kind) {
-		p, source := kafkaPool(t, kafkatest.StartFake(t), kind, "WEIR_DEFAULT_LIMIT=20/s burst=5", "WEIR_DEFAULT_CONCURRENCY=1")
-		cluster, inbox := source.Cluster, "weir-"+source.Pool+"-inbox"
-		p.Start(3)
+		p, source := kafkaPool(t, kafkatest.StartFake(t), kind, "WEIR_DEFAULT_LIMIT=20/s burst=5")
+		p.Start(2)
 		// The busy tenants go through the delay topic, and the calm ones show when intake has recovered.
-		busy, calm := rig.Tenants("busy", rig.Size(4, 30)), rig.Tenants("calm", 4)
+		busy, calm := rig.Tenants("busy", 4), rig.Tenants("calm", 4)
 		for _, tenant := range busy {
 			p.Dump(tenant, 50)
 		}
 		endBusy, endCalm := p.Flow(rig.Traffic{Tenants: busy, Rate: 25}), p.Flow(rig.Traffic{Tenants: calm, Rate: 8})
-		faults := []func(){
-			func() { p.Start(1)[0].Stop() }, // two rebalances
-			func() { moveLeaders(t, cluster, source.Topic, inbox, source.DelayTopic) },
-			func() { timeOutProduces(t, cluster, inbox, source.DelayTopic) },
-			cluster.Restart,
-		}
-		for range rig.Size(1, 5) {
-			for _, fault := range faults {
-				fault()
-				for _, tenant := range calm {
-					p.AwaitAccepted(tenant, p.Published(tenant))
-				}
-				awaitProgress(p, busy, 10)
-			}
+		for _, fault := range []kfake.Fault{
+			// With this error, kfake stores the records before it answers.
+			{Keys: []kmsg.Key{kmsg.Produce}, Topic: "weir-" + source.Pool + "-inbox", Err: kerr.RequestTimedOut, Count: 3},
+			{Keys: []kmsg.Key{kmsg.Produce}, Topic: source.DelayTopic, Err: kerr.RequestTimedOut, Count: 3},
+			{Keys: []kmsg.Key{kmsg.Heartbeat}, Err: kerr.RebalanceInProgress, Count: 2},
+		} {
+			injected := source.Cluster.Fake().Fault(fault)
+			rig.Await(t, "requests to meet "+fault.Err.Message, func() error {
+				return rig.Want(injected.Hits() >= fault.Count, "%d of %d have", injected.Hits(), fault.Count)
+			})
+			p.AwaitDelivered(calm...)
+			p.AwaitProgress(busy, 10)
 		}
 		endBusy()
 		endCalm()
-		limited := checker.Scope{To: time.Now(), Jitter: rig.Jitter()}
-		p.Run("limit", "set", "--default", "unlimited")
-		h := wantClean(t, p)
-		rig.Check(t, h.CheckLimit(bucket(20, 5), limited), h.CheckOrder(checker.Strict, 0))
+		limited := lift(p)
+		rig.Check(t, rig.CheckLimit(wantClean(t, p), bucket(20, 5), 1, limited))
 	})
-}
-
-func moveLeaders(t *testing.T, cluster *kafkatest.Cluster, topics ...string) {
-	// The shared client may still hold connections from before a restart.
-	ends, err := kadm.NewClient(cluster.NewClient()).ListEndOffsets(t.Context(), topics...)
-	rig.Must(t, err)
-	fake := cluster.Fake()
-	ends.Each(func(at kadm.ListedOffset) {
-		rig.Must(t, fake.MoveTopicPartition(at.Topic, at.Partition, (fake.LeaderFor(at.Topic, at.Partition)+1)%3))
-	})
-}
-
-// timeOutProduces has the next few produces to each topic applied, but answered with a time-out.
-func timeOutProduces(t *testing.T, cluster *kafkatest.Cluster, topics ...string) {
-	const count = 3
-	for _, topic := range topics {
-		fault := cluster.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: topic, Err: kerr.RequestTimedOut, Count: count})
-		rig.Await(t, "produces to "+topic, func() error { return rig.Want(fault.Hits() >= count, "%d timed out", fault.Hits()) })
-	}
 }
 
 func TestAPausedTenantDoesNotPinItsDelayPartition(t *testing.T) {
 	t.Parallel()
 	const bodySize, perRound, bound = 16 << 10, 64, 2 << 20
-	p := rig.New(t, rig.KafkaKeyed, "WEIR_SHARDS=1", "WEIR_DELAY_MAX_BYTES=4MiB", "WEIR_HOLD=1ms", "WEIR_DEFAULT_LIMIT=100/s burst=1")
+	p := newPool(t, rig.KafkaKeyed, "WEIR_SHARDS=1", "WEIR_DELAY_MAX_BYTES=4MiB", "WEIR_HOLD=1ms", "WEIR_DEFAULT_LIMIT=100/s burst=1")
 	p.Run("tenant", "pause", "paused")
 	p.Start(1)
 	p.Dump("paused", 20)
@@ -109,7 +84,7 @@ func TestAPausedTenantDoesNotPinItsDelayPartition(t *testing.T) {
 
 func TestOnlyCommittedKafkaRecordsAreDelivered(t *testing.T) {
 	t.Parallel()
-	p, source := kafkaPool(t, kafkatest.Start(t), rig.KafkaKeyed, "WEIR_DEFAULT_CONCURRENCY=1")
+	p, source := kafkaPool(t, kafkatest.Start(t), rig.KafkaKeyed)
 	producer := source.Cluster.NewClient(kgo.TransactionalID(kafkatest.Name("txn")), kgo.DefaultProduceTopic(source.Topic))
 	transact := func(end kgo.TransactionEndTry, values ...string) {
 		rig.Must(t, producer.BeginTransaction())
@@ -180,18 +155,9 @@ func awaitCommitted(t *testing.T, source *rig.KafkaBroker, total int64) {
 		offsets, err := source.Cluster.Admin().FetchOffsets(t.Context(), source.Group)
 		var committed int64
 		offsets.Each(func(o kadm.OffsetResponse) { committed += o.At })
-		end := endOffsets(t, source.Cluster, source.Topic)
+		end := int64(rig.EndOffsets(t, source.Cluster, source.Topic))
 		return errors.Join(err, rig.Want(committed == total && end == total, "%d are committed and the end is %d, not %d", committed, end, total))
 	})
-}
-
-// endOffsets adds up the ends of the topic's partitions.
-func endOffsets(t *testing.T, cluster *kafkatest.Cluster, topic string) (sum int64) {
-	t.Helper()
-	ends, err := cluster.Admin().ListEndOffsets(t.Context(), topic)
-	rig.Must(t, errors.Join(err, ends.Error()))
-	ends.Each(func(end kadm.ListedOffset) { sum += end.Offset })
-	return sum
 }
 
 func TestKafkaMistakesAreNamed(t *testing.T) {

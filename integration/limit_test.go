@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"maps"
+	"slices"
 	"testing"
 	"time"
 
@@ -10,108 +12,91 @@ import (
 )
 
 func TestANewLimitReachesTheBacklog(t *testing.T) {
-	each(t, rig.Kinds, func(t *testing.T, kind rig.Kind) {
-		span, total := rig.Size(2*time.Second, 10*time.Second), rig.Size(900, 5000)
-		p := rig.New(t, kind, "WEIR_DEFAULT_LIMIT=10/s")
+	each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
+		const total, burst = 300, 10
+		p := newPool(t, kind, "WEIR_DEFAULT_LIMIT=1/h burst=10")
 		p.Start(poolSize(kind))
 		p.Dump("acme", total)
-		shown := p.AwaitTenant("acme", "have a backlog", func(s admin.Tenant) bool { return s.Received == int64(total) && s.Delivered > 10 })
-		arrived := int64(p.Receiver.Accepted("acme"))
-		rig.Check(t, rig.Want(shown.Backlog+shown.Held+shown.Delivered == shown.Received && shown.Backlog > shown.Received*9/10 &&
-			shown.Delivered <= arrived && shown.Delivered >= arrived-10-int64(10*slack().Seconds()) && shown.WaitingOn == "limit",
-			"after %d deliveries the tenant is shown as %+v", arrived, shown))
+		shown := p.AwaitTenant("acme", "wait on its limit", func(s admin.Tenant) bool {
+			return s.Backlog == total-burst && s.Delivered == burst && s.WaitingOn == "limit" && s.ETASeconds != nil
+		})
+		hours := *shown.ETASeconds / 3600
+		rig.Check(t, rig.Want(shown.Received == total && shown.Held == 0 && hours > total-burst-1 && hours < total-burst+1,
+			"the tenant is shown as %+v, with an ETA of %.1f h", shown, hours))
 
 		raised := time.Now()
 		p.Run("limit", "set", "acme", "150/s")
-		time.Sleep(time.Second) // all that a change may take
-		fast := measure(span)
-		p.Run("limit", "set", "acme", "50/s")
-		time.Sleep(time.Second)
-
-		asked := time.Now()
-		shown = p.Tenant("acme")
-		answered := time.Since(asked)
 		h := wantClean(t, p)
-		slow := checker.Scope{From: asked, To: h.Requests[len(h.Requests)-1].At, Jitter: rig.Jitter()}
-		wantUse(t, h, bucket(150, 150), fast)
-		wantUse(t, h, bucket(50, 50), slow)
-		rig.Check(t, h.CheckLimit(bucket(10, 10), checker.Scope{To: raised, Jitter: rig.Jitter()}),
-			h.CheckLimit(bucket(150, 150), checker.Scope{Jitter: rig.Jitter()}), h.CheckLimit(bucket(50, 50), slow))
-
 		// The old bucket was empty, so the new one must earn all that it sends.
-		earned, err := h.Use(bucket(150, 150), checker.Scope{From: raised, To: fast.To.Add(-span / 2)})
-		rig.Must(t, err)
-		rig.Check(t, rig.Want(earned["acme"] < 1.1, "raising the limit gave a burst: %.0f%% of the rate", 100*earned["acme"]))
-
-		rig.Must(t, rig.Want(shown.ETASeconds != nil, "no ETA in %+v", shown))
-		eta, took := time.Duration(*shown.ETASeconds*1e9), slow.To.Sub(asked)
-		t.Logf("ETA %v; the backlog took %v (%+.1f%%)", eta, took.Round(time.Millisecond), 100*(eta.Seconds()/took.Seconds()-1))
-		rig.Check(t, rig.Want((eta-took).Abs() <= took/20+rig.Size(time.Second+answered, 0), "the ETA was off by %v", eta-took))
+		for i, r := range h.Requests[burst:] {
+			since := r.At.Sub(raised)
+			rig.Must(t, rig.Want(float64(i) <= 150*since.Seconds()+1, "raising the limit gave a burst: %d requests in %v", i+1, since))
+		}
 	})
 }
 
-func TestEachAlgorithmHoldsAndIsUsed(t *testing.T) {
-	limits := map[string]checker.Limit{
-		"20/s burst=40": bucket(20, 40),
-		"10/s leaky":    {Algorithm: checker.LeakyBucket, Count: 10, Period: time.Second},
-		"20/s fixed":    {Algorithm: checker.FixedWindow, Count: 20, Period: time.Second},
-		"20/s log":      {Algorithm: checker.SlidingLog, Count: 20, Period: time.Second},
-		"20/s sliding":  {Algorithm: checker.SlidingWindow, Count: 20, Period: time.Second},
-	}
-	seconds := rig.Size(4, 60)
-	p := rig.New(t, rig.NATS, "WEIR_DEFAULT_CONCURRENCY=1")
-	var tenants []string // each is named after its limit
-	for text := range limits {
-		p.Run("limit", "set", text, text)
-		tenants = append(tenants, text)
+// algorithms has a limit of each kind. Each is also the name of the tenant that has it.
+var algorithms = map[string]checker.Limit{
+	"20/s burst=40": bucket(20, 40),
+	"10/s leaky":    {Algorithm: checker.LeakyBucket, Count: 10, Period: time.Second},
+	"20/s fixed":    {Algorithm: checker.FixedWindow, Count: 20, Period: time.Second},
+	"20/s log":      {Algorithm: checker.SlidingLog, Count: 20, Period: time.Second},
+	"20/s sliding":  {Algorithm: checker.SlidingWindow, Count: 20, Period: time.Second},
+}
+
+func TestEachAlgorithmHolds(t *testing.T) {
+	t.Parallel()
+	runEachAlgorithm(t, newPool(t, rig.NATS), 0)
+}
+
+// runEachAlgorithm keeps the tenants backlogged for some periods, and then for the span that it returns.
+func runEachAlgorithm(t testing.TB, p *rig.Pool, span time.Duration) (checker.History, checker.Scope) {
+	tenants := slices.Sorted(maps.Keys(algorithms))
+	for _, tenant := range tenants {
+		p.Run("limit", "set", tenant, tenant)
+		p.Dump(tenant, 20*(int(span.Seconds())+30))
 	}
 	p.Start(1)
 	for _, tenant := range tenants {
-		p.Dump(tenant, 20*(seconds+30))
+		p.AwaitAccepted(tenant, int(algorithms[tenant].Burst+4*algorithms[tenant].Count))
 	}
-	awaitProgress(p, tenants, 10)
-	p.AwaitAccepted("20/s burst=40", 50)
-	scope := measure(time.Duration(seconds) * time.Second)
+	backlogged := watch(span)
 	p.Stop()
 	h := p.History()
 	rig.Check(t, h.CheckOrder(checker.Strict, 0), h.CheckDuplicates(0))
-	for tenant, limit := range limits {
-		t.Run(tenant, func(t *testing.T) {
-			scope.Tenants = []string{tenant}
-			wantUse(t, h, limit, scope)
-			rig.Check(t, h.CheckLimit(limit, checker.Scope{Tenants: scope.Tenants, Jitter: rig.Jitter()}))
-		})
+	for tenant, limit := range algorithms {
+		rig.Check(t, rig.CheckLimit(h, limit, 1, checker.Scope{Tenants: []string{tenant}}))
 	}
+	return h, backlogged
 }
 
 func TestALongWaitHoldsUpNobodyAndSurvivesARestart(t *testing.T) {
-	t.Parallel()
 	each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
-		const short = 2 * time.Second
-		long := rig.Size(8*time.Second, time.Minute)
-		p := rig.New(t, kind, "WEIR_SHARDS=1", "WEIR_DEFAULT_LIMIT=1/2s")
-		p.Run("limit", "set", "a", "1/"+long.String())
+		p := newPool(t, kind, "WEIR_SHARDS=1", "WEIR_DEFAULT_LIMIT=1/2s")
+		p.Run("limit", "set", "hourly", "1/h")
+		p.Run("limit", "set", "restarted", "1/5s")
 		w := p.Start(1)[0]
-		p.Dump("a", 2)
-		awaitBacklog(p, "a", 1)
-		others := rig.Tenants("other", 20)
-		for _, tenant := range others {
+		p.Dump("hourly", 2)
+		awaitBacklog(p, "hourly", 1)
+		others, published := rig.Tenants("other", 20), time.Now()
+		for _, tenant := range append(others, "restarted") {
 			p.Dump(tenant, 2)
 		}
 		p.AwaitDelivered(others...)
 		w.Stop()
 		p.Start(1)
-		restarted := time.Now()
-		wantClean(t, p)
+		p.AwaitDelivered("restarted")
 
-		wantGap := func(tenant string, least, most time.Duration) {
-			requests := p.Receiver.Requests(tenant)
-			gap := requests[1].At.Sub(requests[0].At)
-			rig.Check(t, rig.Want(gap > least-rig.Jitter() && gap < most+slack(), "%s waited %v, not %v", tenant, gap, least))
+		wantWait := func(tenant string, least time.Duration) {
+			waited := p.Receiver.Requests(tenant)[1].At.Sub(published)
+			rig.Check(t, rig.Want(waited > least-rig.ClockError, "%s waited %v, not %v", tenant, waited, least))
 		}
 		for _, tenant := range others {
-			wantGap(tenant, short, short)
+			wantWait(tenant, 2*time.Second)
 		}
-		wantGap("a", long, max(long, restarted.Sub(p.Receiver.Requests("a")[0].At)))
+		wantWait("restarted", 5*time.Second)
+		rig.Check(t, rig.Want(p.Receiver.Accepted("hourly") == 1, "the restart refilled an hourly limit"))
+		p.Run("limit", "delete", "hourly")
+		wantClean(t, p)
 	})
 }

@@ -1,15 +1,13 @@
 // Package integration tests the built binary against real servers.
 //
-// The tests are short by default. With WEIR_TEST_FULL=1 the same tests run at full size, and hold
-// memory and timing to the figures that need an idle machine.
+// The tests assert only what a busy machine cannot change: counts, order, and upper bounds on what is sent.
+// The benchmarks play the same stories and hold them to the real-time figures, so they need an idle machine:
 //
-// A test that measures rates is not parallel, so it shares the machine only with its own subtests.
+//	WEIR_TEST_FULL=1 go test ./integration -v -run '^$' -bench . -benchtime=1x -timeout 2h
 package integration
 
 import (
 	"flag"
-	"maps"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -20,8 +18,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// Short tests mostly wait, so more of them fit than there are cores. The command line overrides this.
-	if err := flag.Set("test.parallel", rig.Size("6", "1")); err != nil {
+	// The tests mostly wait, so more of them fit than there are cores. The command line overrides this.
+	if err := flag.Set("test.parallel", "6"); err != nil {
 		panic(err)
 	}
 	rig.Main(m)
@@ -29,6 +27,7 @@ func TestMain(m *testing.M) {
 
 // each runs the test on each kind of source, side by side.
 func each(t *testing.T, kinds []rig.Kind, test func(*testing.T, rig.Kind)) {
+	t.Parallel()
 	rig.Each(t, kinds, func(t *testing.T, kind rig.Kind) {
 		t.Parallel()
 		test(t, kind)
@@ -39,42 +38,34 @@ func bucket(perSecond, burst int64) checker.Limit {
 	return checker.Limit{Count: perSecond, Period: time.Second, Burst: burst}
 }
 
-// slack is how late something that is due may come.
-func slack() time.Duration { return rig.Size(2*time.Second, 300*time.Millisecond) }
-
-// measure lets a span of time pass, and returns it as the scope of those tenants.
-func measure(span time.Duration, tenants ...string) checker.Scope {
-	from := time.Now()
-	time.Sleep(span)
-	return checker.Scope{Tenants: tenants, From: from, To: from.Add(span), Jitter: rig.Jitter()}
-}
-
-// wantUse holds backlogged tenants to 98% of their limit, or at the short size to what a busy machine can show.
-func wantUse(t *testing.T, h checker.History, limit checker.Limit, scope checker.Scope) {
+// newPool is rig.New with one request in flight for each tenant, so that order can be judged exactly.
+func newPool(t *testing.T, kind rig.Kind, env ...string) *rig.Pool {
 	t.Helper()
-	scope.Jitter = 0
-	use, err := h.Use(limit, scope)
-	rig.Must(t, err)
-	t.Logf("least use of %d per %v, over %v: %.1f%%",
-		limit.Count, limit.Period, scope.To.Sub(scope.From), 100*slices.Min(slices.Collect(maps.Values(use))))
-	rig.Check(t, h.CheckUse(limit, scope, rig.Size(0.7, 0.98)))
+	return rig.New(t, kind, append(env, rig.OneAtATime)...)
 }
 
-// wantClean stops the pool, and expects every message to have been delivered once, with first attempts in order.
-func wantClean(t *testing.T, p *rig.Pool) checker.History {
-	t.Helper()
-	return wantCleanWithin(t, p, rig.Jitter())
-}
-
-// wantCleanWithin is wantClean where a request may arrive up to jitter after one that started later.
-func wantCleanWithin(t *testing.T, p *rig.Pool, jitter time.Duration) checker.History {
+// wantClean stops the pool, and expects every message to have been delivered once and in order.
+func wantClean(t testing.TB, p *rig.Pool) checker.History {
 	t.Helper()
 	p.AwaitDelivered()
 	p.Stop()
 	h := p.History()
-	rig.Check(t, h.CheckLoss(), h.CheckDuplicates(0), h.CheckOrder(checker.FirstAttempts, jitter),
-		rig.Want(len(h.Dead) == 0, "dead letters: %v", h.Dead))
+	rig.Check(t, rig.CheckClean(h)...)
 	return h
+}
+
+// lift ends the default limit, and returns the scope in which it held.
+func lift(p *rig.Pool) checker.Scope {
+	limited := checker.Scope{To: time.Now()}
+	p.Run("limit", "set", "--default", "unlimited", "--concurrency", "1")
+	return limited
+}
+
+// watch lets a span of time pass, and returns it as the scope of those tenants.
+func watch(span time.Duration, tenants ...string) checker.Scope {
+	from := time.Now()
+	time.Sleep(span)
+	return checker.Scope{Tenants: tenants, From: from, To: from.Add(span)}
 }
 
 // wantRefused expects a worker with env added to exit with a failure that holds each text, and returns what it said.
@@ -86,6 +77,11 @@ func wantRefused(t *testing.T, p *rig.Pool, env []string, texts ...string) strin
 		rig.Check(t, rig.Want(strings.Contains(result.Stderr, text), "with %q the worker does not say %q:\n%s", env, text, result.Stderr))
 	}
 	return result.Stderr
+}
+
+// awaitRead waits until the pool has taken in all that the tenant has published.
+func awaitRead(p *rig.Pool, tenant string) {
+	p.AwaitTenant(tenant, "be read", func(s admin.Tenant) bool { return s.Received == int64(p.Published(tenant)) })
 }
 
 // awaitBacklog waits until the tenant has n messages in the delay log.
@@ -105,8 +101,4 @@ func capture(p *rig.Pool) (end func() []rig.Request) {
 		p.Receiver.Script(nil)
 		return seen
 	}
-}
-
-func percentile(sorted []time.Duration, percent int) time.Duration {
-	return sorted[(len(sorted)-1)*percent/100].Round(time.Millisecond)
 }

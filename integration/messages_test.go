@@ -14,9 +14,8 @@ import (
 )
 
 func TestTheLargestMessageIsDeferredAndDelivered(t *testing.T) {
-	t.Parallel()
 	each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
-		p := rig.New(t, kind)
+		p := newPool(t, kind)
 		m := p.Next("acme")
 		m.Body = make([]byte, 1<<20+100)
 		rand.Read(m.Body) // so that it does not compress
@@ -50,10 +49,9 @@ func largestBody(t *testing.T, broker rig.Broker, m rig.Message) int {
 }
 
 func TestAnyTextNamesATenant(t *testing.T) {
-	t.Parallel()
 	each(t, rig.Kinds, func(t *testing.T, kind rig.Kind) {
 		good, bad := []string{">", "*", "a.b", "a b", "Жуковский", "plain"}, []string{"a\x00b", strings.Repeat("x", 5000)}
-		p := rig.New(t, kind)
+		p := newPool(t, kind)
 		p.Run("tenant", "pause", "--all")
 		p.Start(1)
 		for _, tenant := range bad {
@@ -82,9 +80,8 @@ func TestAnyTextNamesATenant(t *testing.T) {
 }
 
 func TestARequestCarriesTheMessageAndOnlySafeHeaders(t *testing.T) {
-	t.Parallel()
 	each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
-		p := rig.New(t, kind, "WEIR_SINK_HEADERS=X-Time: 12:30:00, Accept: text/plain, application/json")
+		p := newPool(t, kind, "WEIR_SINK_HEADERS=X-Time: 12:30:00, Accept: text/plain, application/json")
 		seen := capture(p)
 		p.Start(1, "WEIR_SINK="+p.Receiver.URL+"/hooks/{tenant}")
 		m := p.Next("acme")

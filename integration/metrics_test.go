@@ -69,11 +69,7 @@ func TestPrometheusScrapesAFloodedPool(t *testing.T) {
 	prom.await("the top tenant and the watched one alone", `count(max by (tenant) (weir_tenant_info))`, 2)
 	rig.Await(t, "the alerts", prom.rulesAreHealthy)
 
-	for _, w := range p.Overview().Workers {
-		if w.Lead {
-			workers[slices.IndexFunc(workers, func(r *rig.Worker) bool { return r.Is(w.Name) })].Stop()
-		}
-	}
+	p.Lead().Stop()
 	prom.await("the hand-over", panels["Workers/Workers"], 2)
 	rig.Await(t, "the pool's series to be as they were", func() error { return prom.agreesOnPool(p, panels, quiet) })
 }

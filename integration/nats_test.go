@@ -36,13 +36,13 @@ func TestHeadersThatNATSActsOnAreDeferredAndDeliveredOnce(t *testing.T) {
 	}
 	t.Run("http", func(t *testing.T) {
 		t.Parallel()
-		p := rig.New(t, rig.NATS)
+		p := newPool(t, rig.NATS)
 		run(p)
 		wantClean(t, p)
 	})
 	t.Run("nats", func(t *testing.T) {
 		t.Parallel()
-		p := rig.New(t, rig.NATS)
+		p := newPool(t, rig.NATS)
 		sink := natsSink(t, p)
 		messages := run(p, sink.env...)
 		for i, got := range awaitSink(t, p, sink, len(messages)) {
@@ -53,7 +53,7 @@ func TestHeadersThatNATSActsOnAreDeferredAndDeliveredOnce(t *testing.T) {
 
 func TestADeletedConsumerIsRepaired(t *testing.T) {
 	t.Parallel()
-	p := rig.New(t, rig.NATS)
+	p := newPool(t, rig.NATS)
 	w := p.Start(1)[0]
 	end := p.Flow(rig.Traffic{Tenants: []string{"acme"}, Rate: 50})
 	p.AwaitAccepted("acme", 20)
@@ -67,7 +67,7 @@ func TestADeletedConsumerIsRepaired(t *testing.T) {
 
 func TestAConsumerThatWouldLoseMessagesIsRepaired(t *testing.T) {
 	t.Parallel()
-	p := rig.New(t, rig.NATS)
+	p := newPool(t, rig.NATS)
 	consumer, err := p.Broker.(*rig.NATSBroker).JS.CreateConsumer(t.Context(), rig.SourceStream,
 		jetstream.ConsumerConfig{Durable: rig.Consumer, MaxDeliver: 3})
 	rig.Must(t, err)
@@ -97,7 +97,7 @@ func TestASourceThatDeletesWhatIsAcknowledged(t *testing.T) {
 		t.Run(retention.String(), func(t *testing.T) {
 			t.Parallel()
 			source := rig.NewNATS(t, []*natstest.Server{natstest.Start(t)}, func(c *jetstream.StreamConfig) { c.Retention = retention })
-			p := rig.NewOn(t, source, pgtest.URL(t), "WEIR_LEASE_TTL=3s")
+			p := rig.NewOn(t, source, pgtest.URL(t), "WEIR_LEASE_TTL=3s", rig.OneAtATime)
 			p.Run("tenant", "pause", "acme")
 			w := p.Start(1)[0]
 			p.Dump("acme", 100)

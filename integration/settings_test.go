@@ -12,7 +12,7 @@ import (
 
 func TestOtherProgramsVariablesHaveNoEffect(t *testing.T) {
 	t.Parallel()
-	p := rig.New(t, rig.NATS, "USER=root", "URL=x", "TIMEOUT=5", "SOURCE=kafka", "POOL=other", "SLOTS=0",
+	p := newPool(t, rig.NATS, "USER=root", "URL=x", "TIMEOUT=5", "SOURCE=kafka", "POOL=other", "SLOTS=0",
 		"WEIR_PORT=tcp://127.0.0.1:8080", "WEIR_SERVICE_HOST=127.0.0.1", "WEIR_PORT_8080_TCP_PROTO=tcp",
 		"WEIR_NATS_SUBJECTS=source.other.>,  "+rig.SourceSubject+" ")
 	w := p.Start(1)[0]
@@ -25,7 +25,7 @@ func TestOtherProgramsVariablesHaveNoEffect(t *testing.T) {
 
 func TestMistakesAreReportedTogether(t *testing.T) {
 	t.Parallel()
-	p := rig.New(t, rig.NATS)
+	p := newPool(t, rig.NATS)
 	said := wantRefused(t, p, []string{"WEIR_NATS_STREAM=", "WEIR_HOLD=30", "WEIR_SINK=htp://user:hunter2@127.0.0.1/"},
 		"WEIR_NATS_STREAM", "WEIR_HOLD", "WEIR_SINK")
 	rig.Check(t, rig.Want(!strings.Contains(said, "hunter2") && !strings.Contains(said, "listening"), "the worker said %s", said))
@@ -34,9 +34,8 @@ func TestMistakesAreReportedTogether(t *testing.T) {
 }
 
 func TestASinkThatFeedsTheSourceIsRefused(t *testing.T) {
-	t.Parallel()
 	each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
-		p, sink := rig.New(t, kind), "nats:source.{tenant}"
+		p, sink := newPool(t, kind), "nats:source.{tenant}"
 		if source, ok := p.Broker.(*rig.KafkaBroker); ok {
 			sink = "kafka:" + source.Topic
 		}
@@ -45,9 +44,8 @@ func TestASinkThatFeedsTheSourceIsRefused(t *testing.T) {
 }
 
 func TestAWorkerThatDisagreesWithItsPoolIsRefused(t *testing.T) {
-	t.Parallel()
 	each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
-		p := rig.New(t, kind)
+		p := newPool(t, kind)
 		p.Start(1)
 		others := []string{"WEIR_SHARDS=8", "WEIR_TENANT_FROM=json:customer", "WEIR_KAFKA_GROUP=other", "WEIR_DELAY_TOPIC=other"}
 		if kind == rig.NATS {
@@ -66,7 +64,7 @@ func TestAWorkerThatDisagreesWithItsPoolIsRefused(t *testing.T) {
 
 func TestTwoWorkersStartTogetherBehindPgBouncer(t *testing.T) {
 	t.Parallel()
-	p := rig.NewOn(t, rig.NewBroker(t, rig.NATS), pgtest.Bouncer(t, pgtest.URL(t)), "WEIR_DEFAULT_LIMIT=20/s", "WEIR_HOLD=100ms")
+	p := rig.NewOn(t, rig.NewBroker(t, rig.NATS), pgtest.Bouncer(t, pgtest.URL(t)), "WEIR_DEFAULT_LIMIT=20/s", "WEIR_HOLD=100ms", rig.OneAtATime)
 	workers := p.Start(2)
 	for _, tenant := range rig.Tenants("tenant", 10) {
 		p.Dump(tenant, 40)

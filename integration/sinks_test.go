@@ -32,10 +32,9 @@ func TestAnySourceWorksWithAnySink(t *testing.T) {
 		"nats": natsSink, "kafka": kafkaSink, "postgres": postgresSink, "stdout": stdoutSink, "http": httpSink,
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
 			each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
 				const count = 60
-				p := rig.New(t, kind, "WEIR_DEFAULT_CONCURRENCY=1", "WEIR_HOLD=100ms")
+				p := newPool(t, kind, "WEIR_HOLD=100ms")
 				out := open(t, p)
 				p.Run("tenant", "pause", "acme") // so that one tenant goes through the delay log
 				p.Dump("acme", count)
@@ -109,12 +108,8 @@ func kafkaSink(t *testing.T, p *rig.Pool) sink {
 	}
 	topic := cluster.Topic(3)
 	return sink{[]string{"WEIR_KAFKA_BROKERS=" + strings.Join(cluster.Brokers(), ","), "WEIR_SINK=kafka:" + topic}, func() (all []delivery) {
-		for _, r := range cluster.Consume(topic, int(endOffsets(t, cluster, topic))) {
-			header := map[string]string{}
-			for _, h := range r.Headers {
-				header[h.Key] = string(h.Value)
-			}
-			all = append(all, delivery{header["Weir-Tenant"], header[rig.IDHeader], header["Idempotency-Key"], r.Value})
+		for _, r := range rig.ReadTopic(t, cluster, topic) {
+			all = append(all, delivery{rig.Header(r, "Weir-Tenant"), rig.Header(r, rig.IDHeader), rig.Header(r, "Idempotency-Key"), r.Value})
 		}
 		return all
 	}}

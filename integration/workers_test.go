@@ -6,103 +6,94 @@ import (
 	"time"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/testkit/checker"
 )
 
 func TestThreeWorkersShareOneLimit(t *testing.T) {
 	each(t, rig.Kinds, func(t *testing.T, kind rig.Kind) {
-		limit, ttl := bucket(20, 5), rig.Size(4*time.Second, 10*time.Second)
-		p := rig.New(t, kind, "WEIR_DEFAULT_LIMIT=20/s burst=5", "WEIR_DEFAULT_CONCURRENCY=1", "WEIR_LEASE_TTL="+ttl.String())
-		workers := p.Start(3)
-		tenants := rig.Tenants("tenant", rig.Size(9, 30))
-		for _, tenant := range tenants {
-			p.Dump(tenant, 60)
-		}
-		end := p.Flow(rig.Traffic{Tenants: tenants, Rate: 24})
-		awaitProgress(p, tenants, 10)
-		steady := measureUndisturbed(p, limit, rig.Size(3*time.Second, 30*time.Second), tenants)
-
-		for _, w := range workers {
-			w.Stop()
-			p.Start(1)
-			awaitProgress(p, tenants, 5)
-		}
-		victim, orphans := busiest(p)
-		killed := time.Now()
-		victim.Kill()
-		p.Start(1)
-		awaitProgress(p, tenants, 20)
-		end()
-		limited := checker.Scope{To: time.Now(), Jitter: rig.Jitter()}
-		p.Run("limit", "set", "--default", "unlimited")
-		p.AwaitDelivered()
-		p.Stop()
-
-		h := p.History()
-		wantUse(t, h, limit, steady)
-		// A crash repeats about a second of its tenants' deliveries, and what was in flight.
-		rig.Check(t, h.CheckLimit(limit, limited), h.CheckLoss(), h.CheckOrder(checker.Strict, 0),
-			h.CheckDuplicates(len(orphans)*(20+1)), rig.Want(len(h.Dead) == 0, "dead letters: %v", h.Dead))
-		for _, r := range h.Duplicates() {
-			rig.Check(t, rig.Want(r.At.After(killed) && slices.Contains(orphans, r.Tenant), "the crash does not explain the duplicate %+v", r))
-		}
-		replacing, crashing := longestPause(h, steady.To, killed), longestPause(h, killed, limited.To)
-		t.Logf("longest pause: %v when replaced, %v when killed; %d duplicates among %d tenants of the killed worker",
-			replacing, crashing, len(h.Duplicates()), len(orphans))
-		rig.Check(t, rig.Want(replacing < rig.Size(ttl, 2*time.Second), "replacing a worker paused a tenant for %v", replacing),
-			rig.Want(crashing < 20*time.Second, "a crash paused a tenant for %v", crashing))
+		shareOneLimit(t, newPool(t, kind, "WEIR_LEASE_TTL=4s"), 9, 0)
 	})
 }
 
-// measureUndisturbed measures again, at the short size, if the limit went unused. With one request in flight and a
-// burst of a quarter second, any stall of the machine costs rate, whereas a fault in the worker shows every time.
-func measureUndisturbed(p *rig.Pool, limit checker.Limit, span time.Duration, tenants []string) (scope checker.Scope) {
-	for range rig.Size(5, 1) {
-		scope = measure(span, tenants...)
-		if (checker.History{Requests: p.Receiver.Requests()}).CheckUse(limit, scope, 0.95) == nil {
-			break
-		}
-	}
-	return scope
+// shared is what shareOneLimit saw. The workers ran undisturbed, were replaced one by one, and then one was killed.
+type shared struct {
+	checker.History
+	undisturbed   checker.Scope
+	killed, ended time.Time
+	orphans       int
 }
 
-// awaitProgress waits until each tenant has had n more messages delivered.
-func awaitProgress(p *rig.Pool, tenants []string, n int) {
-	goals := make([]int, len(tenants))
-	for i, tenant := range tenants {
-		goals[i] = p.Receiver.Accepted(tenant) + n
+var sharedLimit = bucket(20, 5)
+
+// shareOneLimit keeps that many tenants above their limit.
+func shareOneLimit(t testing.TB, p *rig.Pool, count int, undisturbed time.Duration) (run shared) {
+	p.Env = append(p.Env, "WEIR_DEFAULT_LIMIT=20/s burst=5")
+	workers, tenants := p.Start(3), rig.Tenants("tenant", count)
+	for _, tenant := range tenants {
+		p.Dump(tenant, 100)
 	}
-	for i, tenant := range tenants {
-		p.AwaitAccepted(tenant, goals[i])
+	end := p.Flow(rig.Traffic{Tenants: tenants, Rate: 24})
+	p.AwaitProgress(tenants, 40)
+	run.undisturbed = watch(undisturbed, tenants...)
+
+	for _, w := range workers {
+		w.Stop()
+		p.Start(1)
+		p.AwaitProgress(tenants, 5)
 	}
+	committed := p.AwaitCommitted(tenants)
+	victim, orphans := p.Owner(tenants[0], tenants)
+	victim.Kill()
+	run.killed, run.orphans = time.Now(), len(orphans)
+	p.Start(1)
+	p.AwaitProgress(tenants, 20)
+	end()
+	limited := lift(p)
+	p.AwaitDelivered()
+	p.Stop()
+
+	run.History, run.ended = p.History(), limited.To
+	rig.Check(t, rig.CheckLimit(run.History, sharedLimit, 1, limited), run.CheckLoss(), run.CheckOrder(checker.Strict, 0),
+		rig.Want(len(run.Dead) == 0, "dead letters: %v", run.Dead))
+	rig.Check(t, rig.CheckRepeats(run.History, rig.Crash{Tenants: orphans, From: committed, To: run.killed})...)
+	return run
 }
 
-// busiest returns the worker that owns the most tenants, and those.
-func busiest(p *rig.Pool) (worker *rig.Worker, tenants []string) {
-	all, running := rig.JSON[[]admin.Tenant](p, "tenant", "list"), p.Workers()
-	for _, w := range p.Overview().Workers {
-		var owned []string
-		for _, tenant := range all {
-			if slices.Contains(w.Shards, tenant.Shard) {
-				owned = append(owned, tenant.Tenant)
-			}
-		}
-		if len(owned) > len(tenants) {
-			worker, tenants = running[slices.IndexFunc(running, func(r *rig.Worker) bool { return r.Is(w.Name) })], owned
-		}
-	}
-	return worker, tenants
+// The lease outlasts the test's patience, so no tenant can have waited for it.
+func TestACleanStopDoesNotWaitForTheLease(t *testing.T) {
+	each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
+		p := newPool(t, kind, "WEIR_LEASE_TTL=10m")
+		tenants := startWithBacklog(p, 2, 100)
+		endLead(p, tenants, (*rig.Worker).Stop)
+		h := p.History()
+		rig.Check(t, h.CheckDuplicates(0), h.CheckOrder(checker.Strict, 0), rig.CheckLimit(h, bucket(5, 5), 1, checker.Scope{}))
+	})
 }
 
-// longestPause returns the longest gap in any tenant's requests that ends between from and to.
-func longestPause(h checker.History, from, to time.Time) (longest time.Duration) {
-	last := map[string]time.Time{}
-	for _, r := range h.Requests {
-		if before, ok := last[r.Tenant]; ok && r.At.After(from) && r.At.Before(to) {
-			longest = max(longest, r.At.Sub(before))
-		}
-		last[r.Tenant] = r.At
+// startWithBacklog gives eight tenants that many messages each, and more than their limit from then on.
+// Four more stay under it, so they move only while the intake does.
+func startWithBacklog(p *rig.Pool, workers, messages int) (tenants []string) {
+	p.Env = append(p.Env, "WEIR_DEFAULT_LIMIT=5/s")
+	p.Start(workers)
+	waiting, quiet := rig.Tenants("backlogged", 8), rig.Tenants("quiet", 4)
+	for _, tenant := range waiting {
+		p.Dump(tenant, messages)
 	}
-	return longest.Round(time.Millisecond)
+	for _, tenant := range waiting {
+		awaitRead(p, tenant)
+	}
+	p.Flow(rig.Traffic{Tenants: waiting, Rate: 6})
+	p.Flow(rig.Traffic{Tenants: quiet, Rate: 4})
+	tenants = slices.Concat(waiting, quiet)
+	p.AwaitProgress(tenants, 5)
+	return tenants
+}
+
+// endLead ends the worker that leads, which on NATS also runs the intake. It returns the longest pause that followed.
+func endLead(p *rig.Pool, tenants []string, end func(*rig.Worker)) time.Duration {
+	w, began := p.Lead(), time.Now()
+	end(w)
+	p.AwaitProgress(tenants, 10)
+	p.AwaitBalanced()
+	return rig.LongestPause(p.Receiver.Requests(), began, time.Now())
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -14,6 +15,7 @@ import (
 	"github.com/weir/weir/integration/internal/rig"
 	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/testkit/checker"
+	"github.com/weir/weir/internal/testkit/kafkatest"
 	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
@@ -25,38 +27,39 @@ type delayLog interface {
 	recreate()
 }
 
-func poolWithDelayLog(t *testing.T, kind rig.Kind, env ...string) (*rig.Pool, delayLog) {
-	env = append(env, "WEIR_DEFAULT_CONCURRENCY=1", "WEIR_SHARDS=1")
+// poolWithDelayLog takes its Kafka from start.
+func poolWithDelayLog(t *testing.T, kind rig.Kind, start func(testing.TB) *kafkatest.Cluster, env ...string) (*rig.Pool, delayLog) {
+	env = append(env, rig.OneAtATime, "WEIR_SHARDS=1")
 	if kind == rig.NATS {
 		p := rig.New(t, kind, env...)
 		return p, delayStream{p.Broker.(*rig.NATSBroker), t}
 	}
-	c := startKafka(t)
-	return rig.NewOn(t, c.KafkaBroker, pgtest.URL(t), env...), delayTopic{c}
+	source := rig.NewKafka(t, start(t), kind)
+	return rig.NewOn(t, source, pgtest.URL(t), env...), delayTopic{source, t}
 }
 
 func TestADelayLogThatTheBrokerCallsFullLosesNothing(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, kind rig.Kind) {
-		p, log := poolWithDelayLog(t, kind, "WEIR_DEFAULT_LIMIT=5/s")
-		jitterSoFar := watchStalls(t)
+		fake := func(t testing.TB) *kafkatest.Cluster { return kafkatest.StartFake(t) }
+		p, log := poolWithDelayLog(t, kind, fake, "WEIR_DEFAULT_LIMIT=5/s")
 		w := p.Start(1)[0]
 		lift := log.limit()
 		p.Dump("acme", 600)
 		w.AwaitNotReady("deferring")
-		awaitProgress(p, []string{"acme"}, 10)
+		p.AwaitProgress([]string{"acme"}, 10)
 		held, _ := p.Broker.DelaySize()
 		rig.Check(t, rig.Want(held < 300, "the full delay log took %d records", held))
 
 		lift()
 		w.AwaitReady()
 		p.AwaitDelayLog(300)
-		limited := checker.Scope{To: time.Now(), Jitter: jitterSoFar()}
+		limited := checker.Scope{To: time.Now()}
 		p.Run("limit", "set", "--default", "unlimited", "--concurrency", "1")
 		p.AwaitDelivered()
 		p.Stop()
 		h := p.History()
-		wantClean(t, h)
-		rig.Check(t, h.CheckLimit(checker.Limit{Count: 5, Period: time.Second, Burst: 5}, limited))
+		rig.Check(t, rig.CheckClean(h)...)
+		rig.Check(t, rig.CheckLimit(h, checker.Limit{Count: 5, Period: time.Second, Burst: 5}, 1, limited))
 	})
 }
 
@@ -72,7 +75,7 @@ func TestARecreatedDelayLogIsReportedAsLost(t *testing.T) {
 // anew hold the other tenant's messages. One shard makes them share a Kafka partition.
 func testEmptiedDelayLog(t *testing.T, kind rig.Kind, empty func(delayLog)) {
 	const each = 50
-	p, log := poolWithDelayLog(t, kind)
+	p, log := poolWithDelayLog(t, kind, kafkatest.Start)
 	p.Run("tenant", "pause", "acme")
 	p.Run("tenant", "pause", "globex")
 	w := p.Start(1)[0]
@@ -140,22 +143,31 @@ func (d delayStream) recreate() {
 	}
 }
 
-type delayTopic struct{ *kafkaCluster }
+type delayTopic struct {
+	*rig.KafkaBroker
+	t *testing.T
+}
 
-// limit answers as a broker with a full disk does. Kafka has no byte limit that refuses writes.
+// limit answers as a broker with a full disk does. Kafka has no byte limit that refuses writes, so this needs kfake.
 func (d delayTopic) limit() (lift func()) {
 	return d.Cluster.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: d.DelayTopic, Err: kerr.KafkaStorageError, Count: -1}).Remove
 }
 
 func (d delayTopic) purge() {
 	_, end := d.DelaySize()
-	rig.Must(d.t, d.Cluster.Fake().DeleteRecords(d.DelayTopic, 0, end))
+	var upTo kadm.Offsets
+	upTo.AddOffset(d.DelayTopic, 0, end, -1)
+	deleted, err := d.Cluster.Admin().DeleteRecords(d.t.Context(), upTo)
+	rig.Must(d.t, errors.Join(err, deleted.Error()))
 }
 
 func (d delayTopic) recreate() {
-	fake := d.Cluster.Fake()
-	rig.Must(d.t, fake.DeleteTopic(d.DelayTopic))
-	err := fake.CreateTopic(d.DelayTopic, 1, map[string]string{"retention.ms": "-1", "retention.bytes": "-1"})
+	admin, forever := d.Cluster.Admin(), "-1"
+	_, err := admin.DeleteTopic(d.t.Context(), d.DelayTopic)
+	rig.Must(d.t, err)
+	_, err = admin.CreateTopic(d.t.Context(), 1, -1, map[string]*string{"retention.ms": &forever, "retention.bytes": &forever}, d.DelayTopic)
 	// The worker may get there first.
-	rig.Must(d.t, rig.Want(fake.TopicInfo(d.DelayTopic) != nil, "create the delay topic: %v", err))
+	if !errors.Is(err, kerr.TopicAlreadyExists) {
+		rig.Must(d.t, err)
+	}
 }

@@ -1,62 +1,137 @@
 package chaos
 
 import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kfake"
-	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/weir/weir/integration/internal/rig"
 	"github.com/weir/weir/internal/testkit/kafkatest"
 )
 
-// kafkaCluster is three kfake brokers, with a source that is keyed by tenant.
+const brokers = 3
+
+// kafkaCluster is three brokers of Apache Kafka. It counts what its faults have done.
 type kafkaCluster struct {
-	*rig.KafkaBroker
-	t *testing.T
+	*kafkatest.Cluster
+	t                          *testing.T
+	killed, stopped, elections int
 }
 
-func startKafka(t *testing.T) *kafkaCluster {
-	return &kafkaCluster{rig.NewKafka(t, kafkatest.StartFake(t), rig.KafkaKeyed), t}
+// startKafka keeps Kafka's own time-outs for a long run. A short one notices a dead broker sooner.
+func startKafka(t *testing.T, long bool) *kafkaCluster {
+	a := kafkatest.Apache{Nodes: brokers, FullSpeed: long}
+	if !long {
+		a.Properties = []string{"broker.session.timeout.ms=3000", "broker.heartbeat.interval.ms=500"}
+	}
+	c := &kafkaCluster{Cluster: kafkatest.StartApache(t, a), t: t}
+	t.Cleanup(func() {
+		t.Logf("Kafka's brokers were killed %d times and stopped %d times, and partitions got a new leader at least %d times",
+			c.killed, c.stopped, c.elections)
+	})
+	return c
 }
 
+// faults leaves those that restart every broker to a long storm, since each start takes seconds of processor time.
 func (c *kafkaCluster) faults(s *storm) []fault {
-	return []fault{
-		{"Kafka leaders moved", func() { c.Cluster.Fake().ShufflePartitionLeaders() }},
-		{"Kafka restarted", func() { c.restart(s) }},
-		{"Kafka produce applied but timed out", c.timeOutProduces},
-		{"Kafka rebalanced", c.rebalance},
+	faults := []fault{
+		{"Kafka leaders elected", c.electLeaders},
+		{"Kafka broker killed", func() { c.killOne(s) }},
+	}
+	if s.long() {
+		faults = append(faults,
+			fault{"Kafka rolling restart", func() { c.rollingRestart(s.settle) }},
+			fault{"Kafka killed altogether", func() { c.killAll(s) }})
+	}
+	return faults
+}
+
+type partition struct {
+	topic  string
+	number int32
+}
+
+// awaitLeaders waits until every partition has a leader that is wanted, and returns them. The group's coordinator is
+// among them, as the leader of a partition of Kafka's offsets topic.
+func (c *kafkaCluster) awaitLeaders(wanted func(partition, int32) bool) (leaders map[partition]int32) {
+	rig.Await(c.t, "the partitions' leaders", func() error {
+		topics, err := c.Admin().ListTopicsWithInternal(c.t.Context())
+		leaders = map[partition]int32{}
+		topics.EachPartition(func(p kadm.PartitionDetail) {
+			at := partition{p.Topic, p.Partition}
+			if leaders[at] = p.Leader; p.Leader < 0 || !wanted(at, p.Leader) || len(p.Replicas) != brokers {
+				err = fmt.Errorf("%v has the leader %d and the replicas %v", at, p.Leader, p.Replicas)
+			}
+		})
+		return errors.Join(err, rig.Want(len(leaders) > 0, "no partition is listed"))
+	})
+	return leaders
+}
+
+func (c *kafkaCluster) leaders() map[partition]int32 {
+	return c.awaitLeaders(func(partition, int32) bool { return true })
+}
+
+// electLeaders gives every partition another preferred leader, and has the controller elect it.
+func (c *kafkaCluster) electLeaders() {
+	c.AwaitInSync()
+	preferred := c.leaders()
+	var assignments kadm.AlterPartitionAssignmentsReq
+	var all kadm.TopicsSet
+	for p, leader := range preferred {
+		next := (leader + 1 + p.number%2) % brokers
+		preferred[p] = next
+		assignments.Assign(p.topic, p.number, []int32{next, (next + 1) % brokers, (next + 2) % brokers})
+		all.Add(p.topic, p.number)
+	}
+	assigned, err := c.Admin().AlterPartitionAssignments(c.t.Context(), assignments)
+	rig.Must(c.t, errors.Join(err, assigned.Error()))
+	_, err = c.Admin().ElectLeaders(c.t.Context(), kadm.ElectPreferredReplica, all)
+	rig.Must(c.t, err)
+	c.elections += len(c.awaitLeaders(func(p partition, leader int32) bool { return leader == preferred[p] }))
+}
+
+// without ends a broker, waits until others lead its partitions, and brings it back after meanwhile.
+func (c *kafkaCluster) without(broker int, end func(int), meanwhile func()) {
+	c.AwaitInSync()
+	before := c.leaders()
+	end(broker)
+	for p, leader := range c.awaitLeaders(func(_ partition, leader int32) bool { return int(leader) != broker }) {
+		if leader != before[p] {
+			c.elections++
+		}
+	}
+	meanwhile()
+	c.StartBroker(broker)
+	c.AwaitInSync()
+}
+
+// killOne kills a broker that leads partitions, and keeps it down until the pool has recovered without it.
+func (c *kafkaCluster) killOne(s *storm) {
+	leading := slices.Sorted(maps.Values(c.leaders()))
+	c.without(int(leading[s.random.IntN(len(leading))]), c.KillBroker, func() { s.settle(); s.linger() })
+	c.killed++
+}
+
+// rollingRestart restarts the brokers in turn, as an upgrade does.
+func (c *kafkaCluster) rollingRestart(whileOneIsDown func()) {
+	for broker := range brokers {
+		c.without(broker, c.StopBroker, whileOneIsDown)
+		c.stopped++
 	}
 }
 
-func (c *kafkaCluster) restart(s *storm) {
-	c.Cluster.Stop()
+func (c *kafkaCluster) killAll(s *storm) {
+	for broker := range brokers {
+		c.KillBroker(broker)
+		c.killed++
+	}
 	s.awaitNotReady("broker: ")
 	s.linger()
-	c.Cluster.Restart()
-}
-
-// timeOutProduces relies on kfake, which stores the records before it answers with this error.
-func (c *kafkaCluster) timeOutProduces() {
-	for _, topic := range []string{"weir-" + c.Pool + "-inbox", c.DelayTopic} {
-		c.inject(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: topic, Err: kerr.RequestTimedOut, Count: 3})
-	}
-}
-
-// rebalance moves the group's coordinator, and then tells members to join again.
-func (c *kafkaCluster) rebalance() {
-	fake := c.Cluster.Fake()
-	for was := fake.CoordinatorFor(c.Group); fake.CoordinatorFor(c.Group) == was; {
-		fake.RehashCoordinators()
-	}
-	c.inject(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Err: kerr.RebalanceInProgress, Count: 2})
-}
-
-// inject waits until the fault has met as many requests as its Count.
-func (c *kafkaCluster) inject(f kfake.Fault) {
-	handle := c.Cluster.Fake().Fault(f)
-	rig.Await(c.t, "requests to meet "+f.Err.Message, func() error {
-		return rig.Want(handle.Hits() >= f.Count, "%d of %d have", handle.Hits(), f.Count)
-	})
+	c.StartBroker(0, 1, 2)
+	c.AwaitInSync()
 }

@@ -18,7 +18,7 @@ func TestOnlyTheRequestThatAFrozenWorkerHadBegunMayLandLate(t *testing.T) {
 	for name, c := range map[string]struct{ after, kept []checker.Request }{
 		"the next message": {[]checker.Request{at(20, "2")}, nil},
 		"it twice":         {[]checker.Request{at(20, "2"), at(21, "2")}, []checker.Request{at(21, "2")}},
-		"it much later":    {[]checker.Request{at(25, "2")}, []checker.Request{at(25, "2")}},
+		"it while frozen":  {[]checker.Request{at(19, "2")}, []checker.Request{at(19, "2")}},
 		"other messages":   {[]checker.Request{at(20, "1"), at(21, "3")}, []checker.Request{at(20, "1"), at(21, "3")}},
 	} {
 		if got := f.withoutLate(slices.Concat(takenOver, c.after)); !slices.Equal(got, slices.Concat(takenOver, c.kept)) {

@@ -62,7 +62,7 @@ func (c *natsCluster) loseLeader(s *storm) {
 	if leader != c.Servers[0] { // which is the only one that the publisher knows
 		s.settle()
 	}
-	awaitProgress(s.Pool, []string{"token", "leaky"}, 10)
+	s.AwaitProgress([]string{"token", "leaky"}, 10)
 	leader.Restart()
 	for _, stream := range streams {
 		c.leaderOf(stream)

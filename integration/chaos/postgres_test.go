@@ -1,8 +1,6 @@
 package chaos
 
 import (
-	"time"
-
 	"github.com/jackc/pgx/v5"
 
 	"github.com/weir/weir/integration/internal/rig"
@@ -19,37 +17,34 @@ func (s *storm) postgresFaults() []fault {
 }
 
 // withoutStore waits for workers that have just lost Postgres to say so, and to stop sending.
-func (s *storm) withoutStore(workers []*rig.Worker, tenants []string, began time.Time, reason string) {
-	s.lostCommits(tenants, began, time.Now().Add(s.lease*7/10))
+func (s *storm) withoutStore(workers []*rig.Worker, tenants []string, reason string) {
 	for _, w := range workers {
 		w.AwaitNotReady("nothing is sent until the store answers")
 		w.AwaitNotReady(reason)
 	}
+	s.lostCommits(tenants)
 	s.linger()
 }
 
 func (s *storm) crashPostgres() {
-	began := time.Now()
 	s.postgres.Crash()
-	s.withoutStore(s.Workers(), s.tenants, began, "store: ")
+	s.withoutStore(s.Workers(), s.tenants, "store: ")
 	s.postgres.Restart()
 }
 
 func (s *storm) silencePostgres() {
-	began := time.Now()
 	for _, w := range s.Workers() {
 		defer s.links[w].Silence()()
 	}
-	s.withoutStore(s.Workers(), s.tenants, began, "store: ")
+	s.withoutStore(s.Workers(), s.tenants, "store: ")
 }
 
 // cutOffOne leaves a worker running and able to send, while the others take its tenants.
 func (s *storm) cutOffOne() {
 	w, orphans := s.victim()
-	began := time.Now()
 	defer s.links[w].Silence()()
-	s.withoutStore([]*rig.Worker{w}, orphans, began, "store: ")
-	awaitProgress(s.Pool, orphans, 2)
+	s.withoutStore([]*rig.Worker{w}, orphans, "store: ")
+	s.AwaitProgress(orphans, 2)
 }
 
 func (s *storm) makeReadOnly() {
@@ -62,9 +57,8 @@ func (s *storm) makeReadOnly() {
 			rig.Must(s.t, err)
 		}
 	}
-	began := time.Now()
 	execute("SET default_transaction_read_only = off", "ALTER SYSTEM SET default_transaction_read_only = on", "SELECT pg_reload_conf()")
-	s.withoutStore(s.Workers(), s.tenants, began, "read-only")
+	s.withoutStore(s.Workers(), s.tenants, "read-only")
 	execute("ALTER SYSTEM RESET default_transaction_read_only", "SELECT pg_reload_conf()")
 }
 

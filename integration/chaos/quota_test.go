@@ -22,7 +22,7 @@ type spender struct {
 // Should the test cross midnight, a daily tenant gets a second window, which the checker judges by itself.
 func TestQuotasSurviveKillsOfTheWholePool(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, kind rig.Kind) {
-		p := rig.New(t, kind, shortLeaseEnv, "WEIR_DEFAULT_CONCURRENCY=1", "WEIR_SHARDS=4")
+		p := rig.New(t, kind, shortLeaseEnv, rig.OneAtATime, "WEIR_SHARDS=4")
 		p.Run("limit", "set", "hourly-*", "20/h sliding-log")
 		p.Run("limit", "set", "daily-*", "1000/day fixed")
 		var spenders []spender
@@ -50,7 +50,7 @@ func TestQuotasSurviveKillsOfTheWholePool(t *testing.T) {
 		p.Stop()
 		h := p.History()
 		for _, s := range spenders {
-			rig.Check(t, h.CheckLimit(s.limit, checker.Scope{Tenants: []string{s.name}, Jitter: jitter}))
+			rig.Check(t, h.CheckLimit(s.limit, checker.Scope{Tenants: []string{s.name}, Jitter: rig.ClockError}))
 		}
 		rig.Check(t, h.CheckOrder(checker.Strict, 0), rig.Want(len(h.Dead) == 0, "dead letters: %v", h.Dead))
 	})

@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -14,7 +15,10 @@ func unavailable(rig.Request) rig.Answer { return rig.Answer{Status: http.Status
 func (s *storm) sinkDown() {
 	began := time.Now()
 	s.Receiver.Script(unavailable)
-	time.Sleep(2 * time.Second)
+	rig.Await(s.t, "a tenant to probe the sink", func() error {
+		refused := slices.DeleteFunc(s.Receiver.Requests("leaky"), func(r checker.Request) bool { return r.Accepted || r.At.Before(began) })
+		return rig.Want(len(refused) >= 5, "it has tried %d times", len(refused))
+	})
 	s.linger()
 	s.Receiver.Script(nil)
 	wantOnlyProbes(s.t, s.Receiver.Requests(), began, time.Now(), 1)

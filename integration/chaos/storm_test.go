@@ -17,8 +17,6 @@ import (
 
 const (
 	poolSize = 3
-	// recoverWithin bounds the time from the end of a fault until the pool is whole, on a busy machine.
-	recoverWithin = 45 * time.Second
 	// Backlogged tenants publish faster than any of their limits, and quiet ones far below the default.
 	backloggedRate, quietRate = 5.5, 2
 )
@@ -59,16 +57,17 @@ type storm struct {
 	// lasts is how long faults are dealt. Zero deals each once.
 	lasts, lease time.Duration
 	tenants      []string
-	jitterSoFar  func() time.Duration
 
 	postgres   *pgtest.Cluster
 	bouncerURL string
 	// links are the workers' own ways to Postgres.
 	links map[*rig.Worker]*proxytest.Proxy
 
-	dealt   []dealt
-	crashes []crash
-	freezes []freeze
+	// committed is when the fault at hand began. All deliveries before it are stored.
+	committed time.Time
+	dealt     []dealt
+	crashes   []rig.Crash
+	freezes   []freeze
 }
 
 // dealt is one fault, and the calm that followed it.
@@ -86,18 +85,21 @@ func TestStormOnNATS(t *testing.T) {
 
 func TestStormOnKafka(t *testing.T) {
 	t.Parallel()
-	cluster := startKafka(t)
-	s := newStorm(t, cluster.KafkaBroker)
+	cluster := startKafka(t, stormLasts(t) > 0)
+	s := newStorm(t, rig.NewKafka(t, cluster.Cluster, rig.KafkaKeyed))
 	s.run(cluster.faults(s))
 }
 
-func newStorm(t *testing.T, broker rig.Broker, env ...string) *storm {
+func stormLasts(t *testing.T) time.Duration {
 	lasts, err := time.ParseDuration(cmp.Or(os.Getenv("WEIR_TEST_CHAOS"), rig.Size("0", "20m")))
 	if err != nil {
 		t.Fatalf("WEIR_TEST_CHAOS: %v", err)
 	}
-	s := &storm{t: t, lasts: lasts, lease: shortLease, postgres: pgtest.Start(t), links: map[*rig.Worker]*proxytest.Proxy{}}
-	s.jitterSoFar = watchStalls(t)
+	return lasts
+}
+
+func newStorm(t *testing.T, broker rig.Broker, env ...string) *storm {
+	s := &storm{t: t, lasts: stormLasts(t), lease: shortLease, postgres: pgtest.Start(t), links: map[*rig.Worker]*proxytest.Proxy{}}
 	seed := uint64(1)
 	if s.long() {
 		seed, s.lease = rand.Uint64N(1e6), 5*time.Second
@@ -105,6 +107,7 @@ func newStorm(t *testing.T, broker rig.Broker, env ...string) *storm {
 		env = append(env, "WEIR_SHARDS=8")
 	}
 	if text := os.Getenv("WEIR_TEST_SEED"); text != "" {
+		var err error
 		if seed, err = strconv.ParseUint(text, 10, 64); err != nil {
 			t.Fatalf("WEIR_TEST_SEED: %v", err)
 		}
@@ -112,7 +115,7 @@ func newStorm(t *testing.T, broker rig.Broker, env ...string) *storm {
 	t.Logf("WEIR_TEST_SEED=%d", seed)
 	s.random, s.bouncerURL = rand.New(rand.NewPCG(seed, 0)), pgtest.Bouncer(t, s.postgres.URL())
 	s.Pool = rig.NewOn(t, broker, s.postgres.URL(),
-		append(env, "WEIR_DEFAULT_LIMIT=50/s", "WEIR_DEFAULT_CONCURRENCY=1", "WEIR_LEASE_TTL="+s.lease.String())...)
+		append(env, "WEIR_DEFAULT_LIMIT=50/s", rig.OneAtATime, "WEIR_LEASE_TTL="+s.lease.String())...)
 	return s
 }
 
@@ -132,6 +135,10 @@ func (s *storm) run(brokerFaults []fault) {
 	endTraffic()
 	limitedUntil := time.Now()
 	s.drain()
+	if s.long() {
+		s.measure()
+	}
+	s.Stop()
 	s.judge(limitedUntil)
 }
 
@@ -150,17 +157,16 @@ func (s *storm) begin() (endTraffic func()) {
 }
 
 func (s *storm) deal(f fault) {
+	s.committed = s.AwaitCommitted(s.tenants)
 	d := dealt{name: f.name, began: time.Now()}
 	s.t.Logf("%s %s", d.began.UTC().Format("15:04:05.000"), f.name)
 	f.deal()
 	d.mended = time.Now()
 	s.settle()
 	d.settled = time.Now()
-	calm := 600 * time.Millisecond
 	if s.long() {
-		calm = 2*time.Second + s.upTo(4*time.Second)
+		time.Sleep(2*time.Second + s.upTo(4*time.Second))
 	}
-	time.Sleep(calm)
 	d.ended = time.Now()
 	s.dealt = append(s.dealt, d)
 }
@@ -170,7 +176,7 @@ func (s *storm) deal(f fault) {
 func (s *storm) settle() {
 	s.awaitReady()
 	s.AwaitBalanced()
-	awaitProgress(s.Pool, s.tenants, 1)
+	s.AwaitProgress(s.tenants, 1)
 	s.AwaitDelivered(quiet...)
 	s.awaitReady()
 }
@@ -220,20 +226,6 @@ func (s *storm) drain() {
 	for _, tenant := range backlogged {
 		s.Run("limit", "delete", tenant.name)
 	}
-	for _, tenant := range s.tenants {
-		// In steps, so that patience bounds a stall and not the whole of a long backlog.
-		for n := 0; n < s.Published(tenant); n += 200 {
-			s.AwaitAccepted(tenant, n)
-		}
-	}
 	s.AwaitDelivered()
-	rig.Await(s.t, "the delay log to be trimmed", func() error {
-		held, _ := s.Broker.DelaySize()
-		return rig.Want(held == 0, "it holds %d records", held)
-	})
-	for _, w := range s.Workers() {
-		peak := w.PeakRSS()
-		rig.Check(s.t, rig.Want(peak < 200e6, "worker %d took %d MB", w.PID(), peak/1e6))
-	}
-	s.Stop()
+	s.AwaitTrimmed()
 }

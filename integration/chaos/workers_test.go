@@ -2,11 +2,9 @@ package chaos
 
 import (
 	"bytes"
-	"slices"
 	"time"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/testkit/proxytest"
 )
 
@@ -22,40 +20,26 @@ func (s *storm) workerFaults() []fault {
 
 // victim picks a worker that owns tenants, and returns those too.
 func (s *storm) victim() (*rig.Worker, []string) {
-	overview := s.Overview()
-	for _, i := range s.random.Perm(len(s.tenants)) {
-		for _, w := range overview.Workers {
-			elsewhere := func(tenant string) bool {
-				return !slices.Contains(w.Shards, message.ShardOf(tenant, len(overview.Shards)))
-			}
-			if process := processOf(s.Pool, w); process != nil && !elsewhere(s.tenants[i]) {
-				return process, slices.DeleteFunc(slices.Clone(s.tenants), elsewhere)
-			}
-		}
-	}
-	s.t.Fatalf("no running worker owns a tenant: %+v", overview.Workers)
-	return nil, nil
+	return s.Owner(s.tenants[s.random.IntN(len(s.tenants))], s.tenants)
 }
 
 func (s *storm) killOne() {
 	w, orphans := s.victim()
-	began := time.Now()
 	w.Kill()
-	s.lostCommits(orphans, began, time.Now())
+	s.lostCommits(orphans)
 	s.grow(poolSize)
 }
 
 func (s *storm) killEveryone() {
-	began := time.Now()
 	killAll(s.Pool)
-	s.lostCommits(s.tenants, began, time.Now())
+	s.lostCommits(s.tenants)
 	s.linger()
 	s.grow(poolSize)
 }
 
 func (s *storm) freezeOne() {
 	w, orphans := s.victim()
-	s.freezePastLease(w, orphans, time.Now(), func() {})
+	s.freezePastLease(w, orphans, func() {})
 }
 
 // freezeInTransaction stops a worker whose commit has taken its locks, and whose COMMIT has not arrived.
@@ -66,7 +50,7 @@ func (s *storm) freezeInTransaction() {
 	defer observer.Close(s.t.Context())
 	release := make(chan struct{})
 	proxytest.Trap{ToServer: true, Find: beforeCommit, Release: release}.Set(s.t, s.links[w])()
-	s.freezePastLease(w, orphans, time.Now(), func() { s.awaitStalledTransaction(observer) })
+	s.freezePastLease(w, orphans, func() { s.awaitStalledTransaction(observer) })
 	close(release)
 }
 
@@ -80,13 +64,13 @@ func beforeCommit(data []byte) int {
 }
 
 // freezePastLease keeps a worker stopped until the others serve its tenants.
-func (s *storm) freezePastLease(w *rig.Worker, orphans []string, began time.Time, meanwhile func()) {
+func (s *storm) freezePastLease(w *rig.Worker, orphans []string, meanwhile func()) {
 	w.Freeze()
 	frozen := time.Now()
-	s.lostCommits(orphans, began, frozen)
+	s.lostCommits(orphans)
 	meanwhile()
 	// One of these may have been on its way.
-	awaitProgress(s.Pool, orphans, 2)
+	s.AwaitProgress(orphans, 2)
 	s.linger()
 	s.freezes = append(s.freezes, freeze{orphans, frozen, time.Now()})
 	w.Thaw()

@@ -123,3 +123,31 @@ func (b *KafkaBroker) DelayLog(tenant string, n int) (bodies [][]byte) {
 	}
 	return bodies
 }
+
+// ReadTopic returns all that a topic without transactions holds, in order within each partition.
+func ReadTopic(t testing.TB, cluster *kafkatest.Cluster, topic string) []*kgo.Record {
+	t.Helper()
+	return cluster.Consume(topic, EndOffsets(t, cluster, topic))
+}
+
+// EndOffsets adds up the ends of the topic's partitions.
+func EndOffsets(t testing.TB, cluster *kafkatest.Cluster, topic string) (sum int) {
+	t.Helper()
+	Await(t, "the ends of "+topic, func() error {
+		ends, err := cluster.Admin().ListEndOffsets(t.Context(), topic)
+		sum = 0
+		ends.Each(func(end kadm.ListedOffset) { sum += int(end.Offset) })
+		return errors.Join(err, ends.Error())
+	})
+	return sum
+}
+
+// Header returns the value of the record's header of that name.
+func Header(r *kgo.Record, name string) string {
+	for _, h := range r.Headers {
+		if h.Key == name {
+			return string(h.Value)
+		}
+	}
+	return ""
+}

@@ -75,7 +75,11 @@ func (p *Pool) AwaitDelivered(tenants ...string) {
 		p.mu.Unlock()
 	}
 	for _, tenant := range tenants {
-		p.AwaitAccepted(tenant, p.Published(tenant))
+		// In steps, so that patience bounds a stall and not the whole of a long backlog.
+		for n, all := 0, p.Published(tenant); n < all; {
+			n = min(n+50_000, all)
+			p.AwaitAccepted(tenant, n)
+		}
 	}
 }
 
@@ -86,6 +90,18 @@ func (p *Pool) AwaitAccepted(tenant string, n int) {
 		got := p.Receiver.Accepted(tenant)
 		return Want(got >= n, "tenant %q has %d of %d", tenant, got, n)
 	})
+}
+
+// AwaitProgress waits until each tenant has had n more messages delivered.
+func (p *Pool) AwaitProgress(tenants []string, n int) {
+	p.t.Helper()
+	goals := make([]int, len(tenants))
+	for i, tenant := range tenants {
+		goals[i] = p.Receiver.Accepted(tenant) + n
+	}
+	for i, tenant := range tenants {
+		p.AwaitAccepted(tenant, goals[i])
+	}
 }
 
 // History returns what was published, what reached the receiver, and the pool's dead letters and dropped count.
@@ -136,5 +152,14 @@ func (p *Pool) AwaitDelayLog(n int) {
 	Await(p.t, "the delay log to fill", func() error {
 		held, _ := p.Broker.DelaySize()
 		return Want(held >= int64(n), "it holds %d of %d records", held, n)
+	})
+}
+
+// AwaitTrimmed waits until the delay log is empty.
+func (p *Pool) AwaitTrimmed() {
+	p.t.Helper()
+	Await(p.t, "the delay log to be trimmed", func() error {
+		held, _ := p.Broker.DelaySize()
+		return Want(held == 0, "it holds %d records", held)
 	})
 }

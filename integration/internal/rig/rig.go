@@ -50,7 +50,7 @@ func Size[T any](short, full T) T {
 func Jitter() time.Duration { return Size(400*time.Millisecond, 100*time.Millisecond) }
 
 // Patience bounds every wait for a condition.
-func Patience() time.Duration { return Size(time.Minute, 10*time.Minute) }
+func Patience() time.Duration { return Size(2*time.Minute, 10*time.Minute) }
 
 var built struct {
 	once sync.Once

@@ -14,6 +14,9 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/operate/admin"
 )
 
 // Worker is one `weir run` process.
@@ -84,13 +87,52 @@ func (p *Pool) AwaitBalanced() {
 		var owned []int
 		total := 0
 		for _, w := range overview.Workers {
-			if w.Live && slices.ContainsFunc(running, func(r *Worker) bool { return r.Is(w.Name) }) {
+			if p.processOf(w) != nil {
 				owned, total = append(owned, len(w.Shards)), total+len(w.Shards)
 			}
 		}
 		even := total > 0 && total == len(overview.Shards) && slices.Max(owned)-slices.Min(owned) <= 1
 		return Want(even && len(owned) == len(running), "%d workers run, and the pool has %+v", len(running), overview.Workers)
 	})
+}
+
+// Lead waits until one of the running workers leads the pool, and returns it.
+func (p *Pool) Lead() (lead *Worker) {
+	p.t.Helper()
+	Await(p.t, "a worker to lead", func() error {
+		workers := p.Overview().Workers
+		if i := slices.IndexFunc(workers, func(w admin.Worker) bool { return w.Lead }); i >= 0 {
+			lead = p.processOf(workers[i])
+		}
+		return Want(lead != nil, "the pool has %+v", workers)
+	})
+	return lead
+}
+
+// Owner waits until a running worker owns the tenant. It returns that worker, and which of all the tenants it owns.
+func (p *Pool) Owner(tenant string, all []string) (owner *Worker, owned []string) {
+	p.t.Helper()
+	Await(p.t, "a worker to own "+tenant, func() error {
+		overview := p.Overview()
+		for _, w := range overview.Workers {
+			elsewhere := func(name string) bool { return !slices.Contains(w.Shards, message.ShardOf(name, len(overview.Shards))) }
+			if owner = p.processOf(w); owner != nil && !elsewhere(tenant) {
+				owned = slices.DeleteFunc(slices.Clone(all), elsewhere)
+				return nil
+			}
+		}
+		return fmt.Errorf("the pool has %+v", overview.Workers)
+	})
+	return owner, owned
+}
+
+// processOf returns the running process behind a worker of the overview, or nil.
+func (p *Pool) processOf(worker admin.Worker) *Worker {
+	running := p.Workers()
+	if i := slices.IndexFunc(running, func(w *Worker) bool { return w.Is(worker.Name) }); i >= 0 && worker.Live {
+		return running[i]
+	}
+	return nil
 }
 
 // PID returns the process's id.
