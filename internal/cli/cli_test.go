@@ -34,7 +34,7 @@ type pool struct {
 
 var definition = store.Definition{
 	Source: "nats:EVENTS", TenantFrom: "header:tenant", Delay: "weir.default.delay",
-	Shards: 1, Hash: message.ShardHash, Format: message.Format,
+	Shards: 1, Hash: message.ShardHash, Format: store.FirstFormat,
 }
 
 func clearEnvironment(t testing.TB) {
@@ -235,13 +235,6 @@ func TestAPIRefusals(t *testing.T) {
 	t.Setenv("WEIR_VIEWER_TOKEN", "viewer-token")
 	p.ok("tenant list")
 	p.fails("can only read", "limit set acme 1/s")
-}
-
-func TestCommandsMigrateAnEmptyDatabase(t *testing.T) {
-	url := pgtest.URL(t)
-	clearEnvironment(t)
-	t.Setenv("WEIR_DATABASE_URL", url)
-	contains(t, (&pool{t: t}).ok("limit set --default 5/s"), "5/s")
 }
 
 func TestEveryCommandHasAnExampleAndIsDocumented(t *testing.T) {

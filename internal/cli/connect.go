@@ -62,11 +62,12 @@ func connect(ctx context.Context, s *settings.Settings) (op admin.Operator, disc
 	if err != nil {
 		return nil, nil, err
 	}
-	if _, err := db.Migrate(ctx); err != nil {
+	st, err := storeOn(ctx, db)
+	if err != nil {
 		db.Close()
 		return nil, nil, fmt.Errorf("the database at WEIR_DATABASE_URL: %w", err)
 	}
-	return admin.New(db), db.Close, nil
+	return admin.New(st), db.Close, nil
 }
 
 // service is for the commands that no worker's API can serve.

@@ -37,6 +37,7 @@ func printOverview(o *output, p admin.Overview) {
 		fields = []string{"Source", d.Source, "Tenant from", d.TenantFrom, "Delay log", d.Delay, "Shards", number(d.Shards)}
 	}
 	fields = append(fields,
+		"Format", number(p.Format),
 		"Default limit", cmp.Or(p.DefaultLimit, "none yet"),
 		"Shared cap", p.SharedCap,
 		"Paused", when(p.Paused, "yes"),
@@ -49,7 +50,7 @@ func printOverview(o *output, p admin.Overview) {
 	o.fields(append(fields, counterFields(p.Totals)...)...)
 	if len(p.Workers) > 0 {
 		o.line("")
-		table(o, "WORKER,VERSION,STATE,SEEN,SLOTS,BUFFER,SHARDS", p.Workers, workerRow, "")
+		table(o, "WORKER,VERSION,FORMAT,STATE,SEEN,SLOTS,BUFFER,SHARDS", p.Workers, workerRow, "")
 	}
 	problems := p.Problems
 	for _, w := range p.Workers {
@@ -76,7 +77,7 @@ func lag(l admin.Lag) string {
 func workerRow(w admin.Worker) []string {
 	state := cmp.Or(when(!w.Live, "silent"), when(w.Leaving, "leaving"), "live") + when(w.Lead, ", lead")
 	return []string{
-		w.Name, w.Version, state, span(w.SeenSeconds) + " ago", fmt.Sprintf("%d/%d", w.SlotsUsed, w.Slots),
+		w.Name, w.Version, number(w.Format), state, span(w.SeenSeconds) + " ago", fmt.Sprintf("%d/%d", w.SlotsUsed, w.Slots),
 		size(w.BufferUsed) + "/" + size(w.Buffer), strings.Trim(fmt.Sprint(w.Shards), "[]"),
 	}
 }

@@ -16,6 +16,9 @@ type Commit struct {
 	Status WorkerStatus
 	// Shards must all be leased to the worker, or the commit fails with ErrFenced.
 	Shards []ShardCommit
+	// RaiseFormat asks for the pool's format to be at least this. It rises if every session reads
+	// it, and no join or edit is under way. The View tells; until then, ask again with each commit.
+	RaiseFormat int
 	// Release frees leases: shard numbers or Lead.
 	Release []int
 	// Evict ends other sessions and frees their leases, unless they were renewed since that beat

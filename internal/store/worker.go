@@ -29,6 +29,7 @@ type Worker interface {
 	// Define stores the pool's definition unless it has one, and returns the stored one.
 	Define(ctx context.Context, d Definition) (stored Pool, created bool, err error)
 	// Join starts a session that holds no lease yet. It fails if the pool is no longer as given.
+	// Like Define and the edits, it fails with ErrNewerPool if this build cannot read the pool.
 	Join(ctx context.Context, p Pool, info WorkerInfo) (WorkerID, View, error)
 	// Commit renews the session and applies c, all or nothing. If c.Number is not above the last
 	// one applied, it only renews. It fails with ErrFenced if the session has ended, and with
@@ -49,7 +50,8 @@ type Worker interface {
 	// and the version they are complete for. Expired rules may be among them.
 	Rules(ctx context.Context, after int64) ([]policy.Rule, int64, error)
 	// EditRules stores or deletes the rules in one transaction. Rules that would not change are
-	// skipped; the others enter the history under by, and raise the version.
+	// skipped; the others enter the history under by, and raise the version. A rule that needs
+	// a newer format raises the pool's, or fails with ErrOlderWorkers.
 	EditRules(ctx context.Context, by string, rules []policy.Rule) error
 	// Orders returns the orders without an answer, oldest first.
 	Orders(ctx context.Context) ([]Order, error)
@@ -84,7 +86,8 @@ type Definition struct {
 	Delay  string `json:"delay"`
 	Shards int    `json:"shards"`
 	Hash   string `json:"hash"`
-	Format int    `json:"format"`
+	// Format is always FirstFormat. View.Format is the one that rises.
+	Format int `json:"format"`
 }
 
 // Pool is a stored definition.
@@ -145,6 +148,8 @@ type View struct {
 	Now time.Time
 	// Version rises with each edit of rules, order and replay.
 	Version int64
+	// Format is the newest that the pool may store. It never falls, and every session reads it.
+	Format int
 	// Workers are in order of ID.
 	Workers []WorkerRow
 	Lead    WorkerID
@@ -156,6 +161,8 @@ type View struct {
 type WorkerRow struct {
 	ID WorkerID
 	WorkerInfo
+	// Format is the newest that the worker reads.
+	Format int
 	Status WorkerStatus
 	// Beat rises with every renewal, and SeenAt is the database's time of the last.
 	Beat   int64

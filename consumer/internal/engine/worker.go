@@ -77,7 +77,7 @@ func Run(ctx context.Context, cfg Config) error {
 	for ctx.Err() == nil {
 		s, err := join(ctx, cfg)
 		var changed *poolChangedError
-		if errors.As(err, &changed) {
+		if errors.As(err, &changed) || errors.Is(err, store.ErrNewerPool) {
 			return err
 		}
 		if ctx.Err() != nil && err != nil {

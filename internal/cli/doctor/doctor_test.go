@@ -165,6 +165,8 @@ func TestPoolAndWorkers(t *testing.T) {
 		want(failure, "postgres/workers", "w1: broker: down").
 		want(warning, "postgres/workers", "runs 0.0.1")
 
+	must(conn.Exec(ctx, `UPDATE weir.versions SET format = 99`))
+	examine(t).want(failure, "postgres/format", "format 99")
 	must(conn.Exec(ctx, `DELETE FROM weir.migrations WHERE version < 0`))
 	examine(t).want(warning, "postgres/schema", "weir migrate").want(failure, "postgres/pool", "WEIR_SHARDS")
 	must(conn.Exec(ctx, `INSERT INTO weir.migrations (version, name) VALUES (999, 'later')`))

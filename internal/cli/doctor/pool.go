@@ -36,6 +36,9 @@ func inspectStore(ctx context.Context, s *settings.Settings, mistakes settings.M
 		} else if !r.Failed("pool", err, fixUnreadable) {
 			inspectDefinition(s, mistakes, stored.Definition, r)
 			if view, err := db.View(ctx); !r.Failed("workers", err, fixUnreadable) {
+				if !r.Failed("format", store.Known().CheckPool(view.Format), "run the newest Weir that has used this pool") {
+					r.OK("format", "%d", view.Format)
+				}
 				inspectWorkers(view, r)
 			}
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/memstore"
+	"github.com/weir/weir/internal/store/storetest"
 )
 
 var acme = RuleName{Kind: policy.Tenant, Name: "acme"}
@@ -113,6 +114,16 @@ func defined(t *testing.T) (*memstore.Store, store.Pool) {
 	pool, _, err := db.Define(t.Context(), store.Definition{Source: "nats:EVENTS", Shards: 1})
 	check(t, err)
 	return db, pool
+}
+
+func TestRuleThatOlderWorkersCannotReadIsAConflict(t *testing.T) {
+	db := memstore.New()
+	storetest.Join(t, db.As(nil), time.Hour)
+	s := New(db.As(store.Formats{{Adds: "limits", NeededBy: func(r policy.Rule) bool { return r.Settings.Limit != nil }}}))
+	_, err := s.SetRule(t.Context(), SetRule{RuleName: acme, Settings: policy.Settings{Limit: new(limits(t, "1/s"))}})
+	if refusal, ok := errors.AsType[*Error](err); !ok || refusal.Cause != Conflict || !strings.Contains(err.Error(), "upgrade or stop worker") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestTrafficHasEveryMinute(t *testing.T) {

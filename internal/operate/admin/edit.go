@@ -2,11 +2,13 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/store"
 )
 
 // A draft returns the rules to store and to delete, each key at most once.
@@ -39,7 +41,9 @@ func (s *Service) edit(ctx context.Context, dryRun bool, propose draft) ([]Chang
 		return nil, err
 	}
 	if !dryRun && len(edits) > 0 {
-		if err := s.store.EditRules(ctx, Actor(ctx), edits); err != nil {
+		if err := s.store.EditRules(ctx, Actor(ctx), edits); errors.Is(err, store.ErrOlderWorkers) {
+			return nil, Conflict.errorf("%v", err)
+		} else if err != nil {
 			return nil, fmt.Errorf("store rules: %w", err)
 		}
 	}

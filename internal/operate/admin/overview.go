@@ -15,6 +15,7 @@ import (
 type Overview struct {
 	Now        time.Time   `json:"now" doc:"The database's clock."`
 	Definition *store.Pool `json:"definition,omitempty" doc:"Absent until a worker has run."`
+	Format     int         `json:"format" doc:"What a worker must read to join. It rises when a feature first needs it."`
 	Paused     bool        `json:"paused"`
 	// DefaultLimit and SharedCap are empty where there is none.
 	DefaultLimit string `json:"default_limit"`
@@ -49,6 +50,7 @@ type Worker struct {
 	ID          int64    `json:"id"`
 	Name        string   `json:"name"`
 	Version     string   `json:"version"`
+	Format      int      `json:"format" doc:"The newest format that it reads."`
 	Live        bool     `json:"live"`
 	Leaving     bool     `json:"leaving"`
 	Lead        bool     `json:"lead"`
@@ -115,7 +117,7 @@ func (s *Service) readTotals(ctx context.Context, o *Overview) error {
 }
 
 func newOverview(view store.View) Overview {
-	o := Overview{Now: view.Now, Shards: make([]Shard, len(view.Shards))}
+	o := Overview{Now: view.Now, Format: view.Format, Shards: make([]Shard, len(view.Shards))}
 	o.Workers = mapped(view.Workers, func(w store.WorkerRow) Worker { return newWorker(view, w) })
 	var inbox []store.InboxLag
 	if lead, ok := liveWorker(view, view.Lead); ok && lead.Status.Lag != nil {
@@ -140,6 +142,9 @@ func newOverview(view store.View) Overview {
 		o.Lag.InboxOldestSeconds = max(o.Lag.InboxOldestSeconds, shard.InboxOldestSeconds)
 	}
 	o.Problems = o.findProblems()
+	if err := store.Known().CheckPool(view.Format); err != nil {
+		o.Problems = append(o.Problems, err.Error())
+	}
 	return o
 }
 
@@ -151,7 +156,7 @@ func newWorker(view store.View, w store.WorkerRow) Worker {
 		}
 	}
 	return Worker{
-		ID: int64(w.ID), Name: w.Name, Version: w.Version, Shards: shards,
+		ID: int64(w.ID), Name: w.Name, Version: w.Version, Format: w.Format, Shards: shards,
 		Live: w.Live(view.Now), Leaving: w.Status.Leaving, Lead: view.Lead == w.ID,
 		SeenSeconds: seconds(view.Now.Sub(w.SeenAt)),
 		Slots:       w.Status.Slots, SlotsUsed: w.Status.SlotsUsed,

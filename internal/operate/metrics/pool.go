@@ -17,6 +17,9 @@ type pool struct {
 	sum                     store.ShardSummary
 	maxBytes                int64
 	workers, owned, stalled int64
+	// format is the pool's, and readers counts the live workers by the newest format that they read.
+	format  int
+	readers map[int]int64
 	// stuck has one element per shard.
 	stuck []time.Duration
 	// lag is nil until a lead has measured it.
@@ -38,7 +41,7 @@ func (r *poolReader) read(ctx context.Context) (*pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &pool{maxBytes: r.Settings.DelayMaxBytes}
+	p := &pool{maxBytes: r.Settings.DelayMaxBytes, format: view.Format, readers: map[int]int64{}}
 	if p.totals, err = r.Store.Totals(ctx); err != nil {
 		return nil, err
 	}
@@ -46,6 +49,7 @@ func (r *poolReader) read(ctx context.Context) (*pool, error) {
 	for _, w := range view.Workers {
 		if w.Live(view.Now) {
 			live[w.ID] = true
+			p.readers[w.Format]++
 		}
 		if w.ID == view.Lead && w.Status.Lag != nil {
 			r.lag = w.Status.Lag
@@ -108,6 +112,8 @@ var (
 	lagAge      = gauge("weir_pool_lag_measurement_age_seconds", "The time since the lag of source and inbox was measured.")
 
 	workers       = gauge("weir_pool_workers", "Workers whose leases are live.")
+	format        = gauge("weir_pool_format", "The format that a worker must read to join.")
+	readers       = gauge("weir_pool_format_workers", "Live workers, by the newest format that they read.", "format")
 	shards        = gauge("weir_pool_shards", "Shards, by whether they have a live owner.", "state")
 	shardsStalled = gauge("weir_pool_shards_stalled", "Shards whose owner cannot read on, and so asks intake to stop.")
 	shardStuck    = gauge("weir_pool_shard_stuck_seconds", "How long a shard has had no owner, or has read nothing of a waiting inbox.", "shard")
@@ -119,9 +125,12 @@ func (p *pool) report(out *samples) {
 		received: t.Received, delivered: t.Delivered, deferred: t.Deferred, dead: t.Dead, dropped: t.Dropped,
 		lost: t.Lost, repeated: t.Repeats, shadowed: t.Shadowed, retries: t.Retried, cost: t.Cost,
 		backlog: p.sum.Backlog, held: p.sum.Held, backlogBytes: p.sum.Bytes, backlogMaxBytes: p.maxBytes,
-		lagSlots: p.sum.Ready, workers: p.workers, shardsStalled: p.stalled,
+		lagSlots: p.sum.Ready, workers: p.workers, shardsStalled: p.stalled, format: int64(p.format),
 	} {
 		out.count(f, n)
+	}
+	for newest, n := range p.readers {
+		out.count(readers, n, strconv.Itoa(newest))
 	}
 	out.count(shards, p.owned, "owned")
 	out.count(shards, int64(len(p.stuck))-p.owned, "unowned")

@@ -28,6 +28,9 @@ func (s *Store) Commit(ctx context.Context, c *store.Commit) (store.View, error)
 		for i := range c.Shards {
 			s.commitShard(&c.Shards[i], w.Status.Clock)
 		}
+		if c.RaiseFormat > s.format && len(s.olderThan(c.RaiseFormat)) == 0 {
+			s.format = c.RaiseFormat
+		}
 		s.moveLeases(c)
 	}
 	w.Beat++

@@ -67,7 +67,7 @@ func (s *Store) DeadLetter(ctx context.Context, id int64) (store.DeadLetter, err
 }
 
 func (s *Store) DeleteDeadLetters(ctx context.Context, f store.DeadFilter) (int64, error) {
-	if err := s.lock(ctx); err != nil {
+	if err := s.lockToWrite(ctx); err != nil {
 		return 0, err
 	}
 	defer s.mu.Unlock()
@@ -77,7 +77,7 @@ func (s *Store) DeleteDeadLetters(ctx context.Context, f store.DeadFilter) (int6
 }
 
 func (s *Store) ReplayDeadLetters(ctx context.Context, f store.DeadFilter) (int64, error) {
-	if err := s.lock(ctx); err != nil {
+	if err := s.lockToWrite(ctx); err != nil {
 		return 0, err
 	}
 	defer s.mu.Unlock()

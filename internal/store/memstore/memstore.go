@@ -17,6 +17,12 @@ import (
 
 // Store implements store.Store.
 type Store struct {
+	*database
+	formats store.Formats
+}
+
+// database is what the builds of one pool share.
+type database struct {
 	mu     sync.Mutex
 	offset time.Duration
 	// IDs outlive DeletePool, so that a session from before it stays fenced.
@@ -30,6 +36,7 @@ var _ store.Store = (*Store)(nil)
 // rows is what DeletePool removes.
 type rows struct {
 	pool       *store.Pool
+	format     int
 	version    int64
 	lastSerial int64
 	sessions   []*session // in order of ID
@@ -50,10 +57,11 @@ type rows struct {
 }
 
 // New returns an empty store.
-func New() *Store { return &Store{rows: noRows()} }
+func New() *Store { return &Store{database: &database{rows: noRows()}, formats: store.Known()} }
 
 func noRows() rows {
 	return rows{
+		format:  store.FirstFormat,
 		tenants: map[string]*tenant{},
 		runs:    map[string][]run{},
 		rules:   map[policy.Key]rule{},
@@ -78,6 +86,18 @@ func (s *Store) lock(ctx context.Context) error {
 	}
 	s.mu.Lock()
 	return nil
+}
+
+// lockToWrite is lock for a change that a build older than the pool may not make.
+func (s *Store) lockToWrite(ctx context.Context) error {
+	if err := s.lock(ctx); err != nil {
+		return err
+	}
+	err := s.checkBuild()
+	if err != nil {
+		s.mu.Unlock()
+	}
+	return err
 }
 
 func (s *Store) Prune(ctx context.Context, keep store.Retention) error {

@@ -12,7 +12,10 @@ import (
 )
 
 func TestContract(t *testing.T) {
-	storetest.Run(t, func(*testing.T) store.Store { return memstore.New() })
+	storetest.Run(t, func(*testing.T) func(store.Formats) store.Store {
+		s := memstore.New()
+		return func(formats store.Formats) store.Store { return s.As(formats) }
+	})
 }
 
 func TestClockOffsetStepsTheClock(t *testing.T) {

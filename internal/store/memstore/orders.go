@@ -20,7 +20,7 @@ func (s *Store) PlaceOrder(ctx context.Context, o store.Order) (int64, error) {
 	if err := input.CheckOrder(o); err != nil {
 		return 0, err
 	}
-	if err := s.lock(ctx); err != nil {
+	if err := s.lockToWrite(ctx); err != nil {
 		return 0, err
 	}
 	defer s.mu.Unlock()

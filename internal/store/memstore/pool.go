@@ -13,7 +13,7 @@ func (s *Store) Define(ctx context.Context, d store.Definition) (store.Pool, boo
 	if err := input.CheckDefinition(d); err != nil {
 		return store.Pool{}, false, err
 	}
-	if err := s.lock(ctx); err != nil {
+	if err := s.lockToWrite(ctx); err != nil {
 		return store.Pool{}, false, err
 	}
 	defer s.mu.Unlock()
@@ -43,6 +43,9 @@ func (s *Store) Redefine(ctx context.Context, d store.Definition) error {
 		if s.pool == nil {
 			return store.ErrNotFound
 		}
+		if err := s.checkBuild(); err != nil {
+			return err
+		}
 		if len(s.runs) > 0 || slices.ContainsFunc(s.shards, func(sh shard) bool { return sh.Backlog+sh.Held > 0 || len(sh.journal) > 0 }) {
 			return store.ErrBacklog
 		}
@@ -60,6 +63,9 @@ func (s *Store) NextGeneration(ctx context.Context) error {
 	return s.whileStopped(ctx, func() error {
 		if s.pool == nil {
 			return store.ErrNotFound
+		}
+		if err := s.checkBuild(); err != nil {
+			return err
 		}
 		s.pool.Generation++
 		return nil
@@ -80,8 +86,7 @@ func (s *Store) whileStopped(ctx context.Context, change func() error) error {
 		return err
 	}
 	defer s.mu.Unlock()
-	now := s.now()
-	if slices.ContainsFunc(s.sessions, func(w *session) bool { return w.Live(now) }) {
+	if s.running() {
 		return store.ErrRunning
 	}
 	if err := change(); err != nil {

@@ -54,10 +54,13 @@ func (s *Store) EditRules(ctx context.Context, by string, rules []policy.Rule) e
 	if err != nil {
 		return err
 	}
-	if err := s.lock(ctx); err != nil {
+	if err := s.lockToWrite(ctx); err != nil {
 		return err
 	}
 	defer s.mu.Unlock()
+	if err := s.requireFormat(s.formats.Needed(rules)); err != nil {
+		return err
+	}
 	next, now := s.version+1, s.now()
 	for _, r := range encoded {
 		old := s.rules[r.Key]

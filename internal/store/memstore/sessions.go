@@ -21,7 +21,7 @@ type shard struct {
 }
 
 func (s *Store) Join(ctx context.Context, p store.Pool, info store.WorkerInfo) (store.WorkerID, store.View, error) {
-	if err := s.lock(ctx); err != nil {
+	if err := s.lockToWrite(ctx); err != nil {
 		return 0, store.View{}, err
 	}
 	defer s.mu.Unlock()
@@ -29,7 +29,7 @@ func (s *Store) Join(ctx context.Context, p store.Pool, info store.WorkerInfo) (
 		return 0, store.View{}, input.ErrPoolChanged
 	}
 	s.lastWorker++
-	s.sessions = append(s.sessions, &session{WorkerRow: store.WorkerRow{ID: s.lastWorker, WorkerInfo: info, SeenAt: s.now()}})
+	s.sessions = append(s.sessions, &session{WorkerRow: store.WorkerRow{ID: s.lastWorker, WorkerInfo: info, Format: s.formats.Newest(), SeenAt: s.now()}})
 	return s.lastWorker, s.view(), nil
 }
 
@@ -59,7 +59,7 @@ func (s *Store) UpdateCap(ctx context.Context, w store.WorkerID, update func([]b
 
 func (s *Store) view() store.View {
 	v := store.View{
-		Now: s.now(), Version: s.version, Lead: s.lead.Owner,
+		Now: s.now(), Version: s.version, Format: s.format, Lead: s.lead.Owner,
 		Workers: make([]store.WorkerRow, len(s.sessions)),
 		Shards:  make([]store.ShardRow, len(s.shards)),
 	}
@@ -92,6 +92,12 @@ func (s *Store) session(id store.WorkerID) *session {
 		}
 	}
 	return nil
+}
+
+// running reports whether any session is live.
+func (s *Store) running() bool {
+	now := s.now()
+	return slices.ContainsFunc(s.sessions, func(w *session) bool { return w.Live(now) })
 }
 
 // lease returns nil for a number that is neither a shard's nor store.Lead.

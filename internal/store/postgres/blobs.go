@@ -8,7 +8,7 @@ import (
 )
 
 func (s *Store) PutBlob(ctx context.Context, id message.ID, data []byte) error {
-	b := newBatch(begin, beginWrite)
+	b := s.beginWrite()
 	b.Queue(`DELETE FROM weir.blobs WHERE pool = $1 AND id = $2 AND freed_at + $3 < now()`, s.pool, id[:], input.FreedBlobLifetime)
 	b.Queue(`INSERT INTO weir.blobs (pool, id, data) VALUES ($1, $2, coalesce($3::bytea, '')) ON CONFLICT DO NOTHING`, s.pool, id[:], data)
 	return failed("store a large message", b.commit(ctx, s.db))

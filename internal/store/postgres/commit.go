@@ -14,7 +14,7 @@ import (
 
 // Commit takes one round trip. It goes to the server as one statement: see migrations/0003_commit.sql.
 func (s *Store) Commit(ctx context.Context, c *store.Commit) (store.View, error) {
-	st := statement{args: []any{s.pool}}
+	b, st := newBatch(begin), statement{args: []any{s.pool}}
 	st.call("renew", c.Worker, c.Number, c.Status)
 	st.putShards(c)
 	st.countShards(c)
@@ -25,10 +25,13 @@ func (s *Store) Commit(ctx context.Context, c *store.Commit) (store.View, error)
 	st.addDeadLetters(c)
 	st.freeBlobs(c)
 	st.answerOrders(c)
+	if c.RaiseFormat > store.FirstFormat {
+		b.Queue(s.declareFormat())
+		st.call("raise_format", c.RaiseFormat)
+	}
 	st.moveLeases(c)
 
 	var v storedView
-	b := newBatch(begin)
 	b.Queue(beginTick, s.pool, c.Worker)
 	b.Queue("SELECT CASE"+st.calls.String()+" END", st.args...)
 	b.Queue(selectView, s.pool).QueryRow(into(&v))

@@ -63,7 +63,7 @@ func (s *Store) DeadLetter(ctx context.Context, id int64) (d store.DeadLetter, e
 }
 
 func (s *Store) DeleteDeadLetters(ctx context.Context, f store.DeadFilter) (n int64, err error) {
-	b := s.beginEdit() // keeps a replay from moving the rows
+	b := s.beginEdit(store.FirstFormat) // keeps a replay from moving the rows
 	b.Queue(useIndexes)
 	b.Queue(deleteLocked("dead_letters", `SELECT ctid`+deadMatches+` ORDER BY id FOR UPDATE`), s.deadArgs(f)...).Exec(affected(&n))
 	err = b.commit(ctx, s.db)
@@ -71,7 +71,7 @@ func (s *Store) DeleteDeadLetters(ctx context.Context, f store.DeadFilter) (n in
 }
 
 func (s *Store) ReplayDeadLetters(ctx context.Context, f store.DeadFilter) (n int64, err error) {
-	b := s.beginEdit()
+	b := s.beginEdit(store.FirstFormat)
 	b.Queue(useIndexes)
 	b.Queue(`
 		WITH locked AS (
@@ -103,7 +103,7 @@ func (s *Store) Replays(ctx context.Context, maxBytes int) (replays []store.Repl
 }
 
 func (s *Store) FinishReplays(ctx context.Context, through int64) error {
-	b := newBatch(begin, beginWrite, useIndexes)
+	b := s.beginWrite(useIndexes)
 	// "id + 0" keeps the planner from walking all dead letters for the sake of their order.
 	b.Queue(deleteLocked("dead_letters", `
 		SELECT ctid FROM weir.dead_letters WHERE pool = $1 AND serial <= $2 ORDER BY id + 0 FOR UPDATE`), s.pool, through)

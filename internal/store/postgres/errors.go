@@ -14,7 +14,8 @@ import (
 
 // SQLSTATE codes.
 const (
-	codeFenced       = "WR001" // raised by the schema's own functions
+	codeFenced       = "WR001" // WR codes are raised by the schema's own functions
+	codeOlderWorkers = "WR002"
 	codeProtocol     = "08P01"
 	codeReadOnly     = "25006"
 	codeBadRole      = "28000"
@@ -23,18 +24,20 @@ const (
 	codeNoSchema     = "3F000"
 	codeNoPermission = "42501"
 	codeNoTable      = "42P01"
+	codeNoColumn     = "42703"
+	codeNoFunction   = "42883"
 	codeLockTimeout  = "55P03"
 )
 
 var (
 	errBadURL      = errors.New("the database URL is not valid")
 	errNewerSchema = errors.New("the database schema is newer than this build")
-	errNoSchema    = errors.New("the database lacks Weir's tables: start a worker or run `weir migrate`")
+	errOldSchema   = errors.New("the database lacks Weir's tables, or has those of an older release: start a worker of this release, or run `weir migrate`")
 )
 
 // IsSetupError reports whether only an operator can mend err, so that trying again is of no use.
 func IsSetupError(err error) bool {
-	if errors.Is(err, errBadURL) || errors.Is(err, errNewerSchema) || errors.Is(err, errNoSchema) {
+	if errors.Is(err, errBadURL) || errors.Is(err, errNewerSchema) || errors.Is(err, errOldSchema) || errors.Is(err, store.ErrNewerPool) {
 		return true
 	}
 	pg, ok := errors.AsType[*pgconn.PgError](err)
@@ -70,8 +73,12 @@ func failed(doing string, err error) error {
 		switch pg.Code {
 		case codeFenced:
 			return store.ErrFenced
-		case codeNoSchema, codeNoTable:
-			err = errNoSchema
+		case codeNoSchema, codeNoTable, codeNoColumn, codeNoFunction:
+			err = errOldSchema
+		case codeNoPermission:
+			if pg.ConstraintName == olderClient {
+				return fmt.Errorf("%w: %s", store.ErrNewerPool, pg.Message)
+			}
 		}
 	}
 	return fmt.Errorf("%s: %w", doing, err)

@@ -1,9 +1,11 @@
 package postgres
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/storetest"
 	"github.com/weir/weir/internal/testkit/pgtest"
+	"github.com/weir/weir/internal/testkit/proxytest"
 )
 
 const longTTL = time.Hour
@@ -116,13 +119,26 @@ func TestCommitCutOffBeforeItsEndIsEndedByTheTaker(t *testing.T) {
 	}
 }
 
+// behindProxy allows the store one connection of each kind, so a lost one must be replaced.
+func behindProxy(t *testing.T, url string) (*Store, *proxytest.Proxy) {
+	p, url := proxytest.StartURL(t, url)
+	return open(t, withOption(t, url, "pool_max_conns", "1"), "p"), p
+}
+
 func TestWorkerFrozenWhileSendingHoldsNoLock(t *testing.T) {
 	url := pgtest.URL(t)
-	direct, p := migrated(t, url, "p"), startProxy(t, url)
-	s := open(t, p.url, "p")
+	direct := migrated(t, url, "p")
+	s, p := behindProxy(t, url)
 	w := storetest.Join(t, s, longTTL, 0)
-	p.up.Store(100_000)
-	abandon(t, s, w.Next(store.Commit{Shards: []store.ShardCommit{shardOf(1000)}}), func() bool { return p.up.Load() < 0 })
+	var sent atomic.Int64
+	proxytest.Trap{ToServer: true, Release: make(chan struct{}), Find: func(data []byte) int {
+		if sent.Add(int64(len(data))) <= 100_000 {
+			return -1
+		}
+		p.Silence()
+		return 0
+	}}.Set(t, p)
+	abandon(t, s, w.Next(store.Commit{Shards: []store.ShardCommit{shardOf(1000)}}), func() bool { return sent.Load() > 100_000 })
 	if !takes(storetest.Join(t, direct, longTTL), 0) {
 		t.Error("half a commit kept its worker from being evicted")
 	}
@@ -130,18 +146,26 @@ func TestWorkerFrozenWhileSendingHoldsNoLock(t *testing.T) {
 
 func TestCommitWhoseAnswerIsLostAppliesOnce(t *testing.T) {
 	url := pgtest.URL(t)
-	direct, p := migrated(t, url, "p"), startProxy(t, url)
-	s := open(t, p.url, "p")
+	direct := migrated(t, url, "p")
+	s, p := behindProxy(t, url)
 	w := storetest.Join(t, s, longTTL, 0)
 	c := store.Commit{Shards: []store.ShardCommit{shardOf(1)}}
 	w.Commit(c)
 	received := func() int64 { return number(t, direct, `SELECT (counters).received FROM weir.tenants`) }
 
-	p.down.Store(16) // enough for the answer to a ping
+	silenced := make(chan func(), 1)
+	proxytest.Trap{Release: make(chan struct{}), Find: func(data []byte) int {
+		if !bytes.Contains(data, []byte("COMMIT")) {
+			return -1
+		}
+		silenced <- p.Silence()
+		return 0
+	}}.Set(t, p)
 	lost := w.Next(c)
-	abandon(t, s, lost, func() bool { return received() == 2 })
+	abandon(t, s, lost, func() bool { return len(silenced) > 0 && received() == 2 })
 	eventually(t, "the silent connection leaves the pool", func() bool { return s.ticks.Stat().TotalConns() == 0 })
-	p.heal()
+	heal := <-silenced
+	heal()
 	_, err := s.Commit(t.Context(), lost)
 	must(t, err)
 	if n := received(); n != 2 {

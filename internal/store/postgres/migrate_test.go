@@ -10,6 +10,7 @@ import (
 
 	"github.com/weir/weir/internal/store/storetest"
 	"github.com/weir/weir/internal/testkit/pgtest"
+	"github.com/weir/weir/internal/testkit/proxytest"
 	"github.com/weir/weir/migrations"
 )
 
@@ -105,9 +106,9 @@ func TestErrorsHoldNoPassword(t *testing.T) {
 			t.Errorf("%s: %v", url, err)
 		}
 	}
-	p := startProxy(t, pgtest.URL(t))
-	p.refuse.Store(true)
-	err := open(t, p.url+"&password=hunter2", "p").Ping(t.Context())
+	p, url := proxytest.StartURL(t, pgtest.URL(t))
+	p.Refuse()
+	err := open(t, url+"&password=hunter2", "p").Ping(t.Context())
 	if err == nil || IsSetupError(err) || strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("with the server down: %v", err)
 	}

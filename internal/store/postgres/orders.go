@@ -11,7 +11,7 @@ func (s *Store) PlaceOrder(ctx context.Context, o store.Order) (id int64, err er
 	if err := input.CheckOrder(o); err != nil {
 		return 0, err
 	}
-	b := s.beginEdit()
+	b := s.beginEdit(store.FirstFormat)
 	b.Queue(`UPDATE weir.versions SET version = version + 1 WHERE pool = $1`, s.pool)
 	b.Queue(`INSERT INTO weir.orders (pool, kind, tenant, count) VALUES ($1, $2, $3, $4) RETURNING id`,
 		s.pool, string(o.Kind), o.Tenant, o.Count).QueryRow(into(&id))
@@ -34,7 +34,7 @@ func (s *Store) Answer(ctx context.Context, order int64) (a store.Answer, err er
 }
 
 func (s *Store) WithdrawOrder(ctx context.Context, order int64) error {
-	b := newBatch(begin, beginWrite)
+	b := s.beginWrite()
 	b.Queue(`DELETE FROM weir.orders WHERE pool = $1 AND id = $2`, s.pool, order)
 	return failed("withdraw an order", b.commit(ctx, s.db))
 }

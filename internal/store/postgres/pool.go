@@ -16,7 +16,7 @@ func (s *Store) Define(ctx context.Context, d store.Definition) (stored store.Po
 	if err := input.CheckDefinition(d); err != nil {
 		return stored, false, err
 	}
-	b := newBatch(begin, beginWrite)
+	b := s.beginWrite()
 	b.Queue(`
 		WITH created AS (
 			INSERT INTO weir.pools (pool, definition) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING pool

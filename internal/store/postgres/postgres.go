@@ -5,6 +5,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -21,8 +22,9 @@ type Store struct {
 	pool string
 	db   *pgxpool.Pool
 	// ticks serves Commit alone, so that no number of slow reads can cost a worker its leases.
-	ticks  *pgxpool.Pool
-	ownsDB bool
+	ticks   *pgxpool.Pool
+	ownsDB  bool
+	formats store.Formats
 }
 
 var _ store.Store = (*Store)(nil)
@@ -59,7 +61,7 @@ func Borrow(db *pgxpool.Pool, pool string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{pool: pool, db: db, ticks: ticks}, nil
+	return &Store{pool: pool, db: db, ticks: ticks, formats: store.Known()}, nil
 }
 
 // Ping reports whether the database answers.
@@ -77,7 +79,7 @@ func (s *Store) Close() {
 const (
 	begin         = `BEGIN ISOLATION LEVEL READ COMMITTED`
 	beginSnapshot = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`
-	beginWrite    = `SELECT weir.begin_write('10 seconds')`
+	durable       = `SELECT weir.begin_write('10 seconds')`
 	beginTick     = `SELECT weir.begin_tick($1, $2)`
 	useIndexes    = `SELECT weir.use_indexes()`
 	// Compiling takes longer than any of the lists does.
@@ -101,9 +103,14 @@ func (b *batch) commit(ctx context.Context, db *pgxpool.Pool) error {
 	return db.SendBatch(ctx, &b.Batch).Close()
 }
 
+// beginWrite starts a durable transaction of this build's.
+func (s *Store) beginWrite(more ...string) *batch {
+	return newBatch(append([]string{begin, durable, s.declareFormat()}, more...)...)
+}
+
 // write runs f in a durable transaction of several round trips.
 func (s *Store) write(ctx context.Context, f func(pgx.Tx) error) error {
-	return pgx.BeginTxFunc(ctx, s.db, pgx.TxOptions{BeginQuery: begin + ";" + beginWrite + ";" + noJIT}, f)
+	return pgx.BeginTxFunc(ctx, s.db, pgx.TxOptions{BeginQuery: strings.Join([]string{begin, durable, s.declareFormat(), noJIT}, ";")}, f)
 }
 
 // into scans a statement's only row.

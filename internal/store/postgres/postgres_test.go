@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"net/url"
 	"strings"
 	"testing"
 	"time"
@@ -61,7 +62,11 @@ func eventually(t *testing.T, what string, holds func() bool) {
 // The cases share a database, so each also shows that it sees no other pool's rows.
 func contract(t *testing.T, url string) {
 	shared := migrated(t, url, "shared")
-	storetest.Run(t, func(t *testing.T) store.Store { return &Store{pool: t.Name(), db: shared.db, ticks: shared.ticks} })
+	storetest.Run(t, func(t *testing.T) func(store.Formats) store.Store {
+		return func(formats store.Formats) store.Store {
+			return &Store{pool: t.Name(), db: shared.db, ticks: shared.ticks, formats: formats}
+		}
+	})
 }
 
 func TestContract(t *testing.T) { contract(t, pgtest.URL(t)) }
@@ -93,4 +98,13 @@ func TestBorrowedConnections(t *testing.T) {
 	if _, err := Borrow(untyped, "p"); err == nil || !strings.Contains(err.Error(), "QueryExecModeCacheDescribe") {
 		t.Errorf("a pool on the simple protocol: %v", err)
 	}
+}
+
+func withOption(t testing.TB, target, name, value string) string {
+	u, err := url.Parse(target)
+	must(t, err)
+	query := u.Query()
+	query.Set(name, value)
+	u.RawQuery = query.Encode()
+	return u.String()
 }

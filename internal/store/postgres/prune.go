@@ -14,7 +14,7 @@ const pruneBatch = 5000
 func (s *Store) Prune(ctx context.Context, keep store.Retention) error {
 	if keep.Minutes > 0 {
 		// Old minutes in tenants' rows are hidden, not cleared: only owners may lock those rows.
-		b := newBatch(begin, beginWrite)
+		b := s.beginWrite()
 		b.Queue(`UPDATE weir.pools SET minutes_from = now() - $2::interval WHERE pool = $1`, s.pool, keep.Minutes)
 		if err := b.commit(ctx, s.db); err != nil {
 			return failed("prune minutes", err)
@@ -48,7 +48,7 @@ func (s *Store) prune(ctx context.Context, e expiry) error {
 		SELECT ctid FROM weir.`+e.table+` WHERE pool = $1 AND `+e.condition+` AND `+e.time+` < now() - $2::interval
 		ORDER BY `+e.time+` LIMIT $3 FOR UPDATE SKIP LOCKED`)
 	for removed := int64(pruneBatch); removed == pruneBatch; {
-		b := newBatch(begin, beginWrite, useIndexes)
+		b := s.beginWrite(useIndexes)
 		b.Queue(sql, s.pool, e.age, pruneBatch).Exec(affected(&removed))
 		if err := b.commit(ctx, s.db); err != nil {
 			return err

@@ -12,8 +12,12 @@ import (
 
 // beginEdit starts a transaction that may raise the version. It holds the version's row to its
 // end, so no higher version or serial can become visible before this one.
-func (s *Store) beginEdit() *batch {
-	b := newBatch(begin, beginWrite, noJIT)
+// The pool is first raised to the format that the edit needs.
+func (s *Store) beginEdit(format int) *batch {
+	b := s.beginWrite(noJIT)
+	if format > store.FirstFormat {
+		b.Queue(`SELECT weir.require_format($1, $2)`, s.pool, format)
+	}
 	b.Queue(`INSERT INTO weir.versions AS v (pool) VALUES ($1) ON CONFLICT (pool) DO UPDATE SET version = v.version`, s.pool)
 	return b
 }
@@ -61,7 +65,8 @@ func (s *Store) EditRules(ctx context.Context, by string, rules []policy.Rule) e
 	if err != nil {
 		return err
 	}
-	b := s.beginEdit()
+	format := s.formats.Needed(rules)
+	b := s.beginEdit(format)
 	b.Queue(useIndexes)
 	b.Queue(editRules, s.pool, []byte(by),
 		column(encoded, func(r input.Rule) string { return string(r.Kind) }),
@@ -70,7 +75,11 @@ func (s *Store) EditRules(ctx context.Context, by string, rules []policy.Rule) e
 		column(encoded, func(r input.Rule) []byte { return r.Settings }),
 		column(encoded, func(r input.Rule) []byte { return r.Redacted }),
 		column(encoded, func(r input.Rule) pgtype.Timestamptz { return nullable(r.ExpiresAt) }))
-	return failed("edit the rules", b.commit(ctx, s.db))
+	err = b.commit(ctx, s.db)
+	if older := olderWorkers(err); older != nil {
+		return s.formats.OlderWorkers(format, older)
+	}
+	return failed("edit the rules", err)
 }
 
 func (s *Store) History(ctx context.Context, name string, limit int) (edits []store.Edit, err error) {

@@ -18,10 +18,13 @@ const selectView = `SELECT weir.view($1)`
 type storedView struct {
 	Now     time.Time
 	Version int64
+	// Both formats are absent before migration 0005, and the pool's until its first edit.
+	Format  int
 	Workers []struct {
 		ID     store.WorkerID
 		Info   store.WorkerInfo
 		Status store.WorkerStatus
+		Format int
 		Beat   int64
 		SeenAt time.Time `json:"seen_at"`
 	}
@@ -34,9 +37,11 @@ type storedView struct {
 }
 
 func (sv *storedView) view() store.View {
-	v := store.View{Now: sv.Now, Version: sv.Version}
+	v := store.View{Now: sv.Now, Version: sv.Version, Format: max(sv.Format, store.FirstFormat)}
 	for _, w := range sv.Workers {
-		v.Workers = append(v.Workers, store.WorkerRow{ID: w.ID, WorkerInfo: w.Info, Status: w.Status, Beat: w.Beat, SeenAt: w.SeenAt})
+		v.Workers = append(v.Workers, store.WorkerRow{
+			ID: w.ID, WorkerInfo: w.Info, Format: max(w.Format, store.FirstFormat), Status: w.Status, Beat: w.Beat, SeenAt: w.SeenAt,
+		})
 	}
 	if len(sv.Leases) == 0 {
 		return v
@@ -59,7 +64,7 @@ func (s *Store) Join(ctx context.Context, p store.Pool, info store.WorkerInfo) (
 		id store.WorkerID
 		v  storedView
 	)
-	b := newBatch(begin, beginWrite)
+	b := s.beginWrite()
 	b.Queue(`
 		INSERT INTO weir.workers (pool, info, ttl)
 		SELECT pool, $4, $5 FROM weir.pools WHERE pool = $1 AND definition = $2 AND generation = $3 FOR SHARE

@@ -14,7 +14,7 @@ func (f *fixture) wantEmpty() {
 	ctx := f.Context()
 	f.fails(got(f.s.Pool(ctx)).err, store.ErrNotFound)
 	v := f.view()
-	same(f, v, store.View{Now: v.Now})
+	same(f, v, store.View{Now: v.Now, Format: store.FirstFormat})
 	same(f, v.Now.After(noon), true)
 	f.wantRules(0)
 	got(f.s.History(ctx, "", 10)).is(f, nil)

@@ -12,8 +12,17 @@ import (
 	"github.com/weir/weir/internal/store"
 )
 
-// Run tests the contract. Each call of open returns the store of a pool that was never used.
-func Run(t *testing.T, open func(*testing.T) store.Store) {
+// Run tests the contract.
+func Run(t *testing.T, open Builds) {
+	known := func(t *testing.T) store.Store { return open(t)(store.Known()) }
+	RunFirstFormat(t, known)
+	t.Run("SumsSaturate", func(t *testing.T) { sumsSaturate(&fixture{T: t, s: known(t)}) })
+	runFormats(t, open)
+}
+
+// RunFirstFormat tests the part of the contract that also holds on the first release's schema.
+// Each call of open returns the store of a pool that was never used.
+func RunFirstFormat(t *testing.T, open func(*testing.T) store.Store) {
 	for _, c := range []struct {
 		name string
 		test func(*fixture)
@@ -40,7 +49,6 @@ func Run(t *testing.T, open func(*testing.T) store.Store) {
 		{"TenantOrders", tenantOrders},
 		{"TenantSearch", tenantSearch},
 		{"Counters", counters},
-		{"SumsSaturate", sumsSaturate},
 		{"PruneMinutes", pruneMinutes},
 		{"Rules", rules},
 		{"History", history},

@@ -31,9 +31,10 @@ export function workersPanel(pool) {
     { title: 'Slots', cell: w => use(w.slots_used, w.slots, format.number, 'Slots in use') },
     { title: 'Buffer', cell: w => use(w.buffer_used, w.buffer, format.bytes, 'Buffer in use') },
     { title: 'Version', class: 'clipped muted', cell: w => w.version },
+    { title: 'Reads format', class: 'muted', cell: w => w.format },
   ];
   const unowned = pool.shards.filter(s => s.owner === 0);
-  return panel('Workers', h('span.muted', 'Blue shards have a backlog'),
+  return panel('Workers', h('span.muted', `The pool uses format ${pool.format}. Blue shards have a backlog`),
     pool.workers.length > 0 ? table(columns, pool.workers, w => w.id) : empty('No worker has joined', 'Its /readyz says what a starting worker waits for.'),
     unowned.length > 0 && h('footer', h('span', 'Without an owner'), shards(unowned)));
 }
