@@ -143,3 +143,36 @@ func TestPromiseTenantsDivideACapByWhatItCounts(t *testing.T) {
 		})
 	}
 }
+
+// This is the contract at the top of docs/policies.md. All start at once, so that together they meet the cap.
+func TestPromiseAContractOfSeveralLimitsIsUsedInFull(t *testing.T) {
+	story(t, "500/min log requests + 90000/min log + 10000/day fixed requests", func(p *pool) {
+		limit := checker.Limit{Algorithm: checker.SlidingLog, Count: 2000, Period: time.Second, Messages: true}
+		p.setCap(spell(limit))
+		p.setLimit("gold", "2000/min log requests + 360000/min + 100000/day fixed requests")
+		p.work(3)
+		costs, due := map[string]int64{"gold": 10}, map[string]int{"gold": 4000}
+		for _, tenant := range p.apart("chatty", 3) {
+			costs[tenant], due[tenant] = 10, 1000
+		}
+		for _, tenant := range p.apart("wordy", 3) {
+			costs[tenant], due[tenant] = 300, 600
+		}
+		for tenant, n := range due {
+			p.pause(tenant, true)
+			time.Sleep(time.Second)
+			for range n + 50 {
+				p.publish(sent{tenant: tenant, cost: costs[tenant]}, 0)
+			}
+		}
+		for tenant := range due {
+			p.pause(tenant, false)
+		}
+		time.Sleep(2 * time.Minute)
+		for tenant, n := range due {
+			p.wantDelivered(tenant, n, n)
+		}
+		p.wantKept(limit, checker.Scope{Together: true})
+		wantAtLeast(p, "requests in the busiest second", p.busiestSecond(), 1900)
+	})
+}

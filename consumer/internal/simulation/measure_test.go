@@ -220,6 +220,20 @@ func (p *pool) longestPause(scope checker.Scope) (longest time.Duration) {
 	return longest
 }
 
+// busiestSecond returns the most requests that started within a second.
+func (p *pool) busiestSecond() (most int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	first := 0
+	for i, r := range p.requests {
+		for r.at.Sub(p.requests[first].at) >= time.Second {
+			first++
+		}
+		most = max(most, i-first+1)
+	}
+	return most
+}
+
 // wantAtLeast and wantAtMost hold a figure to its promise. They log it, so that -v shows what the manual may say.
 func wantAtLeast[T cmp.Ordered](p *pool, what string, got, least T) {
 	p.t.Helper()

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
-	"time"
 )
 
 // seeds returns the seeds from first up to end. WEIR_TEST_SEEDS is a count, or a range such as 5000-5999.
@@ -80,15 +79,4 @@ var situations = map[string]func(s *storm) bool{
 
 func (p *pool) logged(text string) bool {
 	return slices.ContainsFunc(p.history, func(line string) bool { return strings.Contains(line, text) })
-}
-
-func (p *pool) busiestSecond() (most int) {
-	first := 0
-	for i, r := range p.requests {
-		for r.at.Sub(p.requests[first].at) >= time.Second {
-			first++
-		}
-		most = max(most, i-first+1)
-	}
-	return most
 }
