@@ -70,6 +70,7 @@ func TestPromiseACrashPausesForALeaseAndRepeatsOnlyTheLastMoment(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onABusyPool(t, func(p busyPool) {
+				time.Sleep(630 * time.Millisecond) // long after any whole second, and shortly before a commit
 				victim, struck := p.lead(), time.Now()
 				others := slices.DeleteFunc(slices.Clone(p.busy), func(tenant string) bool { return p.owner(tenant) == victim })
 				strike(victim)
@@ -102,13 +103,14 @@ func TestPromiseACrashForfeitsLittleOfAQuota(t *testing.T) {
 	}{{"20/h log", 20, 1}, {"1000/day fixed", 1000, 40}} {
 		t.Run(c.limit, func(t *testing.T) {
 			story(t, c.limit, func(p *pool) {
-				const crashes = 3
-				for range crashes {
+				// One crash comes in the middle of a burst. The other is worse: next to nothing of what was set aside is spent.
+				const crashes = 2
+				for _, n := range [crashes]int{c.quota / 5, 1} {
 					w := p.startWorker()
-					time.Sleep(12 * time.Second)
+					time.Sleep(13 * time.Second)
 					before := len(p.delivered("acme"))
-					p.send("acme", c.quota/5)
-					for i := 0; i < 5000 && len(p.delivered("acme")) < before+c.quota/10; i++ {
+					p.send("acme", n)
+					for i := 0; i < 5000 && len(p.delivered("acme")) <= before+n/2; i++ {
 						time.Sleep(time.Millisecond)
 					}
 					w.crash()
