@@ -17,7 +17,7 @@ import (
 var (
 	requestsAMinute = checker.Limit{Algorithm: checker.SlidingLog, Count: 500, Period: time.Minute, Messages: true}
 	tokensAMinute   = checker.Limit{Algorithm: checker.SlidingLog, Count: 90_000, Period: time.Minute}
-	requestsADay    = checker.Limit{Algorithm: checker.FixedWindow, Count: rig.Size[int64](1000, 10_000), Period: 24 * time.Hour, Messages: true}
+	requestsADay    = checker.Limit{Algorithm: checker.FixedWindow, Count: 1000, Period: 24 * time.Hour, Messages: true}
 	goldRequests    = checker.Limit{Algorithm: checker.SlidingLog, Count: 2000, Period: time.Minute, Messages: true}
 	goldTokens      = checker.Limit{Count: 360_000, Period: time.Minute, Burst: 6000}
 	allTogether     = checker.Limit{Algorithm: checker.SlidingLog, Count: 2000, Period: time.Second, Messages: true}
@@ -43,6 +43,7 @@ func follow(t *testing.T, p *rig.Pool, script string) {
 }
 
 func TestTheManualsContractHolds(t *testing.T) {
+	t.Parallel()
 	p := rig.New(t, rig.NATS, "WEIR_DEFAULT_LIMIT=")
 	follow(t, p, example(t, "A contract"))
 	p.Start(3)
@@ -51,7 +52,6 @@ func TestTheManualsContractHolds(t *testing.T) {
 			m.Cost, m.Header = tokens, map[string]string{"Tokens": strconv.FormatInt(tokens, 10)}
 		})
 	}
-	minutes := rig.Size(1, 2)
 	chatty, wordy := apart(p, "chatty"), apart(p, "wordy")
 	const gold, daily = "acme", "daily"
 
@@ -62,20 +62,20 @@ func TestTheManualsContractHolds(t *testing.T) {
 	p.Run("tenant", "pause", "--all")
 	send(daily, int(requestsADay.Count)+100, 1)
 	for i := range chatty {
-		send(chatty[i], 500*minutes+50, 10)
-		send(wordy[i], 300*minutes+50, 300)
+		send(chatty[i], 550, 10)
+		send(wordy[i], 350, 300)
 	}
-	send(gold, 2000*minutes+50, 10)
+	send(gold, 2050, 10)
 	p.Run("tenant", "resume", "--all")
 	for i := range chatty {
-		awaitHeldAt(p, chatty[i], 500*minutes)
-		awaitHeldAt(p, wordy[i], 300*minutes)
+		awaitHeldAt(p, chatty[i], 500)
+		awaitHeldAt(p, wordy[i], 300)
 	}
-	awaitHeldAt(p, gold, 2000*minutes)
-	awaitHeldAt(p, daily, 500*minutes)
+	awaitHeldAt(p, gold, 2000)
+	awaitHeldAt(p, daily, 500)
 
 	// The day's quota takes 20 minutes to reach. Without the minute's limits, what it has counted so far must stay counted.
-	// The short size also lowers it.
+	// It is also lowered, to be reached sooner.
 	lifted := time.Now()
 	p.Run("limit", "set", daily, fmt.Sprintf("%d/day fixed requests", requestsADay.Count))
 	p.AwaitAccepted(daily, int(requestsADay.Count))
@@ -85,18 +85,15 @@ func TestTheManualsContractHolds(t *testing.T) {
 	p.Stop()
 
 	h := p.History()
-	each := func(tenants ...string) checker.Scope { return checker.Scope{Tenants: tenants, Jitter: rig.Jitter()} }
-	standard, untilLifted := each(slices.Concat(chatty, wordy)...), each(daily)
-	untilLifted.To = lifted
-	rig.Check(t, h.CheckLimit(requestsAMinute, standard), h.CheckLimit(tokensAMinute, standard),
-		h.CheckLimit(requestsAMinute, untilLifted), h.CheckLimit(requestsADay, each(daily)),
-		h.CheckLimit(goldRequests, each(gold)), h.CheckLimit(goldTokens, each(gold)),
-		h.CheckLimit(allTogether, checker.Scope{Together: true, Jitter: rig.Jitter()}),
+	const inFlight = 16 // of each tenant
+	each := func(tenants ...string) checker.Scope { return checker.Scope{Tenants: tenants} }
+	standard := slices.Concat(chatty, wordy)
+	rig.Check(t, rig.CheckLimit(h, requestsAMinute, inFlight, each(standard...)), rig.CheckLimit(h, tokensAMinute, inFlight*300, each(standard...)),
+		rig.CheckLimit(h, requestsAMinute, inFlight, checker.Scope{Tenants: []string{daily}, To: lifted}),
+		h.CheckLimit(requestsADay, checker.Scope{Tenants: []string{daily}, Jitter: rig.Patience()}),
+		rig.CheckLimit(h, goldRequests, inFlight, each(gold)), rig.CheckLimit(h, goldTokens, inFlight*10, each(gold)),
+		rig.CheckLimit(h, allTogether, inFlight*int64(len(standard)+2), checker.Scope{Together: true}),
 		h.CheckDuplicates(0), rig.Want(len(h.Dead) == 0, "dead letters: %v", h.Dead))
-	peak := busiestSecond(h.Requests)
-	t.Logf("in %d min: %d requests of 10 tokens, %d of 300, %d for gold; %d in the day; %d in the busiest second", minutes,
-		p.Receiver.Accepted(chatty[0]), p.Receiver.Accepted(wordy[0]), p.Receiver.Accepted(gold), p.Receiver.Accepted(daily), peak)
-	rig.Check(t, rig.Want(peak >= rig.Size(200, 1900), "the cap was never met: %d in the busiest second", peak))
 }
 
 // awaitHeldAt waits until the tenant has had n messages delivered, and its limit holds the rest.
@@ -105,17 +102,6 @@ func awaitHeldAt(p *rig.Pool, tenant string, n int) {
 	p.AwaitTenant(tenant, "wait on its limit", func(s admin.Tenant) bool {
 		return s.Delivered >= int64(n) && s.WaitingOn == "limit" && s.Backlog > 0
 	})
-}
-
-func busiestSecond(requests []checker.Request) (most int) {
-	first := 0
-	for i, r := range requests {
-		for r.At.Sub(requests[first].At) >= time.Second {
-			first++
-		}
-		most = max(most, i-first+1)
-	}
-	return most
 }
 
 func TestABadCostIsDeadLetteredWithItsCause(t *testing.T) {

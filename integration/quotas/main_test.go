@@ -1,7 +1,7 @@
 // Package quotas tests what docs/policies.md describes, on the built binary and at an HTTP receiver.
 //
-// The tests are short by default, and then hold rates only to what a busy machine can show. With WEIR_TEST_FULL=1
-// they run one at a time, at full size, and are held to the tight figures.
+// They assert only what a busy machine cannot change: counts, order, and upper bounds on what was sent.
+// Rates, shares and waits are held to their figures in consumer/internal/simulation.
 package quotas
 
 import (
@@ -13,7 +13,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/weir/weir/integration/internal/rig"
 	"github.com/weir/weir/internal/message"
@@ -22,15 +21,12 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// Short tests mostly wait, so more of them fit than there are cores. The command line overrides this.
-	if err := flag.Set("test.parallel", rig.Size("6", "1")); err != nil {
+	// The tests mostly wait, so more of them fit than there are cores. The command line overrides this.
+	if err := flag.Set("test.parallel", "6"); err != nil {
 		panic(err)
 	}
 	rig.Main(m)
 }
-
-// promptly is how long a change of policy, or a quiet tenant's message, may take.
-func promptly() time.Duration { return rig.Size(4*time.Second, time.Second) }
 
 // example returns the first code block under a heading of the manual.
 func example(t *testing.T, heading string) string {
@@ -81,43 +77,6 @@ func apart(p *rig.Pool, prefix string) (tenants []string) {
 		})])
 	}
 	return tenants
-}
-
-// observe lets a span of time pass, and returns it as the scope of all tenants together.
-func observe(span time.Duration) checker.Scope {
-	from := time.Now()
-	time.Sleep(span)
-	return checker.Scope{Together: true, From: from, To: from.Add(span)}
-}
-
-// observeUntil observes again, at the short size, until a span is good: a stall of a busy machine spoils one,
-// whereas a fault in the worker spoils them all. It returns the last.
-func observeUntil(span time.Duration, good func(checker.Scope) bool) (scope checker.Scope) {
-	for range rig.Size(8, 1) {
-		if scope = observe(span); good(scope) {
-			break
-		}
-	}
-	return scope
-}
-
-// use returns the share of the limit that the tenants used together in the span. None means all of them.
-func use(t *testing.T, h checker.History, limit checker.Limit, span checker.Scope, tenants ...string) float64 {
-	t.Helper()
-	span.Tenants = tenants
-	used, err := h.Use(limit, span)
-	rig.Must(t, err)
-	return used[checker.Everyone]
-}
-
-// timeline counts the requests in each step since the first. It shows how a rate came about.
-func timeline(requests []checker.Request, step time.Duration) (counts []int) {
-	for _, r := range requests {
-		i := int(r.At.Sub(requests[0].At) / step)
-		counts = append(counts, make([]int, i+1-len(counts))...)
-		counts[i]++
-	}
-	return counts
 }
 
 // finish stops the pool, and expects every message to be accounted for, and none to have been delivered twice.

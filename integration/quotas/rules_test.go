@@ -1,76 +1,45 @@
 package quotas
 
 import (
-	"slices"
 	"testing"
 	"time"
 
 	"github.com/weir/weir/integration/internal/rig"
 	"github.com/weir/weir/internal/operate/admin"
-	"github.com/weir/weir/internal/testkit/checker"
 )
 
-// Each change turns the backlog on or off, so the first or last request after it shows how long it took.
+// Each limit is a count for the day, so the number of requests shows which one is in force.
 func TestPlansAndExpiryReachAWaitingBacklog(t *testing.T) {
 	t.Parallel()
-	const tenant, on, off = "acme:sms", "50/s", "1/week"
-	p := rig.New(t, rig.NATS, "WEIR_DEFAULT_LIMIT="+off)
-	p.Run("plan", "set", "gold", on)
+	const tenant, lasts = "acme:sms", 2 * time.Second
+	p := rig.New(t, rig.NATS, "WEIR_DEFAULT_LIMIT=1/day log")
+	p.Run("plan", "set", "gold", "3/day log")
 	p.Start(2)
 	p.Dump("acme:mail", 2)
-	p.Dump(tenant, 4000)
-	awaitBacklog(p, tenant, 3999)
+	p.Dump(tenant, 20)
+	wantHeldAt := func(n int) {
+		t.Helper()
+		awaitHeldAt(p, tenant, n)
+		sent := p.Receiver.Accepted(tenant)
+		rig.Must(t, rig.Want(sent == n, "%d were sent, not %d", sent, n))
+	}
+	wantHeldAt(1)
+	p.Run("limit", "set", "*:sms", "--plan", "gold")
+	wantHeldAt(3)
+	p.Run("plan", "set", "gold", "5/day log")
+	wantHeldAt(5)
 
-	set := func(args ...string) (done time.Time) {
-		p.Run(args...)
-		return time.Now()
-	}
-	expiry := func() time.Time {
-		rules := rig.JSON[[]admin.Rule](p, "limit", "list", "--search", tenant)
-		rig.Must(t, rig.Want(len(rules) == 1, "the tenant's rules are %+v", rules))
-		return rules[0].ExpiresAt
-	}
-	wantPrompt := func(what string, took time.Duration) {
-		t.Logf("%s: %v", what, took.Round(time.Millisecond))
-		rig.Check(t, rig.Want(took <= promptly(), "%s took too long", what))
-	}
-	// stopped waits until the backlog has stood still for a second, and returns how many requests it has had.
-	stopped := func(what string, since time.Time) int {
-		var requests []checker.Request
-		rig.Await(t, "the backlog to stop", func() error {
-			requests = p.Receiver.Requests(tenant)
-			quiet := time.Since(slices.MaxFunc([]time.Time{since, requests[len(requests)-1].At}, time.Time.Compare))
-			return rig.Want(quiet > rig.Size(2*time.Second, time.Second), "it has had %d requests", len(requests))
-		})
-		wantPrompt(what, requests[len(requests)-1].At.Sub(since))
-		return len(requests)
-	}
-	// started waits for the request after the first n, and returns when it came.
-	started := func(what string, since time.Time, n int) time.Time {
-		p.AwaitAccepted(tenant, n+10)
-		first := p.Receiver.Requests(tenant)[n].At
-		wantPrompt(what, first.Sub(since))
-		return first
-	}
+	earliestEnd := time.Now().Add(lasts - rig.ClockError)
+	p.Run("limit", "set", tenant, "5/day log", "--for", lasts.String())
+	p.Run("plan", "set", "gold", "8/day log")
+	wantHeldAt(8)
+	early := earliestEnd.Sub(p.Receiver.Requests(tenant)[5].At)
+	rig.Check(t, rig.Want(early <= 0, "the override ended %v early", early))
 
-	started("a pattern joins a plan", set("limit", "set", "*:sms", "--plan", "gold"), 1)
-	changed := set("limit", "set", tenant, off, "--for", rig.Size("8s", "4s"))
-	ends := expiry()
-	n := stopped("a temporary override slows it", changed)
-	resumed := started("that override expires", ends, n)
-	rig.Check(t, rig.Want(resumed.After(ends.Add(-rig.Jitter())), "the override ended %v early", ends.Sub(resumed)))
-
-	n = stopped("the plan is lowered", set("plan", "set", "gold", off))
-	changed = set("limit", "set", tenant, on, "--for", "5s")
-	ends = expiry()
-	started("a temporary override speeds it up", changed, n)
-	stopped("that override expires", ends)
-
+	p.Run("limit", "set", tenant, "12/day log", "--for", "1h")
+	wantHeldAt(12)
 	p.Stop()
-	h := p.History()
-	early := ends.Sub(h.Requests[len(h.Requests)-1].At)
-	rig.Check(t, rig.Want(early < promptly(), "the override ended %v early", early), h.CheckDuplicates(0),
-		h.CheckLimit(checker.Limit{Count: 50, Period: time.Second, Burst: 50}, checker.Scope{Jitter: rig.Jitter()}))
+	wantNumbers(t, p, tenant, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12)
 	wantNumbers(t, p, "acme:mail", 1)
 }
 
@@ -79,13 +48,13 @@ func TestOverflow(t *testing.T) {
 	p := rig.New(t, rig.NATS, "WEIR_DEFAULT_LIMIT=1/week")
 	p.Run("limit", "set", "full", "--max-backlog", "3")
 	p.Run("limit", "set", "dropping", "--max-backlog", "3", "--overflow", "drop")
-	p.Run("limit", "set", "aged", "--max-age", "5s")
 	p.Start(1)
 	tenants := []string{"full", "dropping", "aged", "lowered", "plain"}
 	for _, tenant := range tenants {
 		p.Dump(tenant, 1)
 	}
 	p.AwaitDelivered()
+	p.Run("limit", "set", "aged", "--max-age", "2s")
 	published := time.Now()
 	for _, tenant := range tenants {
 		p.Dump(tenant, 5)
@@ -94,10 +63,10 @@ func TestOverflow(t *testing.T) {
 	p.Run("limit", "set", "lowered", "--max-backlog", "3")
 
 	letters := p.AwaitDead(2 + 5 + 2)
-	rig.Check(t, rig.Want(time.Since(published) > 5*time.Second-rig.Jitter(), "messages aged in %v", time.Since(published)))
+	rig.Check(t, rig.Want(time.Since(published) > 2*time.Second-rig.ClockError, "messages aged in %v", time.Since(published)))
 	wantDead(t, letters, "full", 2, "maximum backlog of 3")
 	wantDead(t, letters, "lowered", 2, "maximum backlog of 3")
-	wantDead(t, letters, "aged", 5, "maximum age of 5s")
+	wantDead(t, letters, "aged", 5, "maximum age of 2s")
 	p.AwaitTenant("dropping", "count what it dropped", func(s admin.Tenant) bool { return s.Dropped == 2 && s.Dead == 0 })
 
 	p.Run("limit", "set", "--default", "unlimited")
