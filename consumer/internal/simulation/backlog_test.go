@@ -130,13 +130,13 @@ func TestAFullDelayLogStopsIntakeAndSaysSo(t *testing.T) {
 		if n := p.cluster.DelayRecords(); n < 1000 || n > 2500 {
 			t.Errorf("the delay log has %d records", n)
 		}
-		if problems := strings.Join(w.health.Problems(), "\n"); !strings.Contains(problems, "WEIR_DELAY_MAX_BYTES") {
+		if problems := w.problems(); !strings.Contains(problems, "WEIR_DELAY_MAX_BYTES") {
 			t.Errorf("the problems are %q", problems)
 		}
 		p.pause("acme", false)
 		time.Sleep(102 * time.Second)
 		p.wantDelivered("acme", 10000, 10000)
-		want(p, "problems", len(w.health.Problems()), 0)
+		want(p, "problems", w.problems(), "")
 	}, func(s *setup) { s.engine.DelayMaxBytes = 200 << 10 })
 }
 

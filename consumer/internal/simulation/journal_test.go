@@ -6,17 +6,10 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/store"
-	"github.com/weir/weir/sinks"
 )
 
 // fewRows makes some hundred tenants as much as the rows can follow.
 func fewRows(s *setup) { s.engine.RowRate = 10 }
-
-func (p *pool) sendToEach(tenants int) {
-	for i := range tenants {
-		p.send(fmt.Sprint("t", i), 1)
-	}
-}
 
 func TestTheRowsOfManyQuietTenantsCatchUpExactly(t *testing.T) {
 	const tenants, rounds = 400, 5
@@ -26,7 +19,7 @@ func TestTheRowsOfManyQuietTenantsCatchUpExactly(t *testing.T) {
 				w := p.work(1)[0]
 				rows := 0
 				for range rounds {
-					p.sendToEach(tenants)
+					p.dump(1, names("t", tenants)...)
 					rows += p.callsDuring(time.Second)["rows"]
 				}
 				if rows == 0 || rows > tenants/2 {
@@ -51,8 +44,8 @@ func TestOpenMessagesThatOnlyTheJournalKnowsAreCountedAsLost(t *testing.T) {
 	const tenants = 100
 	story(t, "100/s", func(p *pool) {
 		w := p.work(1)[0]
-		p.setAnswer(func(*sinks.Message) (time.Duration, error) { return 20 * time.Second, nil })
-		p.sendToEach(tenants)
+		p.answerIn(20 * time.Second)
+		p.dump(1, names("t", tenants)...)
 		if rows := p.callsDuring(time.Second)["rows"]; rows > tenants/2 {
 			t.Fatalf("%d of %d tenants have a row", rows, tenants)
 		}

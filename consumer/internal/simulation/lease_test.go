@@ -15,7 +15,7 @@ func TestAWorkerCutOffFromTheStoreStopsAndIsFenced(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		old.cutOff(30 * time.Second)
 		time.Sleep(8 * time.Second)
-		if problems := strings.Join(old.health.Problems(), "\n"); !strings.Contains(problems, "not renewed") {
+		if problems := old.problems(); !strings.Contains(problems, "not renewed") {
 			t.Errorf("the problems are %q", problems)
 		}
 		time.Sleep(80 * time.Second)
@@ -28,7 +28,7 @@ func TestAWorkerCutOffFromTheStoreStopsAndIsFenced(t *testing.T) {
 			t.Errorf("%d repeats; want the 7 s of deliveries that could not be committed", repeats)
 		}
 		want(p, "delivered, by the counters", p.tenant("acme").Counters.Delivered, 600)
-		want(p, "problems", len(old.health.Problems()), 0)
+		want(p, "problems", old.problems(), "")
 	}, oneShard)
 }
 
@@ -54,11 +54,9 @@ func TestAStoreOutageCostsAPauseAndNoDuplicates(t *testing.T) {
 func TestShardsAreSpreadEvenlyAndMoveOnlyWhenNeeded(t *testing.T) {
 	story(t, "10/s", func(p *pool) {
 		p.work(3)
-		before, err := p.store.View(t.Context())
-		p.must(err)
+		before := p.view()
 		p.work(1)
-		after, err := p.store.View(t.Context())
-		p.must(err)
+		after := p.view()
 		moved, owned := 0, map[int64]int{}
 		for i, row := range after.Shards {
 			owned[int64(row.Owner)]++

@@ -99,7 +99,7 @@ func TestSeedsOfOperatorsOrders(t *testing.T) {
 				want(p, "delay", p.cluster.DelayRecords(), 0)
 				want(p, "inbox", p.cluster.InboxRecords(), 0)
 				for _, w := range ws {
-					want(p, "problems", fmt.Sprint(w.health.Problems()), "[]")
+					want(p, "problems", w.problems(), "")
 				}
 			}, func(s *setup) {
 				s.seed, s.broker.MaxRecord, s.broker.Shards = seed, 4000, 2

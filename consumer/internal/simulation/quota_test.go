@@ -52,6 +52,17 @@ func TestOverflow(t *testing.T) {
 	}
 }
 
+func TestAMessageOverflowsAtItsMaximumAge(t *testing.T) {
+	story(t, "1/h", func(p *pool) {
+		p.setRule(policy.Tenant, "acme", policy.Settings{MaxAgeSeconds: new(int64(60))})
+		p.work(1)
+		p.send("acme", 2)
+		published := time.Now()
+		time.Sleep(61 * time.Second)
+		wantBetween(p, "the dead letter's age", p.deadLetters()[0].At.Sub(published), time.Minute-clockJitter, time.Minute+noWait)
+	})
+}
+
 func TestALoweredMaximumCutsAWaitingBacklog(t *testing.T) {
 	story(t, "1/h", func(p *pool) {
 		p.work(1)
@@ -91,6 +102,21 @@ func TestAKeyWaitsOnlyForItself(t *testing.T) {
 			next[r.id/10]++
 		}
 	})
+}
+
+func TestOtherKeysPassUpTo1024WaitingMessages(t *testing.T) {
+	for waiting, passed := range map[int]int{1023: 1, 1025: 0} {
+		story(t, "unlimited", func(p *pool) {
+			p.setAnswer(failing(errFailed, func(m *sinks.Message) bool { return idOf(m.Body) == 0 }))
+			p.work(1)
+			for range waiting {
+				p.publish(sent{tenant: "acme", key: "A"}, 0)
+			}
+			p.publish(sent{tenant: "acme", key: "B"}, 0)
+			time.Sleep(10 * time.Second)
+			p.wantDelivered("acme", passed, passed)
+		})
+	}
 }
 
 func TestKeysPassEachOtherInABacklogToo(t *testing.T) {

@@ -70,6 +70,32 @@ func TestABadMessageDoesNotHoldUpItsLane(t *testing.T) {
 	})
 }
 
+// Ten attempts have 243 s of waits between them, each give or take a quarter.
+func TestAFailingMessageIsADeadLetterAfterAboutFourMinutes(t *testing.T) {
+	story(t, "10/s", func(p *pool) {
+		p.setAnswer(failing(errFailed, func(*sinks.Message) bool { return true }))
+		p.work(1)
+		p.send("acme", 1)
+		time.Sleep(3 * time.Minute)
+		want(p, "dead letters", len(p.deadLetters()), 0)
+		time.Sleep(125 * time.Second)
+		want(p, "dead letters", len(p.deadLetters()), 1)
+	})
+}
+
+func TestAHangingRequestFreesItsSlotAtTheTimeOut(t *testing.T) {
+	story(t, "10/s", func(p *pool) {
+		p.setAnswer(hang)
+		p.work(1)
+		p.send("hung", 1)
+		time.Sleep(time.Second)
+		p.setAnswer(accept)
+		p.send("well", 1)
+		freeIn := p.engine.SinkTimeout - time.Second
+		wantBetween(p, "the wait for the only slot", p.longestWait(observe(time.Minute, "well")), freeIn, freeIn+noWait)
+	}, func(s *setup) { s.engine.Slots = 1 })
+}
+
 func TestARejectedMessageIsADeadLetterAndReplaysAtTheTail(t *testing.T) {
 	story(t, "1/s", func(p *pool) {
 		p.setAnswer(failing(errRejected, func(m *sinks.Message) bool { return idOf(m.Body) == 0 }))
@@ -118,7 +144,7 @@ func TestASinkThatIsDownGetsOnlyProbesAndMakesNoDeadLetters(t *testing.T) {
 		if probes := p.countRequests() - before; probes < 90 || probes > 160 {
 			t.Errorf("10 tenants made %d probes in a minute", probes)
 		}
-		if problems := strings.Join(w.health.Problems(), "\n"); !strings.Contains(problems, "503") {
+		if problems := w.problems(); !strings.Contains(problems, "503") {
 			t.Errorf("the problems are %q", problems)
 		}
 		p.setAnswer(accept)
@@ -127,34 +153,7 @@ func TestASinkThatIsDownGetsOnlyProbesAndMakesNoDeadLetters(t *testing.T) {
 			p.wantDelivered(fmt.Sprint("t", i), 500, 500)
 		}
 		want(p, "dead letters", len(p.deadLetters()), 0)
-		want(p, "problems", len(w.health.Problems()), 0)
-	})
-}
-
-func TestHangingEndpointsLeaveSlotsForOthers(t *testing.T) {
-	story(t, "200/s", func(p *pool) {
-		p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
-			if m.Tenant == "well" {
-				return 50 * time.Millisecond, nil
-			}
-			return time.Hour, nil
-		})
-		p.work(1)
-		for i := range 100 {
-			p.send(fmt.Sprint("hung", i), 40)
-		}
-		time.Sleep(time.Second)
-		for range 4000 {
-			p.send("well", 1)
-			time.Sleep(10 * time.Millisecond)
-		}
-		time.Sleep(time.Second)
-		p.wantDelivered("well", 4000, 4000)
-		for _, r := range p.delivered("well") {
-			if wait := r.at.Sub(p.published[r.id].at); wait > 70*time.Millisecond {
-				t.Fatalf("message %d waited %s", r.id, wait)
-			}
-		}
+		want(p, "problems", w.problems(), "")
 	})
 }
 
