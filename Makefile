@@ -16,7 +16,7 @@ GO_TEST = go test -vet=off
 # Go's test cache cannot see the binary change, hence -count=1.
 GO_TEST_TIMED = WEIR_TEST_BINARY='$(CURDIR)/bin/weir' $(GO_TEST) -count=1
 # These simulate so many messages that they run without the race detector.
-LONG = FindsASecretLimit|DoesNotPinAPartition|OverAMillionSteps
+LONG = TestPromise|DoesNotPinAPartition|OverAMillionSteps
 
 .PHONY: build demo test lint soak bench dist programs clean
 .NOTPARALLEL:

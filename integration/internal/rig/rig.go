@@ -46,9 +46,6 @@ func Size[T any](short, full T) T {
 	return short
 }
 
-// Jitter is how much longer one request may take than another from a worker's limiter to the receiver's clock.
-func Jitter() time.Duration { return Size(400*time.Millisecond, 100*time.Millisecond) }
-
 // Patience bounds every wait for a condition.
 func Patience() time.Duration { return Size(2*time.Minute, 10*time.Minute) }
 
