@@ -1,121 +1,99 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"slices"
+
+	"github.com/weir/weir/consumer/internal/engine/fifo"
+	"github.com/weir/weir/consumer/internal/engine/when"
 )
 
-// checkWork is about how many messages and lanes a check may visit for each step. A worker that
-// has more is checked every so many steps.
-const checkWork = 256
+// checkWork is about how many messages a check may visit for each step, with a lane counting as
+// laneWork. A worker that has more is checked every so many steps.
+const checkWork, laneWork = 64, 4
 
-// check works out afresh what the loop keeps up to date, and tells Config.Check of the first difference.
-func (s *session) check() {
-	if s.checkDebt -= checkWork; s.Check == nil || s.checkDebt > 0 {
-		return
-	}
-	s.checkDebt = 0
-	var used [bufferParts]int64
-	var err error
-	for _, sh := range s.shards {
-		var count tallies
-		ready := 0
-		for _, l := range sh.lanes {
-			s.checkDebt += 4 + l.queue.Len() + l.tail.Len() + len(l.aside) + l.unexpandedCount
-			if e := l.check(); e != nil {
-				err = fmt.Errorf("tenant %q: %w", l.tenant, e)
-			}
-			for p := range count {
-				count[p] = count[p].plus(l.count[p])
-			}
-			for p := range used {
-				used[p] += l.buffered[p]
-			}
-			ready += min(l.heapIndex[readySlot], 1)
-		}
-		if count != sh.count || ready != sh.ready {
-			err = fmt.Errorf("shard %d counts %v and %d ready; its lanes %v and %d", sh.number, sh.count, sh.ready, count, ready)
-		}
-	}
-	if used != s.buffer.used {
-		err = fmt.Errorf("the buffer counts %v; the lanes %v", s.buffer.used, used)
-	}
-	if err != nil {
-		s.Check(err)
-		s.Check = nil
-	}
+// auditor works out afresh what the loop keeps up to date, and reports the first difference.
+type auditor struct {
+	report func(violation error)
+	// debt is the work of the last check that steps have yet to pay for.
+	debt int
 }
 
-func (l *lane) check() error {
-	var count tallies
-	var inFlight tally
-	var buffered [bufferParts]int64
-	var last int64
-	var errs []error
-	visit := func(it *item) {
-		count[it.place].add(&it.entry, 1)
-		if it.part != noPart {
-			buffered[it.part] += it.size + itemOverhead
-		}
-		if it.run == nil && !it.record.open.has(it.index) || it.run != nil && it.run.done.has(it.index) {
-			errs = append(errs, fmt.Errorf("message %d waits, but is stored as done", it.seq))
-		}
+func (a *auditor) afterStep(s *session) {
+	if a.report == nil {
+		return
 	}
-	follow := func(seq int64) {
-		if seq <= last {
-			errs = append(errs, fmt.Errorf("message %d is behind %d", seq, last))
-		}
-		last = seq
+	if a.debt -= checkWork; a.debt > 0 {
+		return
 	}
-	for _, it := range l.aside {
-		follow(it.seq)
-		visit(it)
+	var audit fifo.Audit
+	if err := s.check(&audit); err != nil {
+		a.report(err)
+		a.report = nil
 	}
-	for _, it := range l.sending {
-		last = max(last, it.seq)
-		inFlight.add(&it.entry, 1)
-		visit(it)
-	}
-	for _, q := range []int{0, 1} {
-		queue := &l.queue
-		if q == 1 {
-			queue = &l.tail
-			unexpanded := 0
-			for _, r := range l.runs {
-				if unexpanded += r.count - r.expanded; r.expanded == r.count {
-					continue
-				}
-				for _, p := range r.appendUnexpanded(nil) {
-					follow(p.seq)
-					count[indexed].add(&p.entry, 1)
-				}
+	a.debt = audit.Work
+}
+
+func (s *session) check(audit *fifo.Audit) error {
+	var weight int
+	for _, sh := range s.shards {
+		ready, calls := 0, 0
+		for _, l := range sh.lanes {
+			audit.Queue(&l.queue)
+			if err := cmp.Or(audit.Err, l.checkAwake()); err != nil {
+				return fmt.Errorf("tenant %q: %w", l.tenant, err)
 			}
-			if unexpanded != l.unexpandedCount {
-				errs = append(errs, errors.New("the count of unexpanded entries is wrong"))
+			if audit.Work, calls = audit.Work+laneWork, calls+l.endpoint.Calls(); l.seat.Ready() {
+				ready, weight = ready+1, weight+l.policy.Weight
 			}
 		}
-		for i := range queue.Len() {
-			if it := queue.At(i); !it.done {
-				follow(it.seq)
-				visit(it)
-			}
+		if audit.Books(sh.books); audit.Err != nil {
+			return fmt.Errorf("shard %d: %w", sh.number, audit.Err)
+		}
+		if ready != sh.ready || calls != sh.calls {
+			return fmt.Errorf("shard %d counts %d ready lanes and %d calls, but has %d and %d", sh.number, sh.ready, sh.calls, ready, calls)
 		}
 	}
-	for _, it := range l.early {
-		visit(it)
+	if _, counted := s.slots.Demand(); counted != weight {
+		return fmt.Errorf("the slots count a weight of %d, but the ready lanes have %d", counted, weight)
 	}
-	count[indexed], count[parked] = count[indexed].plus(l.unpaged), l.count[parked]
-	if count != l.count || inFlight != l.inFlight || buffered != l.buffered {
-		errs = append(errs, fmt.Errorf("it counts %v %v %v, and has %v %v %v", l.count, l.inFlight, l.buffered, count, inFlight, buffered))
+	audit.Buffer(s.buffer)
+	return audit.Err
+}
+
+// checkAwake wants something to be under way that will have the lane reviewed once it can go on.
+func (l *lane) checkAwake() error {
+	count, in := l.queue.Count(), l.listed
+	switch {
+	case l.shard.phase != running:
+		return nil
+	case count.Parked().Count > 0 && !in.parked:
+		return errors.New("nothing will read its parked messages")
+	case count.Outbound().Count > 0 && !in.outbound && !l.shard.deferring.busy:
+		return errors.New("nothing will defer its outbound messages")
+	case count.Len() == 0 || in.touched || l.seat.Ready() || l.wakeAt() <= l.s.now:
+		return nil
 	}
-	if !slices.IsSortedFunc(l.runs, func(a, b *run) int { return int(a.first - b.first) }) {
-		errs = append(errs, errors.New("its runs are out of order"))
+	v := l.mayGo()
+	var awake bool
+	switch v.obstacle {
+	case paused, callsFull:
+		awake = true // an edit touches it, and so does an answer
+	case backingOff, limited:
+		awake = l.wakeAt() <= v.until
+	case unpaid:
+		awake = in.stale || in.dirty || l.account.Prepaid()
+	case capSpent: // which befalls a lane unseen, while it waits for something else
+		awake = l.wakeAt() != when.Never || in.reading || l.endpoint.Calls() > 0 || in.stale || in.dirty || l.account.Prepaid()
+	case noMessage:
+		awake = l.wakeAt() <= v.retryAt &&
+			(v.retryAt != when.Never || l.endpoint.Calls() > 0 || in.paging || count.Outbound().Count+count.Parked().Count > 0)
+	case none, unwanted, tooCostly, unread:
+		awake = in.reading && v.obstacle != none || l.wakeAt() <= l.s.now.Add(readRetry) || v.obstacle == unwanted && l.wakeAt() != when.Never
 	}
-	awake := l.touched || l.heapIndex != [2]int{} || l.requests > 0 || l.reading || l.paging || l.outbound || l.shard.appending ||
-		l.policy.Paused || l.stale || l.dirty || l.meter.Prepaid() || l.count[parked].count > 0
-	if l.shard.phase == running && l.count.total().count > 0 && !awake {
-		errs = append(errs, errors.New("it has work and is asleep"))
+	if !awake {
+		return fmt.Errorf("it has work and is asleep: obstacle %d, timer in %s, lists %+v", v.obstacle, l.wakeAt().Sub(l.s.now), in)
 	}
-	return errors.Join(errs...)
+	return nil
 }

@@ -1,12 +1,13 @@
 package engine
 
 import (
-	"context"
-	"fmt"
 	"time"
 
-	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/consumer/internal/engine/errand"
+	"github.com/weir/weir/consumer/internal/engine/fifo"
+	"github.com/weir/weir/consumer/internal/engine/when"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/leaky"
 )
 
@@ -15,219 +16,161 @@ const (
 	// smaller index and faster reads.
 	linger = 400 * time.Millisecond
 	// One append takes up to this much.
-	appendMessages = 4096
-	appendBytes    = 2 << 20
+	appendMessages, appendBytes = 4096, 2 << 20
 )
 
 // deferring copies a shard's waiting messages to the delay log, one append at a time.
 type deferring struct {
-	// outboundLanes have messages to defer, by appendAt at the latest.
-	outboundLanes leaky.Queue[*lane]
-	appendAt      instant
-	appending     bool
-	// appendPause is when to try again after a failure.
-	appendPause instant
+	// lanes have messages to defer, by dueAt at the latest.
+	lanes leaky.Queue[*lane]
+	dueAt when.Instant
+	// busy is also set by a move.
+	busy bool
+	// failed says that the last append did. The next waits until retryAt.
+	failed  bool
+	retryAt when.Instant
+	pace    appendPace
 }
+
+// appendPace adds up the latest appends. Each counts for a quarter less with every later one.
+type appendPace struct{ seconds, messages float64 }
+
+func (p *appendPace) add(took time.Duration, messages int) {
+	p.seconds, p.messages = p.seconds*0.75+took.Seconds(), p.messages*0.75+float64(messages)
+}
+
+// perMessage is how many seconds of the delay log's time a message takes.
+func (p *appendPace) perMessage() float64 { return p.seconds / max(p.messages, 1) }
 
 // chunk is consecutive messages of one lane, on their way to the delay log.
 type chunk struct {
 	lane  *lane
-	items []*item
+	items []*fifo.Item
 }
 
-func (sh *shard) wantAppend(l *lane, by instant) {
-	if sh.outboundLanes.Len() == 0 || by < sh.appendAt {
-		sh.appendAt = by
+func (l *lane) wantAppend(by when.Instant) {
+	d := &l.shard.deferring
+	if d.lanes.Len() == 0 || by < d.dueAt {
+		d.dueAt = by
 	}
-	if !l.outbound {
-		l.outbound = true
-		sh.outboundLanes.Push(l)
+	if !l.listed.outbound {
+		l.listed.outbound = true
+		d.lanes.Push(l)
 	}
 }
 
-// overdue returns the held messages that have stayed open too long, in groups that may form runs.
-// They keep their places: an item aside is a run of its own, as others may lie between.
-func (l *lane) overdue() (groups [][]*item) {
-	if l.count[held].count == 0 || len(l.early) > 0 || l.lagging() {
-		return nil
+// overdueSince is the time since which a held message has stayed in memory too long; 0 if none has.
+func (l *lane) overdueSince() when.Instant {
+	switch hold := l.s.cfg.Hold; {
+	case l.lagging():
+		return 0
+	case l.paused():
+		return l.s.now
+	default:
+		return l.s.now.Add(-hold - max(hold, time.Second)/2)
 	}
-	limit := l.s.now.add(-l.s.Hold - max(l.s.Hold, time.Second)/2)
-	if l.policy.Paused {
-		limit = l.s.now
-	}
-	for _, it := range l.aside {
-		if it.place == held && !it.appending && it.since <= limit {
-			groups = append(groups, []*item{it})
-		}
-	}
-	overdue, adjacent := false, false
-	for i := range l.queue.Len() {
-		it := l.queue.At(i)
-		if it.done {
-			continue
-		}
-		open := it.place == held && !it.appending
-		if overdue = overdue || open && it.since <= limit; overdue && open {
-			if !adjacent {
-				groups = append(groups, nil)
-			}
-			groups[len(groups)-1] = append(groups[len(groups)-1], it)
-		}
-		adjacent = overdue && open
-	}
-	return groups
 }
 
 func (sh *shard) startAppend() {
-	s := sh.s
-	if sh.phase != running || sh.appending || !s.gate.leased(s.now) || !s.due(sh.appendPause) {
+	s, d := sh.s, &sh.deferring
+	if sh.phase != running || d.busy || !s.leased || !s.await(d.retryAt) {
 		return
 	}
-	if sh.startMove() || sh.outboundLanes.Len() == 0 {
+	if sh.startMove() || d.lanes.Len() == 0 {
 		return
 	}
-	full := sh.count[outbound].count >= appendMessages || sh.count[outbound].bytes >= appendBytes
-	if !full && sh.count[parked].count == 0 && !s.buffer.above(openPart, 2) && !s.due(sh.appendAt) {
+	outbound := sh.books.Outbound()
+	full := outbound.Count >= appendMessages || outbound.Bytes >= appendBytes
+	if !full && sh.books.Parked().Count == 0 && !s.buffer.Above(fifo.Open, 2) && !s.await(d.dueAt) {
 		return
 	}
 	chunks, messages := sh.gather()
 	if len(messages) == 0 {
 		return
 	}
-	sh.appending = true
-	s.spawn(sh.sendCtx, func(ctx context.Context) func() {
-		records := make([]broker.Record, len(messages))
-		for i, m := range messages {
-			records[i].Tenant = m.Tenant
-			records[i].Envelope, records[i].Body = message.Wrap(m)
+	d.busy = true
+	started := s.now
+	sh.io.Append(messages, func(at errand.Appended, err error) {
+		d.busy, d.failed = false, err != nil
+		switch {
+		case sh.phase == closed:
+		case err != nil:
+			sh.appendFailed(chunks)
+		default:
+			d.pace.add(s.now.Sub(started), len(at.Offsets))
+			sh.appended(chunks, at)
 		}
-		log, offsets, err := sh.appendRecords(ctx, records)
-		return func() { sh.appended(chunks, log, offsets, err) }
 	})
-}
-
-func (sh *shard) appendRecords(ctx context.Context, records []broker.Record) (int64, []int64, error) {
-	log, offsets, err := sh.s.Broker.Delay().Append(ctx, sh.number, records)
-	if err != nil {
-		err = fmt.Errorf("append to the delay log: %w", err)
-	}
-	sh.s.report(ctx, sh.part("deferring"), err)
-	return log, offsets, err
 }
 
 // gather takes the lanes in turn until the append is full.
 func (sh *shard) gather() (chunks []chunk, messages []*message.Message) {
-	var bytes int64
-	room := func() bool { return len(messages) < appendMessages && bytes < appendBytes }
-	for lanes := sh.outboundLanes.Len(); lanes > 0 && room(); lanes-- {
-		l := sh.outboundLanes.Pop()
-		l.outbound = false
-		var tail []*item
-		for i := range min(l.tail.Len(), appendMessages) {
-			tail = append(tail, l.tail.At(i))
-		}
-		more := l.tail.Len() > len(tail)
-		for _, group := range append(l.overdue(), tail) {
-			c := chunk{lane: l}
+	d, room := &sh.deferring, fifo.Room{Messages: appendMessages, Bytes: appendBytes}
+	for lanes := d.lanes.Len(); lanes > 0 && room.Left(); lanes-- {
+		l := d.lanes.Pop()
+		l.listed.outbound = false
+		groups, more := l.queue.Gather(l.overdueSince(), &room)
+		for _, group := range groups {
+			chunks = append(chunks, chunk{l, group})
 			for _, it := range group {
-				if more = more || !room(); room() && !it.done {
-					it.appending = true
-					c.items, messages, bytes = append(c.items, it), append(messages, it.msg), bytes+it.size
-				}
-			}
-			if len(c.items) > 0 {
-				chunks = append(chunks, c)
+				messages = append(messages, it.Message())
 			}
 		}
 		if more {
-			sh.wantAppend(l, sh.s.now)
+			l.wantAppend(sh.s.now)
 		}
 	}
 	return chunks, messages
 }
 
+// appendFailed keeps the messages for another try. If they crowd the buffer, they wait for it in the inbox.
+func (sh *shard) appendFailed(chunks []chunk) {
+	s, d := sh.s, &sh.deferring
+	d.retryAt = s.now.Add(errand.RetryAfter)
+	for _, c := range chunks {
+		c.lane.queue.Abandon(c.items)
+		c.lane.wantAppend(s.now)
+		c.lane.touch()
+	}
+	for i := 0; i < d.lanes.Len() && s.buffer.Above(fifo.Open, 2); i++ {
+		l := d.lanes.At(i)
+		l.queue.ParkOutbound()
+		l.wantUnpark()
+	}
+}
+
 // appended indexes what the delay log has taken. Append before commit: a crash in between leaves
 // garbage in the log, never a hole in the backlog.
-func (sh *shard) appended(chunks []chunk, log int64, offsets []int64, err error) {
-	s := sh.s
-	sh.appending = false
-	if sh.phase == closed {
-		return
-	}
-	if err != nil {
-		sh.appendPause = s.now.add(retryAfter)
-	} else {
-		sh.end = broker.Position{Log: log, Offset: offsets[len(offsets)-1] + 1}
-	}
+func (sh *shard) appended(chunks []chunk, at errand.Appended) {
+	sh.trims.Appended(at.End)
 	for _, c := range chunks {
-		for _, it := range c.items {
-			it.appending = false
-		}
-		if err != nil {
-			sh.wantAppend(c.lane, s.now)
+		c.lane.index(c.items, at.Offsets[:len(c.items)])
+		at.Offsets = at.Offsets[len(c.items):]
+	}
+}
+
+func (l *lane) index(items []*fifo.Item, offsets []int64) {
+	sh := l.shard
+	for _, it := range items {
+		if it.Done() {
+			l.wantTrim()
 		} else {
-			c.lane.index(c.items, offsets[:len(c.items)])
-			offsets = offsets[len(c.items):]
+			sh.moving.recordSize += (it.Size() - sh.moving.recordSize) / 16
 		}
-		s.touch(c.lane)
 	}
+	unpaged, _ := l.queue.Unpaged()
+	for _, row := range l.queue.Index(items, offsets) {
+		l.row.gained.Deferred += int64(row.Count)
+		l.putRun(row)
+		l.markDirty()
+	}
+	if after, _ := l.queue.Unpaged(); after > unpaged {
+		l.reads.addedIn = sh.saving.taken + 1
+	}
+	l.touch()
 }
 
-// index turns open items into entries of new runs.
-func (l *lane) index(items []*item, offsets []int64) {
-	var members []*item
-	var bytes int64
-	for i, it := range items {
-		if it.done {
-			l.shard.wantTrim(l)
-			continue
-		}
-		it.offset = offsets[i]
-		l.shard.recordSize += (it.size - l.shard.recordSize) / 16
-		members, bytes = append(members, it), bytes+it.size
-		if len(members) == runEntries || bytes >= runBytes {
-			l.indexRun(members)
-			members, bytes = nil, 0
-		}
-	}
-	if len(members) > 0 {
-		l.indexRun(members)
-	}
-	for l.tail.Len() > 0 && (l.tail.At(0).done || l.tail.At(0).place == indexed) {
-		l.tail.Pop()
-	}
-}
-
-func (l *lane) indexRun(items []*item) {
-	entries := make([]entry, len(items))
-	for i, it := range items {
-		entries[i] = it.entry
-	}
-	r := newRun(entries)
-	// Held items stay where they are in the lane; those from the tail are forgotten until their turn.
-	stay := items[0].place == held
-	for i, it := range items {
-		it.record.open.remove(it.index)
-		it.record, it.run, it.index = nil, r, i
-		l.setPlace(it, indexed)
-		if !it.sending {
-			l.unload(it)
-		}
-	}
-	switch {
-	case stay:
-		r.expanded = r.count
-		l.addRun(r)
-	case l.unpaged.count == 0 && l.unexpandedCount < max(l.pageTarget(), runEntries/4):
-		l.addRun(r)
-	default:
-		for i := range entries {
-			l.unpaged.add(&entries[i], 1)
-		}
-		l.addedIn = l.shard.taken + 1
-	}
-	l.lastIndexed = max(l.lastIndexed, entries[len(entries)-1].seq)
-	l.uncommitted.Deferred += int64(len(items))
-	l.shard.changes.PutRuns = append(l.shard.changes.PutRuns, r.row(l.tenant))
-	l.markDirty()
+func (l *lane) putRun(row store.Run) {
+	row.Tenant = l.tenant
+	l.shard.saving.changes.PutRuns = append(l.shard.saving.changes.PutRuns, row)
 }

@@ -1,154 +1,80 @@
 package engine
 
 import (
-	"context"
-	"fmt"
+	"slices"
 
-	"github.com/weir/weir/consumer/internal/quota"
-	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/consumer/internal/engine/errand"
+	"github.com/weir/weir/consumer/internal/engine/fifo"
+	"github.com/weir/weir/consumer/internal/engine/inbox"
+	"github.com/weir/weir/consumer/internal/engine/saved"
 )
 
-// storedLane is a tenant's row, decoded.
-type storedLane struct {
-	tenant string
-	meter  quota.Meter
-	oldest instant
-	laneState
+// recover takes up where the last owner's last commit left off.
+func (sh *shard) recover(state saved.Shard) {
+	sh.inbox, sh.journal, sh.admission.cursor = state.Inbox, state.Journal, errand.CursorOf(state.Summary)
+	for i := range state.Tenants {
+		sh.restore(&state.Tenants[i])
+	}
+	sh.reopen(sh.inbox.Records(), func() { sh.start(state.Tenants) })
 }
 
-// storedShard is all that a shard's last owner left, decoded.
-type storedShard struct {
-	inbox   inbox
-	lanes   []storedLane
-	journal journal
+// restore is the counterpart of lane.save.
+func (sh *shard) restore(t *saved.Tenant) {
+	l := sh.addLane(t.Name, t.Limits, t.Endpoint)
+	l.own, l.row.hasState = t.Own, true
+	l.queue.Restore(t.Queue, t.Oldest)
+	// What was charged for a crash must be stored, or the owner after this one charges it later.
+	if t.Account.Prepaid != nil || t.Queue.Indexed.Count+t.Queue.Open > 0 {
+		l.markStale()
+	}
 }
 
-// recover takes up where the last owner's last commit left off. It runs beside the loop, and is
-// false if the shard drains first.
-func (sh *shard) recover() bool {
-	var state storedShard
-	loaded := sh.retry("state", func(ctx context.Context) (err error) {
-		state, err = sh.loadState(ctx)
-		return err
+// reopen reads the messages that were open back from the inbox, a few records at a time.
+func (sh *shard) reopen(records []*inbox.Record, then func()) {
+	if len(records) == 0 {
+		then()
+		return
+	}
+	sh.fetch(slices.Values(records), func(some []*inbox.Record, found []*inbox.Contents) {
+		for n, record := range some {
+			record.Resume(sh.s.now)
+			for i := range record.Opened() {
+				a := fifo.Arrival{Record: record, Index: i, Message: found[n].Message(i)}
+				if a.Message == nil {
+					record.Close(i)
+				} else if l := sh.lane(a.Message.Tenant); !l.queue.Reopen(a) {
+					l.enter(a)
+				}
+			}
+		}
+		sh.reopen(records[len(some):], then)
 	})
-	records := state.inbox.records
-	if !loaded || !sh.ask(func() bool { sh.restore(state); return true }) {
-		return false
-	}
-	for len(records) > 0 {
-		n := 0
-		for bytes := int64(0); n < len(records) && bytes < rereadBytes; n++ {
-			bytes += records[n].weight
-		}
-		some := records[:n]
-		found, ok := sh.fetch(some)
-		if !ok || !sh.ask(func() bool { sh.reopen(some, found); return true }) {
-			return false
-		}
-		records = records[n:]
-	}
-	return sh.ask(func() bool { sh.start(state.lanes); return true })
 }
 
-func (sh *shard) loadState(ctx context.Context) (state storedShard, err error) {
-	now := sh.s.clock.now()
-	stored, err := sh.s.Store.LoadShard(ctx, sh.number, now.time())
-	if err != nil {
-		return state, fmt.Errorf("load the shard: %w", err)
-	}
-	if state.inbox, err = decodeInbox(stored.State, sh.s.routing()); err != nil {
-		return state, fmt.Errorf("read the shard's state: %w", err)
-	}
-	state.inbox.cursor = cursorOf(stored.ShardSummary)
-	if state.journal, err = decodeJournal(stored.Journal, now); err != nil {
-		return state, fmt.Errorf("read the shard's journal: %w", err)
-	}
-	state.lanes = make([]storedLane, len(stored.Tenants))
-	for i, t := range stored.Tenants {
-		if state.lanes[i], err = sh.decodeLane(t); err != nil {
-			return state, fmt.Errorf("read the state of tenant %q: %w", t.Tenant, err)
+func (sh *shard) start(tenants []saved.Tenant) {
+	for i := range tenants {
+		t := &tenants[i]
+		l := sh.lanes[t.Name]
+		if !sh.journal.Has(t.Name) {
+			l.expectOpen(t.Queue.Open)
 		}
-	}
-	return state, nil
-}
-
-func (sh *shard) decodeLane(t store.TenantState) (storedLane, error) {
-	state, err := decodeLaneState(t.State)
-	if err != nil {
-		return storedLane{}, err
-	}
-	meter, err := quota.RestoreMeter(sh.s.clock.now().time(), t.Limiter, state.prepaid, sh.s.takeoverGap())
-	return storedLane{tenant: t.Tenant, meter: meter, oldest: instantOf(t.Status.Oldest), laneState: state}, err
-}
-
-func (sh *shard) restore(state storedShard) {
-	sh.phase = recovering
-	sh.inbox, sh.journal = state.inbox, state.journal
-	sh.records = nil
-	for _, stored := range state.lanes {
-		l := sh.addLane(stored.tenant, stored.meter)
-		l.rowHasState = true
-		l.count[indexed], l.unpaged = stored.indexed, stored.indexed
-		sh.count[indexed] = sh.count[indexed].plus(stored.indexed)
-		l.lastIndexed, l.purgeThrough, l.notBefore = stored.lastIndexed, stored.purgeThrough, stored.notBefore
-		l.inherited, l.oldestUnpaged = &stored.progress, stored.oldest
-		if l.pacer != nil {
-			l.pacer.Rate = stored.pace
-		}
-		// What was charged for a crash must be stored, or the owner after this one charges it later.
-		if stored.prepaid != nil || stored.indexed.count+stored.open > 0 {
-			l.markStale()
-		}
-	}
-}
-
-func (sh *shard) reopen(records []*openRecord, found []*contents) {
-	for n, rec := range records {
-		rec.seenAt = sh.s.now
-		for i := range rec.open.all() {
-			if c := found[n]; c == nil || i >= len(c.messages) || c.missing.has(i) {
-				rec.open.remove(i)
-				continue
-			}
-			m := found[n].messages[i]
-			l := sh.lane(m.Tenant)
-			if rec.firstSeq+int64(i) > l.lastIndexed {
-				l.enter(rec, i, m)
-				continue
-			}
-			// It goes before part of the backlog. The last owner had it in memory, so there is room.
-			it := newItem(rec, i, m)
-			l.adopt(it)
-			l.early = append(l.early, it)
-		}
-		sh.keep(rec)
-	}
-}
-
-func (sh *shard) start(lanes []storedLane) {
-	for _, stored := range lanes {
-		l := sh.lanes[stored.tenant]
-		if sh.journal.arrears[stored.tenant] == nil {
-			l.expectOpen(stored.open)
-		}
-		if stored.maxBacklog != l.policy.MaxBacklog {
+		if t.MaxBacklog != l.policy.MaxBacklog {
 			l.cutBacklog()
 		}
 	}
-	for tenant, a := range sh.journal.arrears {
-		if a.open > 0 {
-			sh.lane(tenant).expectOpen(a.open)
+	for tenant, open := range sh.journal.All {
+		if open > 0 {
+			sh.lane(tenant).expectOpen(open)
 		}
 	}
-	sh.phase, sh.recovered, sh.changed = running, true, true
-	for _, l := range sh.lanes {
-		sh.s.touch(l)
-	}
+	sh.phase, sh.saving.recovered, sh.saving.changed = running, true, true
+	sh.touchAll()
+	sh.io.Follow(sh.admission.cursor, func(o *errand.Offer) { sh.admission.offer = o })
 }
 
 // expectOpen counts as lost the messages that the last owner had open, and the inbox no longer has.
 func (l *lane) expectOpen(count int64) {
-	if missing := count - l.count.open().count; missing > 0 {
+	if missing := count - l.queue.Count().Open(); missing > 0 {
 		l.lose(missing, "inbox")
 	}
 }

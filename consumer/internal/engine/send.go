@@ -2,200 +2,184 @@ package engine
 
 import (
 	"errors"
-	"fmt"
 	"math/rand/v2"
-	"slices"
 	"time"
 
+	"github.com/weir/weir/consumer/internal/engine/errand"
+	"github.com/weir/weir/consumer/internal/engine/fair"
+	"github.com/weir/weir/consumer/internal/engine/fifo"
+	"github.com/weir/weir/consumer/internal/engine/quota"
+	"github.com/weir/weir/consumer/internal/engine/retry"
+	"github.com/weir/weir/consumer/internal/engine/when"
 	"github.com/weir/weir/internal/message/delivery"
+	"github.com/weir/weir/internal/store"
 )
 
 const (
-	// failingAfter is how many messages in a row must fail before their lane counts as failing.
-	failingAfter = 3
-	// lastingFailure is the number of backoffs from which even quick probes share the slots of failing lanes.
-	lastingFailure = 4
-	// A failing lane's wait between probes doubles from the first to the last of these.
-	firstBackoff, lastBackoff = 100 * time.Millisecond, 5 * time.Second
-	// So does a message's wait between attempts.
-	firstRetry, lastRetry = time.Second, time.Minute
-	maxRetryAfter         = time.Hour
-	// openWindow is above any concurrency and batch size.
-	openWindow = 1 << 20
+	batchMessages = 1024
+	batchBytes    = 512 << 10
+	// cappedBatch keeps one lane from taking all that the cap has granted.
+	cappedBatch = 16
 )
 
-// errNotSent is the outcome of a send that Weir held back or cut short. It uses no attempt.
-var errNotSent = errors.New("not sent")
-
-// sinkState is how the sink has been treating a lane.
-type sinkState struct {
-	requests int
-	inFlight tally
-	// window bounds the requests in flight, or the size of a batch. A failure closes it to one
-	// probe, and each delivery opens it by one, so that a recovering sink meets no stampede.
-	window int
-	// strikes counts the messages that have failed in a row; backoffs, the waits since the last delivery.
-	strikes, backoffs int
-	failedSlowly      bool
-	// wave rises with each backoff. The failures of requests from before it do not add another.
-	wave                           int
-	notBefore, sentAt, deliveredAt instant
-}
-
-func (l *lane) failing() bool { return l.backoffs > 0 }
-
-func (l *lane) maxRequests() int {
-	if l.s.batchSink != nil {
-		return 1
+// ready has the lane wait for a slot.
+func (l *lane) ready() {
+	claim := fair.Claim{Tier: fair.Unproven, Weight: l.policy.Weight, Uncapped: l.account.Shadowed()}
+	switch {
+	case l.endpoint.Suspect():
+		claim.Tier = fair.Probe
+	case l.endpoint.Calls() == 0:
+		claim.Tier = fair.First
+	case l.endpoint.Proven(l.s.now):
+		claim.Tier = fair.Proven
 	}
-	return min(l.window, l.policy.Concurrency)
+	l.s.slots.Join(&l.seat, claim)
+	l.shard.ready++
 }
 
-// request is one call of the sink.
-type request struct {
-	items []*item
-	bytes int64
-	class slotClass
-	wave  int
-	// The rest is the outcome: err is that of the item after those delivered.
-	delivered int
-	err       error
-	took      time.Duration
-	panicked  bool
+func (l *lane) unready() {
+	if l.seat.Ready() {
+		l.s.slots.Leave(&l.seat)
+		l.shard.ready--
+	}
 }
 
-func (s *session) send(l *lane, items []*item) {
-	s.slots.unready(l)
-	req := &request{items: items, class: l.class, wave: l.wave}
-	l.requests++
-	l.shard.requests++
-	l.sentAt = s.now
-	l.markDirty()
-	webhook := delivery.Webhook{URL: l.policy.URL, Secrets: l.policy.Secrets}
-	batch := make([]delivery.Message, len(items))
-	for i, it := range items {
-		req.bytes += it.size
-		batch[i] = it.msg.ForSink(it.attempts+1, webhook)
-		if received := instant(it.msg.Received); it.run == nil && it.attempts == 0 && received > l.heldUpAt {
-			s.Observer.Started(s.now.sub(received))
+// dispatch starts sends while there are ready lanes, slots and a lease.
+func (s *session) dispatch() {
+	capSpent := false
+	for range stepWork {
+		l, ok := s.slots.Next(capSpent)
+		if !ok {
+			return
+		}
+		if s.tick(); !s.leased {
+			return
+		}
+		batch, refused := l.collect()
+		if len(batch) == 0 && refused {
+			capSpent = true // the lane keeps its turn, or cheaper messages could pass it for ever
+			continue
+		}
+		if len(batch) > 0 {
+			l.send(batch)
+		}
+		l.review()
+	}
+	s.alarm = s.now
+}
+
+// collect takes what the lane may send in one call, and spends its units. refused says that the
+// shared cap stopped it.
+func (l *lane) collect() (batch []*fifo.Item, refused bool) {
+	s, most := l.s, 1
+	if s.io.Batches() {
+		most = min(l.endpoint.Window(), batchMessages)
+		if s.sharedCap.limits != nil {
+			most = min(most, cappedBatch)
 		}
 	}
-	s.slots.occupy(l, req, s.fairUnits(items))
-	ctx := l.shard.sendCtx
-	s.running.Go(func() {
-		defer s.post(func() { l.answered(req) })
-		s.callSink(ctx, batch, req)
+	for bytes := int64(0); len(batch) < most && bytes < batchBytes; {
+		v := l.mayGo()
+		if v.obstacle != none {
+			break
+		}
+		if !l.account.Shadowed() && !s.takeFromCap(v.next.Cost()) {
+			return batch, true
+		}
+		spent, shadowed := l.account.Spend(s.now.Time(), v.next.Cost())
+		if !spent {
+			break
+		}
+		if shadowed {
+			l.row.gained.Shadowed++
+		}
+		l.queue.Take(v.next, l.order())
+		batch, bytes = append(batch, v.next), bytes+v.next.Size()
+	}
+	return batch, false
+}
+
+func (l *lane) send(items []*fifo.Item) {
+	s := l.s
+	webhook := delivery.Webhook{URL: l.policy.URL, Secrets: l.policy.Secrets}
+	batch := make([]delivery.Message, len(items))
+	amount := quota.Amount{Messages: int64(len(items))}
+	var bytes int64
+	for i, it := range items {
+		amount.Cost, bytes = amount.Cost+it.Cost(), bytes+it.Size()
+		batch[i] = it.Message().ForSink(it.Attempts()+1, webhook)
+		if received := when.Instant(it.Message().Received); !it.Indexed() && it.Attempts() == 0 && received > l.heldUpAt {
+			s.cfg.Observer.Started(s.now.Sub(received))
+		}
+	}
+	l.unready()
+	slot := s.slots.Occupy(&l.seat, quota.Fair(s.sharedCap.limits, amount), bytes, s.sharedCap.limits != nil)
+	call := l.endpoint.Begin(s.now)
+	l.shard.calls++
+	l.markDirty()
+	l.shard.io.Send(batch, func(out errand.Outcome) {
+		s.slots.Vacate(slot)
+		if l.shard.calls--; l.shard.phase != closed {
+			l.answered(items, call, out)
+		}
 	})
 }
 
-func (l *lane) answered(req *request) {
-	l.s.slots.vacate(req)
-	l.shard.requests--
-	if l.shard.phase == closed {
-		return
-	}
-	l.requests--
-	for _, it := range req.items {
-		it.sending = false
-		l.inFlight.add(&it.entry, -1)
-	}
-	l.sending = slices.DeleteFunc(l.sending, func(it *item) bool { return !it.sending })
-	if req.delivered > 0 {
-		l.delivered(req)
-	}
-	for _, it := range req.items[req.delivered:] {
-		l.putAside(it)
+func (l *lane) answered(items []*fifo.Item, call retry.Call, out errand.Outcome) {
+	l.queue.Land(items, out.Delivered)
+	l.endpoint.End(l.s.now, call, out.Delivered)
+	if out.Delivered > 0 {
+		l.delivered(items[:out.Delivered], out.Took)
 	}
 	switch {
-	case req.err == nil:
-		l.s.Observer.Sent("delivered", req.took)
-	case !errors.Is(req.err, errNotSent):
-		l.s.Observer.Sent(l.failed(req, req.items[req.delivered]), req.took)
+	case out.Err == nil:
+		l.s.cfg.Observer.Sent("delivered", out.Took)
+	case !errors.Is(out.Err, errand.ErrNotSent):
+		l.s.cfg.Observer.Sent(l.refused(items[out.Delivered:], call, out), out.Took)
 	}
-	l.s.touch(l)
+	l.touch()
 }
 
-func (l *lane) delivered(req *request) {
+func (l *lane) delivered(items []*fifo.Item, took time.Duration) {
 	now := l.s.now
-	for _, it := range req.items[:req.delivered] {
-		l.uncommitted.Delivered++
-		l.uncommitted.Cost += it.cost
+	gained := store.Counters{Delivered: int64(len(items))}
+	for _, it := range items {
+		gained.Cost += it.Cost() // a batch is too small to overflow it
 		l.finish(it)
 	}
-	l.rate.add(now, int64(req.delivered))
-	l.s.rate.add(now, int64(req.delivered))
-	l.deliveredAt = now
-	l.s.outage.delivered(l.s)
-	if req.wave == l.wave {
-		l.strikes, l.backoffs = 0, 0
-		l.window = min(l.window+req.delivered, openWindow)
-	}
-	if l.pacer != nil {
-		l.pacer.Delivered(now.time(), req.took, l.rate.perSecond(now))
-	}
+	l.row.gained.Add(gained)
+	l.rate.Add(now, gained.Delivered)
+	l.s.sink.rate.Add(now, gained.Delivered)
+	l.s.endOutage()
+	l.account.Delivered(now.Time(), took, l.rate.PerSecond(now))
 }
 
-// failed acts on the sink's error for one message, and names the outcome.
-func (l *lane) failed(req *request, it *item) string {
-	l.lastError, l.lastErrorAt = req.err.Error(), l.s.now
-	l.markDirty()
-	var busy *delivery.BusyError
-	var rejected *delivery.RejectedError
-	switch {
-	case req.panicked && len(req.items) > 1:
-		// Any of them may be the cause. Smaller batches find which, and only that one uses attempts.
-		l.uncommitted.Retried++
-		l.window = 1
-		return "failed"
-	case errors.As(req.err, &rejected):
-		it.attempts++
-		l.bury(it, req.err.Error())
-		return "rejected"
-	case errors.As(req.err, &busy):
-		l.uncommitted.Retried++
-		l.backOff(req, min(busy.RetryAfter, maxRetryAfter))
-		return "busy"
+// refused acts on the sink's error for the first of the items that it did not take, and names the outcome.
+func (l *lane) refused(items []*fifo.Item, call retry.Call, out errand.Outcome) (outcome string) {
+	s, it := l.s, items[0]
+	refusal := retry.Refusal{
+		Took: out.Took, TimedOut: out.Took >= s.cfg.SinkTimeout, Attempts: it.Attempts(), MaxAttempts: s.cfg.MaxAttempts, Dice: rand.Float64(),
 	}
-	it.attempts++
-	// A few bad messages coming due together say nothing about the endpoint.
-	if it.attempts == 1 {
-		l.strikes++
+	outcome, reason := "failed", "no attempts left: "+out.Err.Error()
+	if _, rejected := errors.AsType[*delivery.RejectedError](out.Err); rejected {
+		refusal.Kind, outcome, reason = retry.Rejected, "rejected", out.Err.Error()
+	} else if busy, ok := errors.AsType[*delivery.BusyError](out.Err); ok {
+		refusal.Kind, refusal.RetryAfter, outcome = retry.Busy, busy.RetryAfter, "busy"
+	} else if out.Panicked && len(items) > 1 {
+		refusal.Kind = retry.Unclear
 	}
-	if l.failing() || l.strikes >= failingAfter || req.took >= l.s.SinkTimeout {
-		l.backOff(req, 0)
+	l.setLastError(out.Err.Error())
+	ruling := l.endpoint.Refuse(s.now, call, refusal)
+	if ruling.Began {
+		l.account.PushedBack(s.now.Time(), l.rate.PerSecond(s.now))
 	}
-	if it.attempts >= l.s.MaxAttempts {
-		l.bury(it, fmt.Sprintf("no attempts left: %v", req.err))
+	if ruling.BackedOff {
+		s.backedOff(l.tenant, out.Err)
+	}
+	if l.queue.Postpone(it, fifo.Retry{Attempts: ruling.Attempts, NotBefore: ruling.RetryAt}); ruling.Dead {
+		l.discard(it, fate{reason: reason})
 	} else {
-		l.uncommitted.Retried++
-		it.notBefore = l.s.now.add(backoff(firstRetry, lastRetry, it.attempts))
+		l.row.gained.Retried++
 	}
-	return "failed"
-}
-
-// backOff makes the lane wait, and then probe with one message.
-func (l *lane) backOff(req *request, asked time.Duration) {
-	now := l.s.now
-	if asked > 0 {
-		l.notBefore = max(l.notBefore, now.add(max(asked, firstBackoff)))
-	}
-	if req.wave != l.wave {
-		return
-	}
-	if l.pacer != nil && !l.failing() {
-		l.pacer.PushedBack(now.time(), l.rate.perSecond(now))
-	}
-	l.wave++
-	l.backoffs++
-	l.window, l.failedSlowly = 1, req.took >= time.Second
-	if asked <= 0 {
-		l.notBefore = max(l.notBefore, now.add(backoff(firstBackoff, lastBackoff, l.backoffs)))
-	}
-	l.s.outage.failed(l, req.err)
-}
-
-// backoff returns the nth wait, from 1, give or take a quarter.
-func backoff(first, last time.Duration, n int) time.Duration {
-	wait := min(first<<min(n-1, 20), last)
-	return wait*3/4 + rand.N(wait/2)
+	return outcome
 }

@@ -3,106 +3,90 @@ package engine
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
-	"github.com/weir/weir/internal/message/delivery"
-	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/consumer/internal/engine/errand"
+	"github.com/weir/weir/consumer/internal/engine/fair"
+	"github.com/weir/weir/consumer/internal/engine/fifo"
+	"github.com/weir/weir/consumer/internal/engine/lease"
+	"github.com/weir/weir/consumer/internal/engine/ranked"
+	"github.com/weir/weir/consumer/internal/engine/when"
 	"github.com/weir/weir/internal/store"
 )
 
-const (
-	// ioTimeout bounds a call of the broker or the store, so that a silent connection is given up.
-	ioTimeout = 15 * time.Second
-	// retryAfter is the pause after such a call has failed.
-	retryAfter = 500 * time.Millisecond
-	// leaveGrace is how long a stopping worker tries to commit once its drain time-out has passed.
-	leaveGrace = 5 * time.Second
-	// stepWork bounds the events, timers or sends of one step, so that none starves the others.
-	stepWork = 1024
-)
+// stepWork bounds the events, timers or sends of one step, so that none starves the others.
+const stepWork = 1024
+
+// leaveGrace is how long a stopping worker tries to commit once its drain time-out has passed.
+const leaveGrace = 5 * time.Second
 
 // session is a worker from joining the pool until it leaves or is fenced.
 type session struct {
-	Config
+	cfg   Config
 	id    store.WorkerID
-	clock *clock
-	// now is read at each step and each send, and never goes back.
-	now instant
-	// alarm is the earliest time that anything but a lane has asked for in this step.
-	alarm instant
-	// batchSink is the sink, if it takes batches.
-	batchSink delivery.BatchSink
+	io    *errand.Runner
+	clock *errand.Clock
+	loop
 
-	ctx     context.Context
-	events  chan func()
-	running sync.WaitGroup
+	keeper *lease.Keeper
+	tenure tenure
+	rules  rules
+	shards []*shard
+
+	buffer    *fifo.Buffer
+	slots     *fair.Slots[*lane]
+	sharedCap sharedCap
+	sink      sinkState
+	reads     reads
+	pages     pages
+	commits   commits
+}
+
+// loop is what a step works from.
+type loop struct {
+	// now is read at each step and each send, and never goes back. leased says that sends may start then.
+	now    when.Instant
+	leased bool
+	// alarm is the earliest time that anything but a lane has asked for in this step.
+	alarm when.Instant
+	// timers has the lanes that sleep until a time; touched, those to review before the next send.
+	timers  ranked.Heap[*lane]
+	touched []*lane
 	// ended stops the loop, with err.
 	ended bool
 	err   error
-	// leaveBy is set once the worker is stopping.
-	leaveBy instant
-
-	rules        policy.Set
-	rulesVersion int64
-	rulesExpire  instant
-	polling      bool
-	// ordersStale asks for a poll although the version has not risen.
-	ordersStale bool
-	orders      map[int64]*order
-
-	shards    []*shard
-	leases    leases
-	commits   commits
-	gate      gate
-	lead      lead
-	timers    laneHeap
-	slots     slots
-	buffer    buffer
-	reads     reads
-	pages     pages
-	sharedCap sharedCap
-	outage    outage
-	rate      rateMeter
-	// touched are the lanes to review before the next send.
-	touched []*lane
-	// checkDebt is the work of the last check that steps have yet to pay for.
-	checkDebt int
 }
 
-func newSession(cfg Config, id store.WorkerID, view store.View) *session {
+func newSession(ctx context.Context, cfg Config, id store.WorkerID, view store.View) *session {
 	s := &session{
-		Config: cfg, id: id, clock: newClock(id, view),
-		events: make(chan func(), stepWork),
-		orders: make(map[int64]*order),
-		timers: laneHeap{slot: timerSlot},
-		buffer: newBuffer(cfg.Buffer),
+		cfg: cfg, id: id, clock: errand.NewClock(id, view, cfg.Now),
+		keeper: lease.New(id, cfg.Info.TTL), buffer: fifo.NewBuffer(cfg.Buffer),
 	}
-	s.slots.size, s.slots.room = cfg.Slots, s.buffer.size[openPart]
-	s.now = s.clock.now()
-	s.gate.clock = s.clock
-	s.batchSink, _ = cfg.Sink.(delivery.BatchSink)
+	s.slots = fair.New[*lane](cfg.Slots, s.buffer.Size(fifo.Open))
+	s.io = errand.New(ctx, errand.Config{
+		Store: cfg.Store, Broker: cfg.Broker, Sink: cfg.Sink, Health: cfg.Health, Log: cfg.Log,
+		Pool: cfg.Pool, Extract: cfg.Extract, Worker: id, Clock: s.clock,
+		TTL: cfg.Info.TTL, SinkTimeout: cfg.SinkTimeout, DelayMaxBytes: cfg.DelayMaxBytes, Retention: cfg.Retention,
+	})
+	s.tick()
 	return s
 }
 
 // run is the loop. When stop ends it drains, commits and leaves.
 func (s *session) run(stop context.Context) error {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
-	s.ctx = ctx
 	defer func() {
-		cancel()
-		s.running.Wait()
-		s.Health.Forget("")
-		s.Health.Note(joining, "not in the pool")
+		s.io.Close()
+		s.cfg.Health.Forget("")
+		s.cfg.Health.Note(joining, "not in the pool")
 	}()
-	s.Log.Info("joined the pool", "worker", s.id)
-	s.startBackground()
+	s.cfg.Log.Info("joined the pool", "worker", s.id)
+	s.io.Start()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	stopped := stop.Done()
+	events, stopped, audit := s.io.Events(), stop.Done(), auditor{report: s.cfg.Check}
 	for !s.ended {
 		select {
-		case event := <-s.events:
+		case event := <-events:
 			s.tick()
 			event()
 		case <-timer.C:
@@ -112,30 +96,34 @@ func (s *session) run(stop context.Context) error {
 			s.tick()
 			s.leave()
 		}
-		for n := min(len(s.events), stepWork); n > 0; n-- {
-			(<-s.events)()
+		for n := min(len(events), stepWork); n > 0; n-- {
+			(<-events)()
 		}
 		if !s.ended {
-			timer.Reset(s.step().sub(s.clock.now()))
-			s.check()
+			timer.Reset(s.step().Sub(s.clock.Read().Pool))
+			audit.afterStep(s)
 		}
 	}
 	return s.err
 }
 
-func (s *session) tick() { s.now = max(s.now, s.clock.now()) }
+func (s *session) tick() {
+	reading := s.clock.Read()
+	s.now, s.leased = max(s.now, reading.Pool), s.keeper.Term().Holds(reading)
+}
 
 // step does whatever can be done now, and returns when it is next needed.
-func (s *session) step() instant {
-	s.alarm = s.now.add(time.Second)
-	if s.due(s.rulesExpire) {
-		s.setRules(nil, s.rulesVersion)
+func (s *session) step() when.Instant {
+	s.alarm = s.now.Add(time.Second)
+	if s.await(s.rules.expire) {
+		s.setRules(nil, s.rules.version)
 	}
 	s.watchLease()
-	for n := 0; n < stepWork && s.timers.Len() > 0 && s.timers.first().wakeAt <= s.now; n++ {
-		l := s.timers.first()
-		s.timers.remove(l)
-		s.touch(l)
+	s.watchSink()
+	for n := 0; n < stepWork && s.firstTimer() <= s.now; n++ {
+		timer := s.timers.First()
+		s.timers.Remove(timer)
+		timer.Value.touch()
 	}
 	for _, sh := range s.shards {
 		sh.admit()
@@ -146,89 +134,43 @@ func (s *session) step() instant {
 	s.startPaging()
 	for _, sh := range s.shards {
 		sh.startAppend()
+		sh.watchDrain()
 	}
 	s.startExchange()
 	s.startCommit()
-	if s.leaveBy != 0 && s.due(s.leaveBy) {
+	if s.leaving() && s.await(s.tenure.leaveBy) {
 		s.end(errors.New("stopped without a last commit: the leases will expire, and some messages will be delivered again"))
 	}
-	switch {
-	case len(s.touched) > 0 || s.ended:
+	if len(s.touched) > 0 || s.ended {
 		return s.now
-	case s.timers.Len() > 0:
-		return min(s.alarm, s.timers.first().wakeAt)
 	}
-	return s.alarm
+	return min(s.alarm, s.firstTimer())
 }
 
-// due reports whether t has come. If not, the loop will step again by then.
-func (s *session) due(t instant) bool {
-	if t > s.now {
-		s.alarm = min(s.alarm, t)
+func (p *loop) firstTimer() when.Instant {
+	if timer := p.timers.First(); timer != nil {
+		return when.Instant(timer.Key().Minor)
 	}
-	return t <= s.now
+	return when.Never
 }
 
-func (s *session) touch(l *lane) {
-	if !l.touched {
-		l.touched = true
-		s.touched = append(s.touched, l)
+// await has the loop step again by t, unless t has come.
+func (p *loop) await(t when.Instant) (come bool) {
+	if t > p.now {
+		p.alarm = min(p.alarm, t)
 	}
+	return t <= p.now
 }
 
-func (s *session) reviewTouched() {
-	for i := 0; i < len(s.touched); i++ {
-		l := s.touched[i]
-		s.touched[i], l.touched = nil, false
-		if l.shard.phase < closed && !l.evicted {
+func (p *loop) reviewTouched() {
+	for i := 0; i < len(p.touched); i++ {
+		l := p.touched[i]
+		p.touched[i], l.listed.touched = nil, false
+		if l.shard.phase < closed && !l.listed.evicted {
 			l.review()
 		}
 	}
-	s.touched = s.touched[:0]
+	p.touched = p.touched[:0]
 }
 
-func (s *session) leave() {
-	s.Log.Info("stopping")
-	s.Health.Note("stopping", "handing over")
-	s.leaveBy = s.now.add(s.DrainTimeout + leaveGrace)
-	s.stopIntake()
-	for _, sh := range s.shards {
-		sh.drain()
-	}
-	s.commits.urgent = true
-}
-
-func (s *session) end(err error) { s.ended, s.err = true, err }
-
-// post has the loop call event, unless the session ends first.
-func (s *session) post(event func()) {
-	select {
-	case s.events <- event:
-	case <-s.ctx.Done():
-	}
-}
-
-// spawn does I/O beside the loop, within ioTimeout. The loop then calls what work returned.
-func (s *session) spawn(ctx context.Context, work func(ctx context.Context) (then func())) {
-	s.running.Go(func() {
-		ctx, cancel := context.WithTimeout(ctx, ioTimeout)
-		defer cancel()
-		s.post(work(ctx))
-	})
-}
-
-// report puts the outcome of I/O on the health board, unless it was cancelled on purpose.
-// I/O that is needed is tried again, so a problem that is not reported again has gone with the need.
-func (s *session) report(ctx context.Context, part string, err error) {
-	if !errors.Is(ctx.Err(), context.Canceled) {
-		s.Health.ReportFor(part, err, ioTimeout+5*time.Second)
-	}
-}
-
-// stream runs a reader that returns only when it fails. An idle one shows that it works by lasting.
-func (s *session) stream(ctx context.Context, part string, read func() error) {
-	working := time.AfterFunc(2*retryAfter, func() { s.report(ctx, part, nil) })
-	err := read()
-	working.Stop()
-	s.report(ctx, part, err)
-}
+func (p *loop) end(err error) { p.ended, p.err = true, err }

@@ -1,13 +1,10 @@
 package engine
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"time"
 
-	"github.com/weir/weir/consumer/internal/quota"
-	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/consumer/internal/engine/quota"
+	"github.com/weir/weir/consumer/internal/engine/when"
 	"github.com/weir/weir/throttle"
 )
 
@@ -24,9 +21,9 @@ type sharedCap struct {
 	busy bool
 	// waited says that a message was waiting at the last exchange.
 	waited      bool
-	exchangedAt instant
+	exchangedAt when.Instant
 	// spentUntil is set when the ledger has nothing for a long while. Lanes then sleep.
-	spentUntil instant
+	spentUntil when.Instant
 }
 
 func (c *sharedCap) set(limits throttle.Limits) error {
@@ -42,8 +39,8 @@ func (c *sharedCap) set(limits throttle.Limits) error {
 }
 
 // excludes reports whether a message of that cost could never pass the cap.
-func (c *sharedCap) excludes(now time.Time, cost int64) bool {
-	return c.limits != nil && c.fresh.Wait(now, cost) == throttle.Never
+func (c *sharedCap) excludes(now when.Instant, cost int64) bool {
+	return c.limits != nil && c.fresh.Wait(now.Time(), cost) == throttle.Never
 }
 
 // takeFromCap spends a message's part of the cap, if the pool has one and the worker's share allows.
@@ -52,7 +49,7 @@ func (s *session) takeFromCap(cost int64) bool {
 	if c.limits == nil {
 		return true
 	}
-	if c.spentUntil > s.now || !c.share.Has(cost) || !s.due(instantOf(c.share.Next())) {
+	if !c.share.Ask(cost) || !s.await(when.Of(c.share.Next())) {
 		return false
 	}
 	c.share.Take(cost)
@@ -60,8 +57,8 @@ func (s *session) takeFromCap(cost int64) bool {
 }
 
 // binding reports whether ready lanes are waiting for the cap, and not for slots.
-func (c *sharedCap) binding(now instant) bool {
-	return c.limits != nil && (c.share.Waiting() || c.waited && now.sub(c.exchangedAt) < time.Second)
+func (c *sharedCap) binding(now when.Instant) bool {
+	return c.limits != nil && (c.share.Waiting() || c.waited && now.Sub(c.exchangedAt) < time.Second)
 }
 
 // startExchange settles with the pool's ledger, and asks it for more.
@@ -74,36 +71,20 @@ func (s *session) startExchange() {
 	if c.share.Waiting() && !c.waited {
 		wait = urgentCommitAfter
 	}
-	if !s.due(c.exchangedAt.add(wait)) {
+	if !s.await(c.exchangedAt.Add(wait)) {
 		return
 	}
 	report := c.share.Report()
-	report.Version, report.Cap = s.rulesVersion, c.limits
-	report.Served, report.Weight = s.slots.turn, float64(s.slots.weight)
+	served, weight := s.slots.Demand()
+	report.Version, report.Cap, report.Served, report.Weight = s.rules.version, c.limits, served, float64(weight)
 	c.busy, c.waited, c.exchangedAt = true, report.Waiting, s.now
-	s.spawn(s.ctx, func(ctx context.Context) func() {
-		grant, err := s.exchange(ctx, report)
-		s.report(ctx, "shared cap", err)
-		return func() {
-			if c.busy = false; err == nil {
-				c.share.Grant(s.now.time(), report, grant.Total)
-			}
-			if grant.Wait > 2*lookahead && report.Version == s.rulesVersion {
-				c.spentUntil = s.now.add(min(grant.Wait, longestCapSleep))
-			}
+	s.io.Exchange(report, func(grant quota.Grant, err error) {
+		if c.busy = false; err != nil {
+			return
+		}
+		c.share.Grant(s.now.Time(), report, grant.Total)
+		if grant.Wait > 2*lookahead && report.Version == s.rules.version {
+			c.spentUntil = s.now.Add(min(grant.Wait, longestCapSleep))
 		}
 	})
-}
-
-func (s *session) exchange(ctx context.Context, report quota.Report) (grant quota.Grant, err error) {
-	ctx, cancel := context.WithTimeout(ctx, s.Info.TTL/2)
-	defer cancel()
-	storeErr := s.Store.UpdateCap(ctx, s.id, func(ledger []byte, live []store.WorkerID) []byte {
-		ledger, grant, err = quota.Exchange(ledger, s.clock.now().time(), live, s.id, report)
-		return ledger
-	})
-	if err = errors.Join(storeErr, err); err != nil {
-		return quota.Grant{}, fmt.Errorf("update the ledger: %w", err)
-	}
-	return grant, nil
 }

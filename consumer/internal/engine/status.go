@@ -6,65 +6,49 @@ import (
 	"github.com/weir/weir/internal/store"
 )
 
+// status describes the worker to operators and to other workers.
+func (s *session) status() store.WorkerStatus {
+	return store.WorkerStatus{
+		Leaving: s.leaving(), Clock: s.now.Time(), Skew: s.clock.Skew(), Problems: s.cfg.Health.Problems(),
+		Slots: s.cfg.Slots, SlotsUsed: s.slots.Used(), Buffer: s.cfg.Buffer, BufferUsed: s.buffer.Used(), Lag: s.io.Lag(),
+	}
+}
+
+// summarize does the same for a shard.
+func (sh *shard) summarize() store.ShardSummary {
+	summary := store.ShardSummary{
+		InboxLog: sh.admission.cursor.Log, InboxOffset: sh.admission.cursor.Offset,
+		Backlog: sh.books.Backlog(), Held: sh.books.Held().Count, Bytes: sh.books.Total().Bytes,
+	}
+	if now := sh.s.now; sh.phase == running {
+		summary.Stalled = now.Sub(sh.admission.behindAt) < time.Second
+		if !sh.s.sharedCap.binding(now) {
+			summary.Ready = int64(sh.ready)
+		}
+	}
+	return summary
+}
+
 // status describes the lane to operators.
 func (l *lane) status() store.TenantStatus {
-	now, waiting := l.s.now, l.waiting()
+	now, count, waiting := l.s.now, l.queue.Count(), l.queue.Waiting()
 	st := store.TenantStatus{
-		Backlog: l.count.backlog().count, Held: l.count[held].count, Cost: l.count.total().totalCost(),
-		Oldest: l.oldest().time(), WaitingOn: l.waitingOn, Rate: l.rate.perSecond(now), Throttle: l.throttle(),
+		Backlog: count.Backlog(), Held: count.Held().Count, Cost: count.Total().Cost,
+		Oldest: l.queue.Oldest().Time(), WaitingOn: l.waitingOn, Rate: l.rate.PerSecond(now), Throttle: l.account.Throttle(),
 	}
 	if l.waitingOn == store.WaitingOnSlots && l.s.sharedCap.binding(now) {
 		st.WaitingOn = store.WaitingOnCap
 	}
-	if l.notBefore > now {
-		st.NotBefore = l.notBefore.time()
+	if l.endpoint.NotBefore() > now {
+		st.NotBefore = l.endpoint.NotBefore().Time()
 	}
-	if waiting.count == 0 || l.policy.Paused {
+	if waiting.Count == 0 || l.policy.Paused {
 		return st
 	}
-	eta := max(l.meter.Estimate(now.time(), waiting.count, waiting.totalCost()), l.notBefore.sub(now))
+	eta := max(l.account.Estimate(now.Time(), waiting.Count, waiting.Cost), l.endpoint.NotBefore().Sub(now))
 	if (st.WaitingOn != store.WaitingOnLimit || st.Throttle < 1) && st.Rate > 0 {
-		eta = max(eta, time.Duration(min(float64(waiting.count)/st.Rate, 1e9))*time.Second)
+		eta = max(eta, time.Duration(min(float64(waiting.Count)/st.Rate, 1e9))*time.Second)
 	}
-	st.DrainAt = now.add(eta).time()
+	st.DrainAt = now.Add(eta).Time()
 	return st
-}
-
-// oldest is when the first message that is not done was received; 0 if there is none.
-func (l *lane) oldest() instant {
-	oldest := never
-	candidates := []*item{l.first(), front(&l.tail)}
-	for _, it := range append(candidates, l.sending...) {
-		if it != nil {
-			oldest = min(oldest, it.received())
-		}
-	}
-	if l.first() != nil {
-		l.oldestUnpaged = l.first().received()
-	} else if l.unexpanded() && l.oldestUnpaged != 0 {
-		oldest = min(oldest, l.oldestUnpaged)
-	}
-	if oldest == never {
-		return 0
-	}
-	return oldest
-}
-
-// throttle is the share of its slowest limit that an adaptive tenant is held to.
-func (l *lane) throttle() float64 {
-	share := 0.0
-	if l.pacer == nil || l.pacer.Rate == 0 {
-		return 1
-	}
-	for _, limit := range l.policy.Limits {
-		used := l.pacer.Rate
-		if !limit.Messages {
-			used *= float64(max(l.nextCost, 1))
-		}
-		share = max(share, used*limit.Period.Seconds()/float64(limit.Count))
-	}
-	if share == 0 {
-		return 1
-	}
-	return min(share, 1)
 }

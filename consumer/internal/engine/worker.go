@@ -1,8 +1,8 @@
-// Package engine is the worker: leases, shards, lanes, slots and backlog.
+// Package engine is the worker's loop. It wires the parts in the folders below, which decide and do
+// no I/O, to package errand, which does all I/O and decides nothing.
 //
-// All state belongs to one goroutine, the session's loop. I/O runs in goroutines that the loop
-// starts, and comes back to it as a function to call. So nothing here is locked but what Worker
-// shows to others, and a tenant's order needs no more than the order of its lane.
+// All state belongs to one goroutine, the loop. An errand's outcome comes back to it as a function
+// to call. So nothing here is locked, and a tenant's order needs no more than the order of its lane.
 package engine
 
 import (
@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/weir/weir/consumer/internal/engine/errand"
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/message/delivery"
 	"github.com/weir/weir/internal/message/extract"
@@ -20,7 +21,7 @@ import (
 	"github.com/weir/weir/internal/wait"
 )
 
-// Config is everything a worker runs with. All fields but Observer are required.
+// Config is everything a worker runs with. All fields but Observer, Now and Check are required.
 type Config struct {
 	Store    store.Worker
 	Broker   broker.Broker
@@ -42,6 +43,8 @@ type Config struct {
 	Retention     store.Retention
 	// RowRate is how many rows a second a worker writes only to keep counters and status fresh.
 	RowRate int
+	// Now, if set, stands in for the machine's clocks: its time of day, and how long it has been awake.
+	Now func() (wall time.Time, awake time.Duration)
 	// Check, if set, has the loop recompute its invariants after each step, and is told of the
 	// first that does not hold. It is slow, and meant for tests.
 	Check func(violation error)
@@ -103,7 +106,7 @@ func (*poolChangedError) Error() string {
 }
 
 func join(ctx context.Context, cfg Config) (*session, error) {
-	ctx, cancel := context.WithTimeout(ctx, ioTimeout)
+	ctx, cancel := context.WithTimeout(ctx, errand.Timeout)
 	defer cancel()
 	stored, created, err := cfg.Store.Define(ctx, cfg.Pool.Definition)
 	if err != nil {
@@ -120,7 +123,7 @@ func join(ctx context.Context, cfg Config) (*session, error) {
 	if err != nil {
 		return nil, fmt.Errorf("join the pool: %w", err)
 	}
-	s := newSession(cfg, id, view)
+	s := newSession(ctx, cfg, id, view)
 	s.setRules(rules, version)
 	return s, nil
 }

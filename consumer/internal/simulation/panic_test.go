@@ -55,7 +55,7 @@ func TestASinkThatPanicsFailsOneMessageAndNoOther(t *testing.T) {
 						t.Errorf("the dead letters are %+v", dead)
 					}
 					w.stop()
-					want(p, "whether the log has the stack", strings.Contains(strings.Join(p.history, "\n"), "engine/call.go"), true)
+					want(p, "whether the log has the stack", strings.Contains(strings.Join(p.history, "\n"), "errand/call.go"), true)
 				}, func(s *setup) {
 					s.batches, s.engine.MaxAttempts = batches, 3
 					s.rewire = func(_ *worker, cfg *engine.Config) {

@@ -72,12 +72,11 @@ func TestParkedLargeMessagesAreNotAllLoadedAtOnce(t *testing.T) {
 		p.work(1)
 		p.pause("acme", true)
 		time.Sleep(time.Second)
-		p.breakCalls("Delay.Append", errLost)
 		for range 200 {
 			p.publish(sent{tenant: "acme"}, 100<<10)
 		}
 		if again := p.callsDuring(20 * time.Second)["Blob"] - 200; again < 1 || again > 15 {
 			t.Errorf("%d messages of 100 KiB were read again, with a buffer of 1 MiB", again)
 		}
-	}, oneShard, func(s *setup) { s.broker.MaxRecord, s.engine.Buffer = 64<<10, 1<<20 })
+	}, oneShard, func(s *setup) { s.broker.MaxRecord, s.engine.Buffer, s.appendLatency = 64<<10, 1<<20, 12*time.Second })
 }

@@ -5,10 +5,15 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"unicode"
 )
 
 // ErrCorrupt means that the bytes are not what a Writer wrote.
 var ErrCorrupt = errors.New("corrupt record")
+
+// ErrNewer means that the bytes start like a format of a later release. A version is a control
+// character other than white space, so that stray text is not taken for one.
+var ErrNewer = errors.New("written by a newer release of Weir")
 
 // Writer appends fields to itself. A format starts with its version byte: Writer{version}.
 type Writer []byte
@@ -51,6 +56,8 @@ func Open(data []byte, version byte) Reader {
 	switch {
 	case len(data) == 0:
 		return Reader{err: ErrCorrupt}
+	case data[0] > version && data[0] < ' ' && !unicode.IsSpace(rune(data[0])):
+		return Reader{err: fmt.Errorf("%w: format version %d, but this build reads version %d", ErrNewer, data[0], version)}
 	case data[0] != version:
 		return Reader{err: fmt.Errorf("format version %d, but this build reads version %d", data[0], version)}
 	}

@@ -1,0 +1,71 @@
+package errand
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/weir/weir/internal/message/delivery"
+)
+
+// ErrNotSent is the outcome of a send that Weir held back or cut short.
+var ErrNotSent = errors.New("not sent")
+
+// Outcome is how a call of the sink ended.
+type Outcome struct {
+	// Err is that of the message after those delivered.
+	Delivered int
+	Err       error
+	Panicked  bool
+	Took      time.Duration
+}
+
+// Send calls the sink once. The batch is one message, unless the sink takes batches.
+func (sh *Shard) Send(batch []delivery.Message, then func(Outcome)) {
+	ctx := sh.sendCtx
+	sh.r.running.Go(func() {
+		var out Outcome
+		defer sh.r.post(func() { then(out) })
+		sh.r.callSink(ctx, batch, &out)
+	})
+}
+
+// callSink sets the outcome, however the sink returns: it is the user's code, and may panic or
+// end its goroutine.
+func (r *Runner) callSink(parent context.Context, batch []delivery.Message, out *Outcome) {
+	// The process may have been frozen since the loop looked.
+	if !r.gate.leased() {
+		out.Err = ErrNotSent
+		return
+	}
+	ctx, cancel := context.WithTimeout(parent, r.cfg.SinkTimeout)
+	defer cancel()
+	start := time.Now()
+	out.Panicked = true
+	defer func() {
+		if out.Took = time.Since(start); out.Panicked {
+			out.Err = fmt.Errorf("the sink panicked: %v", recover())
+			r.cfg.Log.Error("the sink panicked", "tenant", batch[0].Tenant, "error", out.Err, "stack", string(debug.Stack()))
+		}
+	}()
+	var delivered int
+	var err error
+	if r.batchSink != nil {
+		delivered, err = r.batchSink.SendBatch(ctx, batch)
+	} else if err = r.cfg.Sink.Send(ctx, batch[0]); err == nil {
+		delivered = 1
+	}
+	switch {
+	case delivered >= len(batch):
+		err = nil
+	case parent.Err() != nil:
+		err = ErrNotSent
+	case err == nil:
+		err = errors.New("the sink took part of a batch and gave no error")
+	default:
+		_ = err.Error() // an error's methods are the user's code too
+	}
+	out.Delivered, out.Err, out.Panicked = min(max(delivered, 0), len(batch)), err, false
+}

@@ -1,0 +1,142 @@
+// Package fair shares a worker's slots, its calls of the sink in flight, among the lanes that are
+// ready. It is start-time fair queueing: the lane with the lowest turn goes next, and its turn then
+// rises by what it used, over its weight.
+package fair
+
+import "github.com/weir/weir/consumer/internal/engine/ranked"
+
+// Tier says how much of the slots a ready lane may draw on.
+type Tier uint8
+
+// The tiers.
+const (
+	First    Tier = iota // it has nothing in flight: any free slot
+	Proven               // the sink has just answered it: all but an eighth
+	Unproven             // its requests may be hanging: up to half
+	Probe                // it is failing, slowly or for long: such lanes share a quarter
+	tiers
+)
+
+// Claim is what a ready lane asks with.
+type Claim struct {
+	Tier   Tier
+	Weight int
+	// Uncapped lanes are not held by the shared cap.
+	Uncapped bool
+}
+
+// Seat is a lane's standing, which lasts while it is not ready too. It must not be copied once used.
+type Seat[T any] struct {
+	node  ranked.Node[T]
+	claim Claim
+	turn  float64
+	// ticket orders equal turns. It is kept until the lane has had a slot.
+	ticket int64
+}
+
+// NewSeat returns a seat for which Next returns lane.
+func NewSeat[T any](lane T) Seat[T] { return Seat[T]{node: ranked.Node[T]{Value: lane}} }
+
+func (s *Seat[T]) Ready() bool { return s.node.InHeap() }
+
+// Slot is one call in flight.
+type Slot struct {
+	bytes int64
+	probe bool
+}
+
+// Slots are one worker's.
+type Slots[T any] struct {
+	size, used, probes int
+	// bytes is the size of the messages in flight. They cannot be deferred, so requests that may
+	// hang get only a part of room.
+	bytes, room      int64
+	capped, uncapped [tiers]ranked.Heap[T]
+	// turn is that of the latest send. No lane saves up turns from before it.
+	turn    float64
+	tickets int64
+	weight  int
+}
+
+// New returns size slots, for a worker with that much memory for open messages.
+func New[T any](size int, room int64) *Slots[T] { return &Slots[T]{size: size, room: room} }
+
+func (p *Slots[T]) Used() int { return p.used }
+
+// Demand is how much a waiting lane of weight 1 has had so far, and the sum of the ready lanes' weights.
+func (p *Slots[T]) Demand() (served float64, weight int) { return p.turn, p.weight }
+
+func (p *Slots[T]) heap(c Claim) *ranked.Heap[T] {
+	if c.Uncapped {
+		return &p.uncapped[c.Tier]
+	}
+	return &p.capped[c.Tier]
+}
+
+// Join has a seat that is not ready wait for a slot.
+func (p *Slots[T]) Join(s *Seat[T], c Claim) {
+	s.claim, s.turn = c, max(s.turn, p.turn)
+	if s.ticket == 0 {
+		p.tickets++
+		s.ticket = p.tickets
+	}
+	p.heap(c).Put(&s.node, ranked.Key{Major: s.turn, Minor: s.ticket})
+	p.weight += c.Weight
+}
+
+// Leave ends a ready seat's wait. It keeps its place for when it joins again.
+func (p *Slots[T]) Leave(s *Seat[T]) {
+	p.heap(s.claim).Remove(&s.node)
+	p.weight -= s.claim.Weight
+}
+
+func (p *Slots[T]) free(tier Tier) bool {
+	switch tier {
+	case Proven:
+		return p.used < p.size-(p.size+7)/8 && p.bytes < p.room/2
+	case Unproven:
+		return p.used < (p.size+1)/2 && p.bytes < p.room/4
+	case Probe:
+		return p.used < p.size && p.probes < (p.size+3)/4 && p.bytes < p.room/2
+	}
+	return p.used < p.size
+}
+
+// Next returns the ready lane whose turn it is, among those that a slot is free for. Once the
+// shared cap is spent, only uncapped lanes count.
+func (p *Slots[T]) Next(capSpent bool) (lane T, ok bool) {
+	var next *ranked.Node[T]
+	for tier := range tiers {
+		for i, n := range [...]*ranked.Node[T]{p.uncapped[tier].First(), p.capped[tier].First()} {
+			if n != nil && (i == 0 || !capSpent) && p.free(tier) && (next == nil || n.Key().Before(next.Key())) {
+				next = n
+			}
+		}
+	}
+	if next == nil {
+		return lane, false
+	}
+	return next.Value, true
+}
+
+// Occupy gives a slot to the seat that Next chose and that has just left, for a call of that many
+// units. While the pool has a cap, uncapped lanes run ahead, and must not take the others' turn along.
+func (p *Slots[T]) Occupy(s *Seat[T], units, bytes int64, poolHasCap bool) Slot {
+	slot := Slot{bytes: bytes, probe: s.claim.Tier == Probe}
+	p.used, p.bytes = p.used+1, p.bytes+bytes
+	if slot.probe {
+		p.probes++
+	}
+	if !s.claim.Uncapped || !poolHasCap {
+		p.turn = max(p.turn, s.turn)
+	}
+	s.turn, s.ticket = s.turn+float64(units)/float64(s.claim.Weight), 0
+	return slot
+}
+
+func (p *Slots[T]) Vacate(slot Slot) {
+	p.used, p.bytes = p.used-1, p.bytes-slot.bytes
+	if slot.probe {
+		p.probes--
+	}
+}

@@ -1,0 +1,54 @@
+package saved
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/consumer/internal/engine/inbox"
+	"github.com/weir/weir/consumer/internal/engine/journal"
+	"github.com/weir/weir/consumer/internal/engine/quota"
+	"github.com/weir/weir/consumer/internal/engine/when"
+	"github.com/weir/weir/internal/store"
+)
+
+// Shard is all that a shard's last owner left, decoded.
+type Shard struct {
+	Summary store.ShardSummary
+	Inbox   inbox.Progress
+	Journal journal.Journal
+	Tenants []Tenant
+}
+
+// Tenant is a tenant's row, decoded.
+type Tenant struct {
+	Name string
+	Lane
+	// Limits has been charged with what the last owner had prepaid.
+	Limits quota.Account
+	Oldest when.Instant
+}
+
+// Routing describes how a pool deals messages to shards.
+func Routing(p store.Pool) string { return fmt.Sprintf("%d %s", p.Shards, p.TenantFrom) }
+
+// DecodeShard takes the gap that quota.NewAccount does.
+func DecodeShard(stored store.StoredShard, p store.Pool, now when.Instant, gap time.Duration) (s Shard, err error) {
+	s.Summary, s.Tenants = stored.ShardSummary, make([]Tenant, len(stored.Tenants))
+	if s.Inbox, err = inbox.Decode(stored.State, Routing(p)); err != nil {
+		return s, fmt.Errorf("read the shard's state: %w", err)
+	}
+	if s.Journal, err = journal.Decode(stored.Journal, now); err != nil {
+		return s, fmt.Errorf("read the shard's journal: %w", err)
+	}
+	for i, row := range stored.Tenants {
+		t := &s.Tenants[i]
+		t.Name, t.Oldest = row.Tenant, when.Of(row.Status.Oldest)
+		if t.Lane, err = DecodeLane(row.State); err == nil {
+			t.Limits, err = quota.RestoreAccount(now.Time(), row.Limiter, t.Account, gap)
+		}
+		if err != nil {
+			return s, fmt.Errorf("read the state of tenant %q: %w", row.Tenant, err)
+		}
+	}
+	return s, nil
+}

@@ -1,0 +1,69 @@
+package engine
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/consumer/internal/engine/retry"
+	"github.com/weir/weir/consumer/internal/engine/when"
+	"github.com/weir/weir/internal/store"
+)
+
+const (
+	// warnEvery spaces the log lines about tenants whose messages the sink does not take.
+	warnEvery = 10 * time.Second
+	// A brisk sink has briskCalls in flight, and gets through all that the worker holds within turnover.
+	briskCalls, turnover = 16, 10 * time.Second
+)
+
+// sinkState is how the sink has been treating the worker as a whole.
+type sinkState struct {
+	outage   retry.Outage
+	warnedAt when.Instant
+	// rate measures deliveries. keepsUp says that it would clear the held messages within turnover.
+	rate    when.Rate
+	keepsUp bool
+}
+
+// watchSink runs at the start of each step.
+func (s *session) watchSink() {
+	if s.sink.outage.Abandoned(s.now, s.cfg.SinkTimeout) {
+		s.endOutage()
+	}
+	var held int64
+	for _, sh := range s.shards {
+		held += sh.books.Held().Count
+	}
+	s.sink.keepsUp = s.sink.rate.PerSecond(s.now)*turnover.Seconds() > float64(held)
+}
+
+// backedOff makes the worker not ready if the sink is down, and not if one tenant's endpoint is.
+func (s *session) backedOff(tenant string, err error) {
+	if s.now.Sub(s.sink.warnedAt) >= warnEvery {
+		s.sink.warnedAt = s.now
+		s.cfg.Log.Warn("the sink is not taking a tenant's messages", "tenant", tenant, "error", err)
+	}
+	if down := s.sink.outage.Failed(s.now, tenant); down > 0 {
+		s.cfg.Health.Report("sink", fmt.Errorf("nothing delivered for %s: %w", down.Round(time.Second), err))
+	}
+}
+
+func (s *session) endOutage() {
+	if s.sink.outage.End() {
+		s.cfg.Health.Report("sink", nil)
+	}
+}
+
+// brisk reports whether a sink that takes batches is kept busy, and keeps the worker's memory
+// turning over. Messages that only queue for it are then lag. Deferring them would triple the work
+// of a worker that is already behind, so they stay, and the inbox is read as they go.
+func (s *session) brisk() bool {
+	return s.sink.keepsUp && s.io.Batches() && s.slots.Used() >= min(briskCalls, s.cfg.Slots)
+}
+
+// lagging reports whether the lane waits for nothing but its share of a brisk sink.
+func (l *lane) lagging() bool {
+	s := l.s
+	return (l.waitingOn == store.WaitingOnSlots || l.waitingOn == store.WaitingOnConcurrency || l.waitingOn == store.WaitingOnNothing) &&
+		(l.endpoint.Calls() == 0 || s.now.Sub(l.endpoint.SentAt()) < turnover) && s.brisk() && !s.sharedCap.binding(s.now)
+}

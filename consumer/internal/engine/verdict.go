@@ -1,0 +1,164 @@
+package engine
+
+import (
+	"fmt"
+
+	"github.com/weir/weir/consumer/internal/engine/fifo"
+	"github.com/weir/weir/consumer/internal/engine/quota"
+	"github.com/weir/weir/consumer/internal/engine/when"
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/throttle"
+)
+
+// lookahead is how long before its turn a message is read from the delay log and prepaid.
+const lookahead = quota.Horizon * 3 / 4
+
+// obstacle is what keeps a lane's next message from going.
+type obstacle uint8
+
+const (
+	none       obstacle = iota // it needs only a slot, and its part of the shared cap
+	paused                     // by an operator, or because the shard cannot be stored
+	noMessage                  // none is at hand, or each waits for a retry or for its key
+	unwanted                   // it is not to be sent, and sweep has yet to reach it
+	tooCostly                  // no window of a limit or of the cap would ever let it pass
+	backingOff                 // the endpoint was told, or has chosen, to wait
+	capSpent                   // the shared cap is known to have nothing for a while
+	limited                    // by the tenant's limits
+	unpaid                     // a commit has to prepay it first
+	callsFull                  // the lane has as many calls in flight as it may
+	unread                     // it is still in the delay log
+)
+
+// verdict answers whether a lane's next message may go.
+type verdict struct {
+	obstacle obstacle
+	next     *fifo.Item
+	// until is when an obstacle that time removes will have gone; retryAt, when a message that
+	// was passed over is due. Either may be when.Never.
+	until, retryAt when.Instant
+	// soon says that no obstacle of time lies further off than lookahead.
+	soon bool
+}
+
+// mayGo is the one place that decides whether a message may be sent. It changes nothing.
+func (l *lane) mayGo() verdict {
+	now := l.s.now
+	v := verdict{until: when.Never, retryAt: when.Never}
+	if l.paused() {
+		return v.because(paused)
+	}
+	if v.next, v.retryAt = l.queue.Next(now, l.order()); v.next == nil {
+		return v.because(noMessage)
+	}
+	if l.fateOf(v.next) != (fate{}) {
+		return v.because(unwanted)
+	}
+	cost := v.next.Cost()
+	wait := l.account.Wait(now.Time(), cost)
+	if wait == throttle.Never || !l.account.Shadowed() && l.s.sharedCap.excludes(now, cost) {
+		return v.because(tooCostly)
+	}
+	limitEnds, capEnds, backoffEnds := now.Add(wait), l.capSpentUntil(), l.endpoint.NotBefore()
+	v.soon = max(limitEnds, capEnds, backoffEnds).Sub(now) <= lookahead
+	switch {
+	case backoffEnds > limitEnds:
+		v.obstacle, v.until = backingOff, backoffEnds
+	case capEnds > limitEnds:
+		v.obstacle, v.until = capSpent, capEnds
+	case wait > 0:
+		v.obstacle, v.until = limited, limitEnds
+	case !l.account.Covers(cost):
+		v.obstacle = unpaid
+	case l.endpoint.Calls() >= l.maxCalls():
+		v.obstacle = callsFull
+	case v.next.Message() == nil:
+		v.obstacle = unread
+	}
+	return v
+}
+
+func (v verdict) because(o obstacle) verdict {
+	v.obstacle = o
+	return v
+}
+
+func (l *lane) paused() bool { return l.policy.Paused || l.shard.refused() }
+
+func (l *lane) capSpentUntil() when.Instant {
+	if l.account.Shadowed() {
+		return 0
+	}
+	return l.s.sharedCap.spentUntil
+}
+
+func (l *lane) maxCalls() int {
+	if l.s.io.Batches() {
+		return 1
+	}
+	return min(l.endpoint.Window(), l.policy.Concurrency)
+}
+
+// fateOf says why a message at the front of the lane is not to be sent, if it is not.
+func (l *lane) fateOf(it *fifo.Item) fate {
+	switch {
+	case it.Seq() <= l.own.PurgeThrough:
+		return purged
+	case l.overflowing():
+		return l.overBacklog()
+	case l.expiry(it) <= l.s.now:
+		return l.overflow(fmt.Sprintf("waited longer than the maximum age of %s", l.policy.MaxAge))
+	}
+	return fate{}
+}
+
+func (l *lane) overflowing() bool {
+	return l.excess > 0 && l.queue.Count().Backlog() > l.policy.MaxBacklog
+}
+
+func (l *lane) expiry(it *fifo.Item) when.Instant {
+	if l.policy.MaxAge <= 0 || l.account.Shadowed() {
+		return when.Never
+	}
+	return it.Received().Add(l.policy.MaxAge)
+}
+
+func (l *lane) overBacklog() fate {
+	return l.overflow(fmt.Sprintf("over the maximum backlog of %d", l.policy.MaxBacklog))
+}
+
+func (l *lane) overflow(reason string) fate {
+	return fate{reason: reason, drop: l.policy.Overflow == policy.OverflowDrop}
+}
+
+// reason puts a verdict as operators see it.
+func (l *lane) reason(v verdict) store.WaitingOn {
+	switch v.obstacle {
+	case none:
+		return store.WaitingOnSlots
+	case paused:
+		return store.WaitingOnPause
+	case backingOff:
+		return store.WaitingOnSink
+	case capSpent:
+		return store.WaitingOnCap
+	case limited, unpaid, tooCostly:
+		return store.WaitingOnLimit
+	case callsFull:
+		if l.endpoint.Failing() {
+			return store.WaitingOnSink
+		}
+		return store.WaitingOnConcurrency
+	case noMessage:
+		switch {
+		case v.retryAt != when.Never:
+			return store.WaitingOnSink
+		case l.queue.Waiting().Count == 0:
+			return store.WaitingOnNothing
+		case l.queue.HasAside():
+			return store.WaitingOnConcurrency
+		}
+	}
+	return store.WaitingOnDelayLog
+}
