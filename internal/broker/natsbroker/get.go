@@ -22,8 +22,6 @@ const (
 	batchBytes = 1 << 20
 	// directWindow requests of up to batchBytes each stay below what the server buffers for a client.
 	directWindow = 32
-	// apiWindow keeps Weir's share of the server's API queue small.
-	apiWindow = 16
 )
 
 // stored is a record as the stream holds it.
