@@ -3,68 +3,76 @@ package sinks
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weir/weir/internal/broker/kafkawire"
+	"github.com/weir/weir/internal/testkit/kafkatest"
 )
 
 const kafkaPartitions = 8
 
 type kafkaRig struct {
-	t       testing.TB
-	cluster *kfake.Cluster
-	stop    func()
-	client  *kafka.Client
-	dials   atomic.Int32
-	sink    *kafkaSink
+	*kafkatest.Cluster
+	t      testing.TB
+	topic  string
+	client *kafka.Client
+	dials  atomic.Int32
+	sink   BatchSink
 }
 
+// startKafka is on kfake, through kafka-go's own Transport, as a program that calls NewKafka has it.
 func startKafka(t testing.TB, topics ...string) *kafkaRig {
-	r := &kafkaRig{t: t, cluster: must(kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(kafkaPartitions, append(topics, "out")...)))}
-	r.stop = sync.OnceFunc(r.cluster.Close)
-	t.Cleanup(r.stop)
+	r := &kafkaRig{t: t, topic: "out", Cluster: kafkatest.StartFake(t, kfake.NumBrokers(1), kfake.SeedTopics(kafkaPartitions, append(topics, "out")...))}
 	transport := &kafka.Transport{Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
 		r.dials.Add(1)
 		return new(net.Dialer).DialContext(ctx, network, address)
 	}}
 	t.Cleanup(transport.CloseIdleConnections)
-	r.client = &kafka.Client{Addr: kafka.TCP(r.cluster.ListenAddrs()...), Transport: transport}
-	r.sink = must(NewKafka(r.client, "out")).(*kafkaSink)
+	r.client = &kafka.Client{Addr: kafka.TCP(r.Brokers()...), Transport: transport}
+	r.sink = must(NewKafka(r.client, r.topic))
+	return r
+}
+
+// startApacheKafka is through the client that a worker has.
+func startApacheKafka(t testing.TB, configs ...string) *kafkaRig {
+	r := &kafkaRig{t: t, Cluster: kafkatest.Start(t)}
+	r.topic = r.Topic(kafkaPartitions, configs...)
+	cluster := must(kafkawire.New(kafkawire.Config{Brokers: r.Brokers()}, nil))
+	t.Cleanup(cluster.Close)
+	r.client = cluster.Client()
+	r.sink = must(NewKafka(r.client, r.topic))
 	return r
 }
 
 // stored reads a topic with another client library.
-func (r *kafkaRig) stored(topic string) (all []*kgo.Record) {
-	reader := must(kgo.NewClient(kgo.SeedBrokers(r.cluster.ListenAddrs()...), kgo.ConsumeTopics(topic)))
-	defer reader.Close()
+func (r *kafkaRig) stored(topic string) []*kgo.Record {
 	total := 0
-	must(kadm.NewClient(reader).ListEndOffsets(r.t.Context(), topic)).Each(func(o kadm.ListedOffset) { total += int(o.Offset) })
-	for len(all) < total {
-		fetches := reader.PollFetches(r.t.Context())
-		if err := fetches.Err(); err != nil {
-			r.t.Fatal(err)
-		}
-		all = append(all, fetches.Records()...)
-	}
-	return all
+	must(r.Admin().ListEndOffsets(r.t.Context(), topic)).Each(func(o kadm.ListedOffset) { total += int(o.Offset) })
+	return r.Consume(topic, total)
 }
 
 func kafkaFixture(t testing.TB) fixture {
 	r := startKafka(t)
 	return fixture{
-		sink: r.sink, takeDown: r.stop,
-		poison: func(m *Message) { m.Body = make([]byte, 2<<20) },
+		sink: r.sink, takeDown: r.Stop,
+		poison: func(m *Message) { m.Body = noise(2 << 20) },
 		arrivals: func() (all []arrival) {
 			for _, record := range r.stored("out") {
 				h := map[string]string{}
@@ -78,13 +86,20 @@ func kafkaFixture(t testing.TB) fixture {
 	}
 }
 
+// noise does not compress.
+func noise(n int) []byte {
+	data := make([]byte, n)
+	must(rand.NewChaCha8([32]byte{}).Read(data))
+	return data
+}
+
 func javaPartition(key []byte) int32 {
 	return int32(kgo.StickyKeyPartitioner(nil).ForTopic("out").Partition(&kgo.Record{Key: key}, kafkaPartitions))
 }
 
 func TestKafkaKeepsKeysHeadersAndNulls(t *testing.T) {
 	r := startKafka(t)
-	r.cluster.ControlKey(int16(kmsg.Produce), func(req kmsg.Request) (kmsg.Response, error, bool) {
+	r.Fake().ControlKey(int16(kmsg.Produce), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		if acks := req.(*kmsg.ProduceRequest).Acks; acks != -1 {
 			t.Errorf("acks is %d, want all", acks)
 		}
@@ -123,28 +138,144 @@ func TestKafkaKeepsKeysHeadersAndNulls(t *testing.T) {
 	}
 }
 
-func TestKafkaStopsAtAFailedPartition(t *testing.T) {
+func TestKafkaOutcomes(t *testing.T) {
 	for code, want := range map[*kerr.Error]string{
 		kerr.NotEnoughReplicas: "busy", kerr.NotLeaderForPartition: "busy", kerr.TopicAuthorizationFailed: "busy",
 		kerr.InvalidRecord: "rejected", kerr.CorruptMessage: "attempt",
 	} {
-		r := startKafka(t)
-		batch := numbered("acme", 5)
-		batch[2].Key = []byte("elsewhere")
-		failing := javaPartition(batch[2].Key)
-		r.cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Partitions: []int32{failing}, Err: code})
-		n, err := r.sink.SendBatch(t.Context(), batch)
-		wantOutcome(t, err, want)
-		if stored := len(r.stored("out")); n != 2 || stored != 2 {
-			t.Errorf("%s: delivered %d and stored %d, want 2", code.Message, n, stored)
+		t.Run(code.Message, func(t *testing.T) {
+			t.Parallel()
+			r := startKafka(t)
+			batch := numbered("acme", 5)
+			batch[2].Key = []byte("elsewhere")
+			fault := r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Partitions: []int32{javaPartition(batch[2].Key)}, Err: code, Count: -1})
+			n, err := r.sink.SendBatch(t.Context(), batch)
+			if wantOutcome(t, err, want); n != 2 {
+				t.Fatalf("delivered %d, want 2", n)
+			}
+			fault.Remove()
+			mustDeliver(t, r.sink, batch[2:]...)
+			r.wantOnceInOrder(batch)
+		})
+	}
+}
+
+// wantOnceInOrder checks that each partition holds exactly its part of the messages.
+func (r *kafkaRig) wantOnceInOrder(messages []Message) {
+	r.t.Helper()
+	want, got := map[int32][]string{}, map[int32][]string{}
+	for _, m := range messages {
+		if m.Key == nil {
+			m.Key = []byte(m.Tenant)
 		}
+		want[javaPartition(m.Key)] = append(want[javaPartition(m.Key)], string(m.Body))
+	}
+	for _, record := range r.stored(r.topic) {
+		got[record.Partition] = append(got[record.Partition], string(record.Value))
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		r.t.Error(diff)
+	}
+}
+
+// holdBack keeps one produce request from the broker until it is let go, and never answers it.
+type holdBack struct {
+	kafka.RoundTripper
+	held     atomic.Bool
+	caught   chan struct{}
+	late     func()
+	produces atomic.Int32
+}
+
+func (h *holdBack) RoundTrip(ctx context.Context, addr net.Addr, req kafka.Request) (kafka.Response, error) {
+	if req.ApiKey() != protocol.Produce {
+		return h.RoundTripper.RoundTrip(ctx, addr, req)
+	}
+	if h.produces.Add(1); h.caught == nil || h.held.Swap(true) {
+		return h.RoundTripper.RoundTrip(ctx, addr, req)
+	}
+	h.late = func() { must(h.RoundTripper.RoundTrip(context.WithoutCancel(ctx), addr, req)) }
+	close(h.caught)
+	<-ctx.Done()
+	return nil, ctx.Err()
+}
+
+func TestKafkaStoresALateProduceOnce(t *testing.T) {
+	for _, lands := range []string{"before the retry", "after another tenant", "after later messages"} {
+		t.Run(lands, func(t *testing.T) {
+			t.Parallel()
+			r := startApacheKafka(t)
+			h := &holdBack{RoundTripper: r.client.Transport, caught: make(chan struct{})}
+			r.client.Transport = h
+			landsIf := func(when string) {
+				if when == lands {
+					h.late()
+				}
+			}
+			batch, other := numbered("acme", 10), numbered("other", 1)
+			other[0].Key, other[0].Body = []byte("acme"), []byte("other")
+			ctx, cancel := context.WithCancel(t.Context())
+			go func() { <-h.caught; cancel() }()
+			n, err := r.sink.SendBatch(ctx, batch[:3])
+			if wantOutcome(t, err, "attempt"); n != 0 {
+				t.Fatalf("delivered %d with no answer", n)
+			}
+			landsIf("before the retry")
+			mustDeliver(t, r.sink, other...)
+			landsIf("after another tenant")
+			for _, m := range batch { // as a lane that probes
+				mustDeliver(t, r.sink, m)
+			}
+			landsIf("after later messages")
+			at := 0
+			if lands == "before the retry" {
+				at = 3
+			}
+			r.wantOnceInOrder(slices.Insert(batch, at, other...))
+		})
+	}
+}
+
+func TestKafkaBatchesDifferentKeys(t *testing.T) {
+	t.Parallel()
+	r := startApacheKafka(t)
+	h := &holdBack{RoundTripper: r.client.Transport}
+	r.client.Transport = h
+	batch := numbered("acme", 400)
+	for i := range batch {
+		batch[i].Key = []byte(batch[i].ID)
+	}
+	mustDeliver(t, r.sink, batch[:200]...) // a new topic's leaders may need a second try
+	h.produces.Store(0)
+	mustDeliver(t, r.sink, batch[200:]...)
+	if r.wantOnceInOrder(batch); h.produces.Load() != kafkaPartitions {
+		t.Errorf("%d requests for %d partitions", h.produces.Load(), kafkaPartitions)
+	}
+}
+
+func TestKafkaKeepsTimesAndCompresses(t *testing.T) {
+	t.Parallel()
+	r := startApacheKafka(t)
+	batch, start := numbered("acme", 3), time.Now().Truncate(time.Millisecond)
+	old := start.Add(-6 * time.Hour)
+	batch[0].Published, batch[2].Published = old, old
+	batch[1].Published = start.Add(48 * time.Hour) // Kafka 4 refuses what is over an hour ahead
+	batch[2].Body = make([]byte, 1_700_000)
+	mustDeliver(t, r.sink, batch...)
+	r.wantOnceInOrder(batch)
+	got := r.stored(r.topic)
+	if !got[0].Timestamp.Equal(old) || !got[2].Timestamp.Equal(old) || got[1].Timestamp.Before(start) || got[1].Timestamp.After(time.Now()) {
+		t.Errorf("the times are %v, %v and %v", got[0].Timestamp, got[1].Timestamp, got[2].Timestamp)
+	}
+	if got[2].Attrs.CompressionType() != 4 || got[2].ProducerID < 0 {
+		t.Errorf("compression %d and producer %d, want zstd and an id", got[2].Attrs.CompressionType(), got[2].ProducerID)
 	}
 }
 
 func TestKafkaDeliversAMessageThatOnlyJustFits(t *testing.T) {
 	r := startKafka(t)
 	m := one()
-	m.Headers, m.Body = nil, make([]byte, 1048588-80) // the default maximum, less the framing
+	m.Headers, m.Body = nil, noise(1048588-80) // the default maximum, less the framing
 	mustDeliver(t, r.sink, m)
 	if stored := r.stored("out"); len(stored) != 1 || len(stored[0].Value) != len(m.Body) || len(stored[0].Headers) != 0 {
 		t.Errorf("%d records, want one without headers", len(stored))
@@ -163,7 +294,7 @@ func TestKafkaBoundsItsConnections(t *testing.T) {
 	}
 	callers.Wait()
 	// kafka-go answers a request before it frees the connection, so it can open a few more.
-	if dials, stored := r.dials.Load(), len(r.stored("out")); dials > 4*kafkaWritesPerBroker || stored != 500 {
+	if dials, stored := r.dials.Load(), len(r.stored("out")); dials > 16 || stored != 500 {
 		t.Errorf("%d connections and %d records for 500 callers", dials, stored)
 	}
 }

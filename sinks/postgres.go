@@ -11,6 +11,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/weir/weir/internal/coalesce"
 )
 
 const postgresWriteBytes = 4 << 20
@@ -31,7 +33,7 @@ type postgresSink struct {
 	pool      *pgxpool.Pool
 	table     string // quoted
 	insertSQL string
-	rows      *coalescer[struct{}, postgresRow]
+	rows      *coalesce.Coalescer[struct{}, postgresRow]
 }
 
 // postgresRow is a copy of a message.
@@ -52,7 +54,7 @@ func NewPostgres(ctx context.Context, pool *pgxpool.Pool, table string) (BatchSi
 		return nil, err
 	}
 	p := &postgresSink{pool: pool, table: name.Sanitize(), insertSQL: fmt.Sprintf(insertRowsSQL, name.Sanitize())}
-	p.rows = newCoalescer(1, postgresWriteBytes, p.insert)
+	p.rows = coalesce.New(1, postgresWriteBytes, p.insert)
 	if err := p.createTable(ctx, name); err != nil {
 		return nil, fmt.Errorf("create sink table %s: %w", p.table, err)
 	}
@@ -83,7 +85,7 @@ func (p *postgresSink) SendBatch(ctx context.Context, batch []Message) (int, err
 			}
 			size += estimateSize(m)
 		}
-		return p.rows.submit(ctx, struct{}{}, rows, size)
+		return p.rows.Submit(ctx, struct{}{}, rows, size)
 	})
 }
 

@@ -96,9 +96,7 @@ func TestPostgresCoalescesCallers(t *testing.T) {
 		running.Go(func() { send(i) })
 	}
 	waitFor(t, "the others to queue", func() bool {
-		sink.rows.mu.Lock()
-		defer sink.rows.mu.Unlock()
-		return len(sink.rows.queues[struct{}{}]) == callers-1
+		return sink.rows.Queued(struct{}{}) == callers-1
 	})
 	if err := lock.Commit(t.Context()); err != nil {
 		t.Error(err)

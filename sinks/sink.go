@@ -22,6 +22,7 @@ type Header = delivery.Header
 //	Subject, Topic string   // Subject is set for a message from NATS, Topic for one from Kafka
 //	Key, Body      []byte   // these keep the difference between nil and empty
 //	Headers        []Header
+//	Published      time.Time // the source's timestamp, or that of the replay; zero if there is none
 //	Attempt        int      // counts from 1
 //	Webhook        Webhook  // from the tenant's policy, never from the message
 type Message = delivery.Message
@@ -46,8 +47,8 @@ type Sink = delivery.Sink
 //	SendBatch(ctx context.Context, batch []Message) (int, error)
 //
 // SendBatch delivers batch in order and returns how many leading messages were delivered.
-// If that is not all, the error is the outcome of the next one, and no later message may
-// have been stored without those before it.
+// If that is not all, the error is the outcome of the next one, and the rest will be offered again.
+// No reader may see a later message before that one, or twice.
 type BatchSink = delivery.BatchSink
 
 // BusyError says that the sink cannot take the tenant's messages now, through no fault of this one.

@@ -9,6 +9,8 @@ import (
 	"io"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/weir/weir/internal/coalesce"
 )
 
 const (
@@ -18,7 +20,7 @@ const (
 
 type writerSink struct {
 	out   io.Writer
-	lines *coalescer[struct{}, []byte]
+	lines *coalesce.Coalescer[struct{}, []byte]
 	torn  bool // the last write ended inside a line
 }
 
@@ -26,7 +28,7 @@ type writerSink struct {
 // w.Write concurrently. Output that fails or blocks is a [BusyError].
 func NewWriter(w io.Writer) BatchSink {
 	s := &writerSink{out: w}
-	s.lines = newCoalescer(1, writerWriteBytes, s.write)
+	s.lines = coalesce.New(1, writerWriteBytes, s.write)
 	return s
 }
 
@@ -45,7 +47,7 @@ func (w *writerSink) SendBatch(ctx context.Context, batch []Message) (int, error
 				return rejected(err)
 			}
 		}
-		return w.lines.submit(ctx, struct{}{}, [][]byte{lines.Bytes()}, lines.Len())
+		return w.lines.Submit(ctx, struct{}{}, [][]byte{lines.Bytes()}, lines.Len())
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"strings"
+	"time"
 
 	"github.com/weir/weir/internal/message/delivery"
 )
@@ -19,6 +20,13 @@ type Origin struct {
 	Offset int64
 	// Time is the source's timestamp in Unix nanoseconds, the same on every read.
 	Time int64
+}
+
+func (o Origin) published() time.Time {
+	if o.Time <= 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, o.Time)
 }
 
 // ID identifies a message by its origin.
@@ -85,6 +93,6 @@ func (m *Message) ForSink(attempt int, webhook delivery.Webhook) delivery.Messag
 	}
 	return delivery.Message{
 		ID: id, IdempotencyKey: key, Tenant: m.Tenant, Subject: m.Subject, Topic: m.Topic,
-		Key: m.Key, Body: m.Body, Headers: m.Headers, Attempt: attempt, Webhook: webhook,
+		Key: m.Key, Body: m.Body, Headers: m.Headers, Published: m.Origin.published(), Attempt: attempt, Webhook: webhook,
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weir/weir/sinks"
+	"github.com/weir/weir/internal/message/delivery"
 )
 
 // randomMessage favours the edges: nil, empty, the longest varints, and lengths that need more bytes.
@@ -27,7 +27,7 @@ func randomMessage(r *rand.Rand) *Message {
 		ByReference: r.IntN(4) == 0,
 	}
 	for range r.IntN(4) {
-		m.Headers = append(m.Headers, sinks.Header{Name: string(data()), Value: data()})
+		m.Headers = append(m.Headers, delivery.Header{Name: string(data()), Value: data()})
 	}
 	return m
 }
@@ -68,9 +68,9 @@ func TestWrapBoundBounds(t *testing.T) {
 	big := make([]byte, 1<<21) // its length takes four bytes
 	messages := []*Message{{}, {
 		Origin: Origin{string(big), math.MinInt64, math.MinInt64}, Subject: string(big), Topic: string(big), Key: big, Body: big,
-		Headers: []sinks.Header{{Name: string(big), Value: big}},
+		Headers: []delivery.Header{{Name: string(big), Value: big}},
 		Tenant:  string(big), Cost: math.MinInt64, OrderKey: math.MaxUint64, Problem: string(big),
-	}, {Headers: make([]sinks.Header, 20_000)}}
+	}, {Headers: make([]delivery.Header, 20_000)}}
 	r := rand.New(rand.NewPCG(3, 4))
 	for range 200 {
 		messages = append(messages, randomMessage(r))
@@ -84,7 +84,7 @@ func TestWrapBoundBounds(t *testing.T) {
 }
 
 var sample = &Message{
-	Origin: Origin{"p", 1, 2}, Subject: "s", Body: []byte("b"), Headers: []sinks.Header{{Name: "h", Value: []byte{}}},
+	Origin: Origin{"p", 1, 2}, Subject: "s", Body: []byte("b"), Headers: []delivery.Header{{Name: "h", Value: []byte{}}},
 	Tenant: "t", Cost: 1, OrderKey: 9, Received: 5,
 }
 
@@ -122,15 +122,15 @@ func FuzzDecoders(f *testing.F) {
 func TestIdempotencyKey(t *testing.T) {
 	keys := map[string]bool{}
 	for _, o := range []Origin{{"p", 1, 2}, {"q", 1, 2}, {"p", 2, 2}, {"p", 1, 3}, {"p", 2, 1}} {
-		m := Message{Origin: o, Headers: []sinks.Header{{Name: "Idempotency-Key", Value: []byte(" ")}}}
-		keys[m.ForSink(1, sinks.Webhook{}).IdempotencyKey] = true
-		keys[m.ForSink(2, sinks.Webhook{}).IdempotencyKey] = true
+		m := Message{Origin: o, Headers: []delivery.Header{{Name: "Idempotency-Key", Value: []byte(" ")}}}
+		keys[m.ForSink(1, delivery.Webhook{}).IdempotencyKey] = true
+		keys[m.ForSink(2, delivery.Webhook{}).IdempotencyKey] = true
 	}
 	if len(keys) != 5 {
 		t.Errorf("5 messages have %d keys", len(keys))
 	}
-	own := Message{Headers: []sinks.Header{{Name: "idempotency-key", Value: []byte("mine")}}}
-	if got := own.ForSink(1, sinks.Webhook{}).IdempotencyKey; got != "mine" {
+	own := Message{Headers: []delivery.Header{{Name: "idempotency-key", Value: []byte("mine")}}}
+	if got := own.ForSink(1, delivery.Webhook{}).IdempotencyKey; got != "mine" {
 		t.Errorf("the producer's key became %q", got)
 	}
 }

@@ -12,7 +12,8 @@ import (
 
 	"github.com/segmentio/kafka-go/protocol"
 
-	"github.com/weir/weir/sinks"
+	"github.com/weir/weir/internal/broker/kafkawire"
+	"github.com/weir/weir/internal/message/delivery"
 )
 
 // logAppendTime marks a batch whose records all bear the broker's time.
@@ -28,6 +29,7 @@ var (
 type batch struct {
 	// base and next bound its offsets, including those that compaction has removed.
 	base, next         int64
+	epoch              int32 // of the leader that stored it
 	attributes         protocol.Attributes
 	firstTime, maxTime int64
 	producer           int64
@@ -40,7 +42,7 @@ type record struct {
 	offset     int64
 	millis     int64
 	key, value []byte
-	headers    []sinks.Header
+	headers    []delivery.Header
 	size       int
 }
 
@@ -67,14 +69,14 @@ func unreadable(offset int64, cause error) error {
 
 func parseBatch(base int64, body []byte) (batch, error) {
 	c := &cursor{rest: body}
-	c.int32() // leader epoch
+	epoch := c.int32()
 	if magic := c.fixed(1); magic != 2 && c.err == nil {
 		return batch{}, fmt.Errorf("message format %d, but Weir reads only format 2 (Kafka 0.11 and later)", magic)
 	}
 	if sum := uint32(c.int32()); sum != crc32.Checksum(c.rest, castagnoli) {
 		return batch{}, errors.New("wrong checksum")
 	}
-	b := batch{base: base, attributes: protocol.Attributes(c.int16())}
+	b := batch{base: base, epoch: epoch, attributes: protocol.Attributes(c.int16())}
 	b.next = base + int64(c.int32()) + 1
 	b.firstTime, b.maxTime, b.producer = c.int64(), c.int64(), c.int64()
 	c.take(6) // producer epoch, sequence
@@ -84,6 +86,28 @@ func parseBatch(base int64, body []byte) (batch, error) {
 }
 
 func (b batch) compressed() bool { return b.attributes.Compression() != 0 }
+
+// inflated returns the batch decompressed, for one that many tenants will read.
+func (b batch) inflated() (batch, error) {
+	stream, err := b.decompress()
+	if err != nil {
+		return b, unreadable(b.base, err)
+	}
+	defer stream.Close()
+	if b.data, err = io.ReadAll(io.LimitReader(stream, kafkawire.MaxBytes)); err != nil {
+		return b, unreadable(b.base, err)
+	}
+	b.attributes &^= protocol.Attributes(b.attributes.Compression())
+	return b, nil
+}
+
+func (b batch) decompress() (io.ReadCloser, error) {
+	codec := b.attributes.Compression().Codec()
+	if codec == nil {
+		return nil, fmt.Errorf("unknown compression %d", b.attributes.Compression())
+	}
+	return codec.NewReader(bytes.NewReader(b.data)), nil
+}
 
 // records yields the records at or after from, and ends at an error. It decompresses as it
 // goes, so memory does not follow the batch's full size.
@@ -121,11 +145,10 @@ func (b batch) open() (next func() ([]byte, error), done func(), err error) {
 			return data, c.err
 		}, func() {}, nil
 	}
-	codec := b.attributes.Compression().Codec()
-	if codec == nil {
-		return nil, nil, fmt.Errorf("unknown compression %d", b.attributes.Compression())
+	stream, err := b.decompress()
+	if err != nil {
+		return nil, nil, err
 	}
-	stream := codec.NewReader(bytes.NewReader(b.data))
 	buffered := bufio.NewReader(stream)
 	return func() ([]byte, error) { return readRecord(buffered) }, func() { _ = stream.Close() }, nil
 }
@@ -135,8 +158,8 @@ func readRecord(r *bufio.Reader) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if size < 0 || size > maxBytes {
-		return nil, fmt.Errorf("record of %d bytes, want at most %d", size, maxBytes)
+	if size < 0 || size > kafkawire.MaxBytes {
+		return nil, fmt.Errorf("record of %d bytes, want at most %d", size, kafkawire.MaxBytes)
 	}
 	data := make([]byte, size)
 	_, err = io.ReadFull(r, data)
@@ -156,7 +179,7 @@ func (b batch) parseRecord(data []byte, from int64) (record, error) {
 	}
 	r.key, r.value = c.take(c.varint()), c.take(c.varint())
 	for range c.count(c.varint()) {
-		r.headers = append(r.headers, sinks.Header{Name: string(c.take(c.varint())), Value: c.take(c.varint())})
+		r.headers = append(r.headers, delivery.Header{Name: string(c.take(c.varint())), Value: c.take(c.varint())})
 	}
 	return r, c.err
 }

@@ -56,7 +56,7 @@ func BenchmarkJoinThenLeave(b *testing.B) {
 	brokertest.Read(b, r.open())
 	second := r.open()
 	settle := func(members int) {
-		_, err := r.Fake().WaitGroupStable(b.Context(), r.cfg.Kafka.Group, members)
+		_, err := r.Fake().WaitGroupStable(b.Context(), r.cfg.Group, members)
 		r.must(err)
 	}
 	for settle(1); b.Loop(); settle(1) {
@@ -79,7 +79,7 @@ func BenchmarkRecovery(b *testing.B) {
 			feed := brokertest.Follow(b, pool, 0, broker.Position{})
 			for b.Loop() {
 				fault(r, pool.inbox.topic)
-				r.redial(func() error { return pool.Inbox().Append(b.Context(), 0, []byte("a")) })
+				r.must(pool.Inbox().Append(b.Context(), 0, []byte("a")))
 				feed.Take(1)
 			}
 		})

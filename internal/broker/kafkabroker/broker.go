@@ -1,8 +1,8 @@
 // Package kafkabroker is the broker on Kafka: the user's topics as the source, read through a
 // consumer group, and an inbox and a delay topic with one partition per shard.
 //
-// It uses kafka-go's Client, Transport and protocol package. Its Reader, Writer and ConsumerGroup
-// deliver aborted records, write after cancellation and create missing topics.
+// It reads and writes through package kafkawire. kafka-go's Reader and Writer would deliver
+// aborted records, and store a write twice.
 package kafkabroker
 
 import (
@@ -11,39 +11,50 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/segmentio/kafka-go"
 
 	"github.com/weir/weir/internal/broker"
-	"github.com/weir/weir/internal/config/settings"
+	"github.com/weir/weir/internal/broker/kafkawire"
 )
 
 // minSession is the shortest session time-out that Kafka allows by default.
 const minSession = 6 * time.Second
 
-// Config describes one pool's use of Kafka.
+// Config describes one pool's use of Kafka. Its topics must all differ.
 type Config struct {
-	// Kafka's Group and DelayTopic default to weir-<pool> and weir-<pool>-delay.
-	Kafka  settings.Kafka
-	Pool   string
-	Shards int
+	Cluster kafkawire.Config
+	// Rack, if set, lets a replica in that rack serve new records.
+	Rack        string
+	Compression kafka.Compression
+
+	Topics []string
+	Group  string
 	// StartLatest makes a group with no committed offsets skip what Open finds waiting.
 	StartLatest bool
-	LeaseTTL    time.Duration
-	// SinkTopic may hold {tenant}. It is empty unless the sink is Kafka.
-	SinkTopic string
-	Log       *slog.Logger
+	// SessionTimeout is LeaseTTL if zero, but then no shorter than brokers allow by default.
+	SessionTimeout, LeaseTTL time.Duration
+
+	InboxTopic, DelayTopic string
+	Shards                 int
+	// ReplicationFactor is that of the source if zero. An empty value in TopicConfig leaves that setting out.
+	ReplicationFactor int
+	TopicConfig       map[string]string
+
+	Log *slog.Logger
 }
 
 // Broker implements broker.Broker.
 type Broker struct {
-	cluster   *cluster
-	shards    int
+	config    Config
+	cluster   cluster
 	source    *source
-	inbox     inbox
+	inbox     *inbox
 	delay     *delayLog
+	stalls    stalls
 	maxRecord int
 }
 
@@ -62,87 +73,53 @@ func Open(ctx context.Context, cfg Config) (*Broker, error) {
 	}
 	if err != nil {
 		b.Close()
-		return nil, explainHangUp(err)
+		return nil, b.cluster.ExplainHangUp(err)
 	}
 	return b, nil
 }
 
-func explainHangUp(err error) error {
-	if hungUp(err) && !isSetup(err) {
-		return fmt.Errorf("%w (a broker also hangs up when WEIR_KAFKA_TLS or WEIR_KAFKA_SASL does not match its listener)", err)
-	}
-	return err
-}
-
 func newBroker(cfg Config) (*Broker, error) {
-	prefix := "weir-" + cfg.Pool
-	inboxTopic, delayTopic := prefix+"-inbox", cmp.Or(cfg.Kafka.DelayTopic, prefix+"-delay")
-	topics := slices.Compact(slices.Sorted(slices.Values(cfg.Kafka.Topics)))
-	if cfg.Shards < 1 {
-		return nil, setupError("WEIR_SHARDS is %d: use at least 1", cfg.Shards)
-	}
-	if err := checkNames(topics, inboxTopic, delayTopic, cfg.SinkTopic); err != nil {
+	if err := topicConfig(cfg.TopicConfig).checkWishes(); err != nil {
 		return nil, err
 	}
-	c, err := newCluster(cfg.Kafka, append([]string{inboxTopic, delayTopic}, topics...))
+	topics := slices.Compact(slices.Sorted(slices.Values(cfg.Topics)))
+	wire, err := kafkawire.New(cfg.Cluster, cfg.Log, append([]string{cfg.InboxTopic, cfg.DelayTopic}, topics...)...)
 	if err != nil {
 		return nil, err
 	}
-	return &Broker{
-		cluster: c,
-		shards:  cfg.Shards,
-		source: &source{
-			cluster: c, topics: topics, log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
-			group:   &group{cluster: c, name: cmp.Or(cfg.Kafka.Group, prefix)},
-			session: max(cfg.LeaseTTL, minSession),
-		},
-		inbox: inbox{&topicLog{cluster: c, topic: inboxTopic, cache: newBatchCache(cfg.Shards, 0)}},
-		delay: &delayLog{topicLog: &topicLog{cluster: c, topic: delayTopic, cache: newBatchCache(cfg.Shards, cacheBytes)}},
-	}, nil
+	c := cluster{wire}
+	b := &Broker{config: cfg, cluster: c}
+	b.source = &source{
+		cluster: c, topics: topics, log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
+		group: &group{cluster: c, name: cfg.Group}, session: cmp.Or(cfg.SessionTimeout, max(cfg.LeaseTTL, minSession)),
+		stalls: &b.stalls, fetcher: newFetcher(c, cfg.Rack, &b.stalls, chunkBytes, heldBytes),
+	}
+	b.inbox = &inbox{
+		topicLog: &topicLog{cluster: c, topic: cfg.InboxTopic, cache: newBatchCache(cfg.Shards, 0)}, shards: cfg.Shards,
+		// No bound is shared, so that a shard whose handler waits holds up no other.
+		fetcher: newFetcher(c, cfg.Rack, &b.stalls, inboxBatchBytes, math.MaxInt),
+	}
+	b.delay = &delayLog{topicLog: &topicLog{cluster: c, topic: cfg.DelayTopic, cache: newBatchCache(cfg.Shards, cacheBytes)}}
+	return b, nil
 }
 
 func (b *Broker) setRoom(room int) {
 	b.maxRecord = min(room, chunkBytes)
 	b.delay.maxBatch = min(room, runBatchBytes)
-}
-
-// checkNames refuses names that Kafka would, and any way for Weir to read what it wrote.
-func checkNames(sources []string, inboxTopic, delayTopic, sink string) error {
-	switch {
-	case len(sources) == 0:
-		return setupError("WEIR_KAFKA_TOPICS is empty: name the topics to read")
-	case slices.Contains(sources, inboxTopic):
-		return setupError("WEIR_KAFKA_TOPICS lists Weir's inbox %q, which would loop: remove it", inboxTopic)
-	case slices.Contains(sources, delayTopic):
-		return setupError("WEIR_KAFKA_TOPICS lists WEIR_DELAY_TOPIC %q, which would loop: change one of them", delayTopic)
-	case delayTopic == inboxTopic:
-		return setupError("WEIR_DELAY_TOPIC is Weir's inbox %q: choose another name", inboxTopic)
-	}
-	sinkMatches, err := settings.SinkTopics(sink)
-	if err != nil {
-		return setupError("WEIR_SINK names the topic %q, which Kafka does not allow", sink)
-	}
-	for _, use := range []struct {
-		variable string
-		topics   []string
-	}{{"WEIR_KAFKA_TOPICS", sources}, {"WEIR_POOL", []string{inboxTopic}}, {"WEIR_DELAY_TOPIC", []string{delayTopic}}} {
-		for _, topic := range use.topics {
-			if !settings.IsTopic(topic) {
-				return setupError("%s gives the topic name %q: use up to 249 ASCII letters, digits, '.', '_' and '-'", use.variable, topic)
-			}
-			if sinkMatches.MatchString(topic) {
-				return setupError("WEIR_SINK can write to %q, which Weir reads (%s) and so would loop: choose another topic", topic, use.variable)
-			}
-		}
-	}
-	return nil
+	b.inbox.producer = kafkawire.NewProducer(b.cluster.Client(), b.config.Compression, min(room, inboxBatchBytes))
+	b.delay.producer = kafkawire.NewProducer(b.cluster.Client(), b.config.Compression, b.delay.maxBatch)
 }
 
 func (b *Broker) Source() broker.Source  { return b.source }
 func (b *Broker) Inbox() broker.Inbox    { return b.inbox }
 func (b *Broker) Delay() broker.DelayLog { return b.delay }
 func (b *Broker) MaxRecord() int         { return b.maxRecord }
-func (b *Broker) Close()                 { b.cluster.close() }
+
+func (b *Broker) Close() {
+	b.source.fetcher.close()
+	b.inbox.fetcher.close()
+	b.cluster.Close()
+}
 
 func (b *Broker) Check(ctx context.Context) error {
 	room, err := b.provision(ctx)
@@ -153,7 +130,7 @@ func (b *Broker) Check(ctx context.Context) error {
 		return setupError("max.message.bytes of %q or %q was lowered: raise it to %d again",
 			b.inbox.topic, b.delay.topic, b.maxRecord+wrapping)
 	}
-	return b.source.stalls.report()
+	return cmp.Or(b.source.group.checkMembers(ctx), b.stalls.report())
 }
 
 func (b *Broker) Rewind(ctx context.Context, since time.Time) error {
@@ -166,17 +143,16 @@ func (b *Broker) Delete(ctx context.Context) error {
 		return err
 	}
 	topics := []string{b.inbox.topic, b.delay.topic}
-	_, err := retry(ctx, passing, func() (struct{}, error) {
-		res, err := b.cluster.client.DeleteTopics(ctx, &kafka.DeleteTopicsRequest{Topics: topics})
+	return persist(ctx, kafkawire.Passing, func() error {
+		res, err := b.cluster.Client().DeleteTopics(ctx, &kafka.DeleteTopicsRequest{Topics: topics})
 		if err != nil {
-			return struct{}{}, b.cluster.failed(err)
+			return err
 		}
 		for topic, err := range res.Errors {
 			if err != nil && !errors.Is(err, kafka.UnknownTopicOrPartition) {
-				return struct{}{}, fmt.Errorf("delete topic %q: %w", topic, err)
+				return fmt.Errorf("delete topic %q: %w", topic, err)
 			}
 		}
-		return struct{}{}, nil
+		return nil
 	})
-	return err
 }

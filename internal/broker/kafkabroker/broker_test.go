@@ -8,12 +8,13 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/goleak"
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/broker/brokertest"
-	"github.com/weir/weir/internal/config/settings"
+	"github.com/weir/weir/internal/broker/kafkawire"
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/testkit/kafkatest"
 )
@@ -46,13 +47,17 @@ func (l *logBuffer) String() string {
 	return l.buf.String()
 }
 
+func configFor(c *kafkatest.Cluster, pool, topic string) Config {
+	return Config{
+		Cluster: kafkawire.Config{Brokers: c.Brokers()}, Compression: kafka.Zstd, Topics: []string{topic},
+		Group: pool, InboxTopic: pool + "-inbox", DelayTopic: pool + "-delay", Shards: brokertest.Shards,
+	}
+}
+
 func newRig(t testing.TB, c *kafkatest.Cluster, partitions int, configs ...string) *rig {
 	r := &rig{Cluster: c, t: t, topic: c.Topic(partitions, configs...)}
-	pool := kafkatest.Name("pool")
-	r.cfg = Config{
-		Kafka: settings.Kafka{Brokers: c.Brokers(), Topics: []string{r.topic}, Group: pool, DelayTopic: pool + "-delay"},
-		Pool:  pool, Shards: brokertest.Shards, Log: slog.New(slog.NewTextHandler(&r.logs, nil)),
-	}
+	r.cfg = configFor(c, kafkatest.Name("pool"), r.topic)
+	r.cfg.Log = slog.New(slog.NewTextHandler(&r.logs, nil))
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(r.logs.String())
@@ -104,7 +109,7 @@ func (r *rig) wantLogged(parts ...string) {
 func (r *rig) waitForCommit(offset int64) {
 	r.t.Helper()
 	brokertest.Eventually(r.t, "the offset is committed", func() bool {
-		offsets, err := r.Admin().FetchOffsets(r.t.Context(), r.cfg.Kafka.Group)
+		offsets, err := r.Admin().FetchOffsets(r.t.Context(), r.cfg.Group)
 		got, ok := offsets.Lookup(r.topic, 0)
 		return err == nil && ok && got.At == offset
 	})

@@ -90,6 +90,17 @@ func (c *batchCache) put(shard int, log int64, ch chunk) {
 	s.recordSize = size/max(count, 1) + 1
 }
 
+// replace swaps a batch that is still kept for another form of it.
+func (c *batchCache) replace(shard int, log int64, b batch) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := &c.shards[shard]
+	if i := s.search(b.base); s.log == log && i < len(s.batches) && s.batches[i].base == b.base && s.batches[i].epoch == b.epoch {
+		c.remove(s, i, i+1)
+		c.insert(s, b)
+	}
+}
+
 func (c *batchCache) insert(s *cachedShard, b batch) {
 	size := len(b.data) + batchOverhead
 	if i := s.search(b.base); size > c.capacity || i < len(s.batches) && s.batches[i].base < b.next {

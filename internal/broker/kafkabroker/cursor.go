@@ -2,18 +2,17 @@ package kafkabroker
 
 import (
 	"encoding/binary"
-	"errors"
+
+	"github.com/weir/weir/internal/broker/kafkawire"
 )
 
-var errMalformed = errors.New("malformed data from Kafka")
-
-// cursor reads Kafka's wire types. After the first fault it yields zeros, and err says so.
+// cursor reads the fields of a record batch. After the first fault it yields zeros, and err says so.
 type cursor struct {
 	rest []byte
 	err  error
 }
 
-func (c *cursor) fail() { c.rest, c.err = nil, errMalformed }
+func (c *cursor) fail() { c.rest, c.err = nil, kafkawire.ErrMalformed }
 
 // take returns the next n bytes without copying them, or nil if n is negative.
 func (c *cursor) take(n int64) []byte {
@@ -61,17 +60,4 @@ func (c *cursor) count(n int64) int {
 		return 0
 	}
 	return int(max(n, 0))
-}
-
-// compactLength reads the length of a string or array in a flexible version; -1 is null.
-func (c *cursor) compactLength() int64 { return int64(c.uvarint()) - 1 }
-
-func (c *cursor) compactCount() int    { return c.count(c.compactLength()) }
-func (c *cursor) compactBytes() []byte { return c.take(c.compactLength()) }
-
-func (c *cursor) skipTags() {
-	for range c.count(int64(c.uvarint())) {
-		c.uvarint()
-		c.take(int64(c.uvarint()))
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/segmentio/kafka-go"
 
 	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/broker/kafkawire"
 )
 
 const (
@@ -59,7 +60,11 @@ func (d *delayLog) store(ctx context.Context, shard int, records []broker.Record
 	offsets := make([]int64, 0, len(records))
 	for len(records) > 0 {
 		some := records[:batchLength(records, d.maxBatch)]
-		base, err := d.produce(ctx, shard, len(some), func(i int) kafka.Record { return delayRecord(some[i]) })
+		batch := make([]kafkawire.Record, len(some))
+		for i, r := range some {
+			batch[i] = delayRecord(r)
+		}
+		base, err := d.produce(ctx, shard, batch, d.maxBatch) // as if full, so that it is joined with no other
 		if err != nil {
 			return nil, err
 		}
@@ -90,10 +95,10 @@ func batchLength(records []broker.Record, limit int) int {
 	return len(records)
 }
 
-func delayRecord(r broker.Record) kafka.Record {
-	return kafka.Record{
-		Key:     kafka.NewBytes([]byte(r.Tenant)),
-		Value:   kafka.NewBytes(r.Body),
+func delayRecord(r broker.Record) kafkawire.Record {
+	return kafkawire.Record{
+		Key:     []byte(r.Tenant),
+		Value:   r.Body,
 		Headers: []kafka.Header{{Key: envelopeHeader, Value: base64.StdEncoding.AppendEncode(nil, r.Envelope)}},
 	}
 }

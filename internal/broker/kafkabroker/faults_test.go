@@ -9,13 +9,13 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/broker/brokertest"
+	"github.com/weir/weir/internal/broker/kafkawire"
 	"github.com/weir/weir/internal/testkit/kafkatest"
 )
 
@@ -25,24 +25,9 @@ func waiting(tenant, body string) broker.Record {
 
 func (r *rig) deferOne(b *Broker, body string) broker.Position {
 	r.t.Helper()
-	var log int64
-	var offsets []int64
-	r.redial(func() (err error) {
-		log, offsets, err = b.Delay().Append(r.t.Context(), 0, []broker.Record{waiting("acme", body)})
-		return err
-	})
-	return broker.Position{Log: log, Offset: offsets[0]}
-}
-
-// redial repeats a write that met a dead connection, which is the caller's job.
-func (r *rig) redial(write func() error) {
-	r.t.Helper()
-	var err error
-	brokertest.Eventually(r.t, "a live connection is used", func() bool {
-		err = write()
-		return !hungUp(err)
-	})
+	log, offsets, err := b.Delay().Append(r.t.Context(), 0, []broker.Record{waiting("acme", body)})
 	r.must(err)
+	return broker.Position{Log: log, Offset: offsets[0]}
 }
 
 func (r *rig) wantDeferred(b *Broker, at broker.Position, body string) {
@@ -62,7 +47,7 @@ func TestCallsCarryOnThroughFaults(t *testing.T) {
 			}
 		},
 		"coordinator move": func(r *rig, _ *Broker) {
-			for was := r.Fake().CoordinatorFor(r.cfg.Kafka.Group); r.Fake().CoordinatorFor(r.cfg.Kafka.Group) == was; {
+			for was := r.Fake().CoordinatorFor(r.cfg.Group); r.Fake().CoordinatorFor(r.cfg.Group) == was; {
 				r.Fake().RehashCoordinators()
 			}
 		},
@@ -79,7 +64,7 @@ func TestCallsCarryOnThroughFaults(t *testing.T) {
 					fault(r, b)
 				}
 				text := strconv.Itoa(round)
-				r.redial(func() error { return b.Inbox().Append(t.Context(), 0, []byte(text)) })
+				r.must(b.Inbox().Append(t.Context(), 0, []byte(text)))
 				if got := inbox.Take(1)[0]; string(got.Record) != text {
 					t.Fatalf("inbox record is %q, want %q", got.Record, text)
 				}
@@ -98,7 +83,7 @@ func TestCallsCarryOnThroughFaults(t *testing.T) {
 	}
 }
 
-func TestProduceAppliedButTimedOutIsNotRepeated(t *testing.T) {
+func TestProduceAppliedButTimedOutIsStoredOnce(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, kafkatest.StartFake(t), 1)
 	b := r.open()
@@ -107,16 +92,15 @@ func TestProduceAppliedButTimedOutIsNotRepeated(t *testing.T) {
 	for _, topic := range []string{b.inbox.topic, b.delay.topic} {
 		r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: topic, Err: kerr.RequestTimedOut})
 	}
-	_, _, delayErr := b.Delay().Append(t.Context(), 0, []broker.Record{waiting("acme", "garbage")})
-	if err := b.Inbox().Append(t.Context(), 0, []byte("a")); !errors.Is(err, kafka.RequestTimedOut) || !errors.Is(delayErr, kafka.RequestTimedOut) {
-		t.Fatalf("appends: %v; %v", err, delayErr)
-	}
+	first := r.deferOne(b, "first")
+	r.must(b.Inbox().Append(t.Context(), 0, []byte("a")))
 	r.must(b.Inbox().Append(t.Context(), 0, []byte("b")))
 	if got := brokertest.Follow(t, b, 0, broker.Position{}).Take(2); string(got[0].Record) != "a" || string(got[1].Record) != "b" {
 		t.Fatalf("inbox holds %q, %q", got[0].Record, got[1].Record)
 	}
-	at := r.deferOne(b, "good")
-	if r.wantDeferred(b, at, "good"); at.Offset != 1 || weak.Hits() != 0 {
+	r.wantDeferred(b, first, "first")
+	at := r.deferOne(b, "second")
+	if r.wantDeferred(b, at, "second"); at.Offset != 1 || weak.Hits() != 0 {
 		t.Fatalf("offset %d, want 1; %d produces did not wait for all replicas", at.Offset, weak.Hits())
 	}
 }
@@ -130,7 +114,7 @@ func TestRecordBehindLaggingHighWatermarkIsNotGone(t *testing.T) {
 	lagging := fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.ListOffsets}, Err: kerr.OffsetNotAvailable, Count: 3})
 	fake.ControlKey(kmsg.Fetch.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		res := req.ResponseKind().(*kmsg.FetchResponse)
-		res.Topics = []kmsg.FetchResponseTopic{{Topic: b.delay.topic, Partitions: []kmsg.FetchResponseTopicPartition{{}}}}
+		res.Topics = []kmsg.FetchResponseTopic{{Topic: b.delay.topic, Partitions: []kmsg.FetchResponseTopicPartition{kmsg.NewFetchResponseTopicPartition()}}}
 		return res, nil, true
 	})
 	if r.wantDeferred(b, at, "acknowledged"); lagging.Hits() != 3 {
@@ -142,6 +126,7 @@ func TestInterleavedTenantsShareFetches(t *testing.T) {
 	t.Parallel()
 	const tenants, rounds = 1000, 4
 	r := newRig(t, kafkatest.StartFake(t), 1)
+	r.cfg.Compression = 0
 	b := r.open()
 	offsets := make([][]int64, tenants)
 	for round := range rounds {
@@ -223,7 +208,7 @@ func TestCheckReportsPartitionThatCannotBeRead(t *testing.T) {
 	r.publish(r.topic, 0, 0, 1)
 	r.publish(r.topic, 1, 1, 2)
 	wantBodies(t, feed, "1")
-	brokertest.Eventually(t, "the stall is reported", func() bool { return b.source.stalls.report() != nil })
+	brokertest.Eventually(t, "the stall is reported", func() bool { return b.stalls.report() != nil })
 	if err := b.Check(t.Context()); err == nil || !strings.Contains(err.Error(), r.topic+"/0") {
 		t.Fatalf("Check: %v", err)
 	}
@@ -237,7 +222,7 @@ func TestOutageIsNoSetupError(t *testing.T) {
 	r := newRig(t, kafkatest.StartFake(t), 1)
 	b := r.open()
 	r.Stop()
-	if err := b.Check(t.Context()); err == nil || isSetup(err) {
+	if err := b.Check(t.Context()); err == nil || kafkawire.IsSetup(err) {
 		t.Fatalf("Check without brokers: %v", err)
 	}
 	r.Restart()
@@ -250,5 +235,36 @@ func TestOutageIsNoSetupError(t *testing.T) {
 	}
 	if n, _, err := b.Inbox().Unread(t.Context(), 0, broker.Position{}); n != 0 || err != nil {
 		t.Fatalf("the inbox holds %d records, %v", n, err)
+	}
+}
+
+func TestOwnTopicsAreCompressed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, kafkatest.Start(t), 1)
+	b, body := r.open(), strings.Repeat("weir", 1000)
+	r.must(b.Inbox().Append(t.Context(), 0, []byte(body)))
+	at := r.deferOne(b, body)
+	for _, topic := range []string{b.inbox.topic, b.delay.topic} {
+		if got := r.Consume(topic, 1)[0]; string(got.Value) != body || got.Attrs.CompressionType() != 4 {
+			t.Errorf("%s has %d bytes in compression %d, want zstd", topic, len(got.Value), got.Attrs.CompressionType())
+		}
+	}
+	r.wantDeferred(b, at, body)
+	if kept, ok := b.delay.cache.get(0, at.Log, at.Offset); !ok || kept.compressed() {
+		t.Errorf("the next reader of the batch has to fetch (%v) or decompress it again", !ok)
+	}
+}
+
+func TestAFailingAppendCostsNoSeat(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, kafkatest.StartFake(t), 1)
+	b := r.open()
+	fault := r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: b.inbox.topic, Err: kerr.UnknownServerError, Count: 2})
+	feed := brokertest.ReadThen(t, b, func(ctx context.Context) error { return b.Inbox().Append(ctx, 0, []byte("packed")) })
+	r.publish(r.topic, 0, 0, 1)
+	wantBodies(t, feed, "0", "0", "0")
+	r.waitForCommit(1)
+	if joins := strings.Count(r.logs.String(), "joined the consumer group"); joins != 1 || fault.Hits() != 2 {
+		t.Errorf("joined %d times over %d failed appends", joins, fault.Hits())
 	}
 }

@@ -4,16 +4,25 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"io"
 	"slices"
 	"time"
 
-	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/fetch"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weir/weir/internal/broker/kafkawire"
 )
 
 // chunkBytes is how much is fetched of a partition at once, and how much a handler gets at once.
 const chunkBytes = 1 << 20
+
+// position is the next offset to read, and the leader epoch of the batch before it, or -1. With
+// that epoch a broker can tell whether its log still holds what the reader has read.
+type position struct {
+	offset int64
+	epoch  int32
+}
+
+func unchecked(offset int64) position { return position{offset, -1} }
 
 // chunk is a fetch's answer for one partition. It may begin before the offset that was asked for.
 type chunk struct {
@@ -21,113 +30,103 @@ type chunk struct {
 	logStart int64
 	// batches are those that hold committed records.
 	batches []batch
-	// next is the offset after the last batch, markers and aborted ones included; 0 if none came.
-	next int64
+	// next is after the last batch, markers and aborted ones included; zero if none came.
+	next position
 	size int
+	// diverged, if set, is where the broker's log and what the reader has read part.
+	diverged *position
+	// replica is the broker in the reader's rack that should be asked instead, or -1.
+	replica   int32
+	throttled bool
 }
 
-// want is a partition, and the offset to fetch it from.
+// want is a partition, and where to fetch it from.
 type want struct {
 	partition
-	offset int64
+	position
+	// leaderEpoch makes a broker refuse once leadership has moved. Without it a former leader
+	// goes on answering as a follower, even if it no longer replicates.
+	leaderEpoch int32
 }
 
 // fetchRequest keeps the order of wants, since a broker serves them in order until total is used up.
-func fetchRequest(wants []want, each, total int, wait time.Duration) *fetch.Request {
-	req := &fetch.Request{
-		ReplicaID: -1, MaxWaitTime: millis(wait), MinBytes: 1, MaxBytes: int32(total),
-		IsolationLevel: readCommitted, SessionEpoch: -1,
-	}
+func fetchRequest(wants []want, each, total int, wait time.Duration) *kmsg.FetchRequest {
+	req := kmsg.NewPtrFetchRequest()
+	req.Version, req.IsolationLevel = 12, readCommitted // later versions name topics by id
+	req.MaxWaitMillis, req.MinBytes, req.MaxBytes = kafkawire.Millis(wait), 1, int32(total)
 	for i, w := range wants {
-		if i == 0 || wants[i-1].topic != w.topic {
-			req.Topics = append(req.Topics, fetch.RequestTopic{Topic: w.topic})
+		if i == 0 || wants[i-1].Topic != w.Topic {
+			req.Topics = append(req.Topics, kmsg.FetchRequestTopic{Topic: w.Topic})
 		}
+		p := kmsg.NewFetchRequestTopicPartition()
+		p.Partition, p.PartitionMaxBytes = w.Index, int32(each)
+		p.FetchOffset, p.LastFetchedEpoch, p.CurrentLeaderEpoch = w.offset, w.epoch, w.leaderEpoch
 		t := &req.Topics[len(req.Topics)-1]
-		t.Partitions = append(t.Partitions, fetch.RequestPartition{
-			Partition: w.index, CurrentLeaderEpoch: -1, FetchOffset: w.offset, LogStartOffset: -1, PartitionMaxBytes: int32(each),
-		})
+		t.Partitions = append(t.Partitions, p)
 	}
 	return req
 }
 
-// fetch leaves the batches encoded. kafka-go's decoder would keep aborted records, and lose the
-// end of a compacted batch.
-func (c *cluster) fetch(ctx context.Context, to route, req *fetch.Request) (map[partition]chunk, error) {
-	wait := time.Duration(req.MaxWaitTime) * time.Millisecond
-	return converse(ctx, c, protocol.Fetch, to, wait, func(conn io.ReadWriter, version int16) (map[partition]chunk, error) {
-		if version < 5 {
-			return nil, setupError("the brokers in WEIR_KAFKA_BROKERS are older than Kafka 0.11")
-		}
-		if err := protocol.WriteRequest(conn, version, correlationID, clientID, req); err != nil {
-			return nil, err
-		}
-		body, err := readResponse(conn)
-		if err != nil {
-			return nil, err
-		}
-		return parseFetch(body, version)
-	})
-}
-
-// parseFetch reads versions 5 to 11.
-func parseFetch(body []byte, version int16) (map[partition]chunk, error) {
-	c := &cursor{rest: body}
-	c.int32() // throttle time
-	if version >= 7 {
-		if err := codeError(c.int16()); err != nil {
-			return nil, err
-		}
-		c.int32() // session
+// fetch leaves the batches encoded. kafka-go's decoder would keep aborted records, lose the end
+// of a compacted batch, and decompress a whole response at once.
+func (c cluster) fetch(ctx context.Context, to kafkawire.Route, req *kmsg.FetchRequest) (map[partition]chunk, error) {
+	to = to.Waiting(time.Duration(req.MaxWaitMillis) * time.Millisecond)
+	res, err := kafkawire.CallRaw[*kmsg.FetchResponse](ctx, c.Cluster, to, req, 5)
+	if err != nil {
+		return nil, err
 	}
 	chunks := map[partition]chunk{}
-	for range c.count(int64(c.int32())) {
-		topic := string(c.take(int64(c.int16())))
-		for range c.count(int64(c.int32())) {
-			p := partition{topic, c.int32()}
-			chunks[p] = parseChunk(c, version, len(body))
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			chunks[partition{Topic: t.Topic, Index: p.Partition}] = chunk{replica: -1, throttled: res.ThrottleMillis > 0}
 		}
 	}
-	return chunks, c.err
+	size := 0
+	for _, t := range res.Topics {
+		for _, p := range t.Partitions {
+			size += len(p.RecordBatches)
+		}
+	}
+	for _, t := range res.Topics {
+		for _, p := range t.Partitions {
+			if len(p.RecordBatches) < size/2 {
+				p.RecordBatches = bytes.Clone(p.RecordBatches) // a small chunk that waits must not keep the whole response alive
+			}
+			chunks[partition{Topic: t.Topic, Index: p.Partition}] = readChunk(p)
+		}
+	}
+	return chunks, kafkawire.Code(res.ErrorCode)
 }
 
-// abort names a transaction that was aborted, by its producer and first offset.
-type abort struct{ producer, first int64 }
-
-func parseChunk(c *cursor, version int16, responseSize int) chunk {
-	ch := chunk{err: codeError(c.int16())}
-	_, _, ch.logStart = c.int64(), c.int64(), c.int64() // high watermark, last stable offset
-	var aborts []abort
-	for range c.count(int64(c.int32())) {
-		aborts = append(aborts, abort{c.int64(), c.int64()})
+func readChunk(p kmsg.FetchResponseTopicPartition) chunk {
+	ch := chunk{err: kafkawire.Code(p.ErrorCode), logStart: p.LogStartOffset, replica: p.PreferredReadReplica}
+	if d := p.DivergingEpoch; ch.err == nil && d.EndOffset >= 0 && d.Epoch >= 0 {
+		ch.diverged = &position{d.EndOffset, d.Epoch}
 	}
-	if version >= 11 {
-		c.int32() // preferred replica
-	}
-	data := c.take(int64(c.int32()))
-	if ch.err != nil {
+	if ch.err != nil || ch.diverged != nil {
 		return ch
 	}
-	if len(data) < responseSize/2 {
-		data = bytes.Clone(data) // a small chunk that waits must not keep the whole response alive
-	}
-	all, err := splitBatches(data)
+	all, err := splitBatches(p.RecordBatches)
 	if len(all) == 0 {
 		ch.err = err // otherwise the next fetch begins at the fault, and reports it
 		return ch
 	}
-	ch.next, ch.size = all[len(all)-1].next, len(data)
-	ch.batches = committed(all, aborts)
+	last := all[len(all)-1]
+	ch.next, ch.size = position{last.next, last.epoch}, len(p.RecordBatches)
+	ch.batches = committed(all, p.AbortedTransactions)
 	return ch
 }
 
+type abort = kmsg.FetchResponseTopicPartitionAbortedTransaction
+
 // committed drops markers and the batches of aborted transactions.
 func committed(batches []batch, aborts []abort) []batch {
-	slices.SortFunc(aborts, func(a, b abort) int { return cmp.Compare(a.first, b.first) })
+	slices.SortFunc(aborts, func(a, b abort) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
 	aborting := map[int64]bool{}
 	kept := batches[:0]
 	for _, b := range batches {
-		for ; len(aborts) > 0 && aborts[0].first < b.next; aborts = aborts[1:] {
-			aborting[aborts[0].producer] = true
+		for ; len(aborts) > 0 && aborts[0].FirstOffset < b.next; aborts = aborts[1:] {
+			aborting[aborts[0].ProducerID] = true
 		}
 		switch {
 		case b.attributes.Control():

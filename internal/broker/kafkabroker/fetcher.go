@@ -4,195 +4,249 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/segmentio/kafka-go"
-
+	"github.com/weir/weir/internal/broker/kafkawire"
 	"github.com/weir/weir/internal/wait"
 )
 
 const (
-	// responseBytes bounds one fetch of several partitions, and heldBytes stops new fetches while
-	// that much waits for handlers. So memory does not follow the number of partitions.
+	// queueDepth is the chunk being handled, and the next.
+	queueDepth = 2
+	// responseBytes bounds one fetch of several partitions.
 	responseBytes = 4 << 20
-	heldBytes     = 16 << 20
-	// A record ends a poll at once, but only if its partition is in that poll. So a poll that
-	// leaves out a busy partition is short.
-	longPoll, shortPoll = 500 * time.Millisecond, 5 * time.Millisecond
-	// refetchAfter is how long a partition rests after an error.
-	refetchAfter = 200 * time.Millisecond
+	// A record ends a poll at once, but only if its partition is in that poll. So a poll is
+	// short while a partition that it leaves out may soon be ready, and is given up for one that
+	// is ready after patientFor.
+	longPoll, shortPoll = 5 * time.Second, 5 * time.Millisecond
+	patientFor          = 250 * time.Millisecond
 )
 
-// fetcher fills the intakes' queues, with one fetch in flight per leader.
+var errTopicsChanged = errors.New("topics or partitions have changed")
+
+// fetcher follows any number of partitions with one fetch in flight for each broker.
+// So neither connections nor requests follow the number of partitions.
 type fetcher struct {
-	*source
-	intakes []*intake
-	handled chan delivery
-	fetched chan poll
-	busy    map[int32]bool
-	held    int
+	cluster cluster
+	rack    string
+	stalls  *stalls
+	// each is the bytes to fetch of a partition. No fetch starts while maxHeld wait for handlers.
+	each, maxHeld int
+
+	start   sync.Once
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	wake    chan struct{}
+
+	mu       sync.Mutex
+	feeds    map[partition]*feed
+	polls    map[string]*poll // by address
+	held     int
+	joinedAt time.Time
 }
 
-// poll is one fetch from one leader.
-type poll struct {
-	leader  int32
-	intakes []*intake
-	wants   []want
-	wait    time.Duration
+func newFetcher(c cluster, rack string, s *stalls, each, maxHeld int) *fetcher {
+	return &fetcher{
+		cluster: c, rack: rack, stalls: s, each: each, maxHeld: maxHeld, stop: func() {},
+		wake: make(chan struct{}, 1), feeds: map[partition]*feed{}, polls: map[string]*poll{},
+	}
+}
 
-	chunks map[partition]chunk
-	// After an error: how the topics stand now, if a broker said, and what the partitions that
-	// were out of range hold.
-	layout  layout
+// follow calls handle with what the partition holds from at on, until ctx ends, handle fails or
+// the topic is no longer topicID. Other trouble is waited out, and shown in stalls.
+func (f *fetcher) follow(ctx context.Context, p partition, topicID int64, at position, handle func(step) error) error {
+	f.start.Do(f.run)
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	fd := &feed{partition: p, topicID: topicID, at: at, replica: -1, queue: make(chan step, queueDepth), end: end}
+	f.change(func() {
+		if earlier := f.feeds[p]; earlier != nil {
+			earlier.end(fmt.Errorf("%q is followed anew", p))
+		}
+		f.feeds[p], f.joinedAt = fd, time.Now()
+	})
+	defer f.change(func() {
+		if f.held -= fd.held; f.feeds[p] == fd {
+			delete(f.feeds, p)
+			f.stalls.note(fd.task(), nil)
+		}
+	})
+	for {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case s := <-fd.queue:
+			if err := handle(s); err != nil {
+				return err
+			}
+			f.change(func() { fd.queued, fd.held, f.held = fd.queued-1, fd.held-s.size, f.held-s.size })
+		}
+	}
+}
+
+// change edits the fetcher's state, and has it plan again.
+func (f *fetcher) change(edit func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	edit()
+	select {
+	case f.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (f *fetcher) run() {
+	ctx, stop := context.WithCancel(context.Background())
+	f.stop = stop
+	f.running.Go(func() {
+		for timer := time.NewTimer(0); ctx.Err() == nil; timer.Reset(f.plan(ctx)) {
+			select {
+			case <-ctx.Done():
+			case <-f.wake:
+			case <-timer.C:
+			}
+		}
+	})
+	// A leader that has gone silent fails no request in time, so only metadata tells of its successor.
+	f.running.Go(func() {
+		for wait.For(ctx, watchEvery) {
+			f.mu.Lock()
+			topics := slices.Collect(maps.Keys(byTopic(slices.Collect(maps.Keys(f.feeds)))))
+			f.mu.Unlock()
+			_, _ = f.cluster.Describe(ctx, layoutAge, topics...) // polls and Check report a cluster that does not answer
+		}
+	})
+}
+
+func (f *fetcher) close() {
+	f.start.Do(func() {})
+	f.stop()
+	f.running.Wait()
+}
+
+// plan starts the polls that can start, ends those that are in the way, and says when to plan again.
+func (f *fetcher) plan(ctx context.Context) time.Duration {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	now, again := time.Now(), patientFor
+	byAddress := map[string][]*feed{}
+	for _, fd := range f.feeds {
+		address := fd.route(f.cluster, now)
+		byAddress[address] = append(byAddress[address], fd)
+		p := f.polls[address]
+		switch {
+		case fd.poll != nil && fd.poll != p:
+			fd.poll.cancel()
+		case p != nil && fd.ready(now) && f.held < f.maxHeld && now.Sub(p.began) >= patientFor && p.wait-now.Sub(p.began) > patientFor:
+			p.cancel()
+		case fd.retryAt.After(now):
+			again = min(again, fd.retryAt.Sub(now))
+		}
+	}
+	for address, feeds := range byAddress {
+		if f.polls[address] == nil && f.held < f.maxHeld {
+			f.startPoll(ctx, address, feeds, now)
+		}
+	}
+	return again
+}
+
+func (f *fetcher) startPoll(ctx context.Context, address string, feeds []*feed, now time.Time) {
+	p := &poll{address: address, rack: f.rack, began: now, wait: min(longPoll, max(shortPoll, now.Sub(f.joinedAt)))}
+	// A broker serves partitions in order until the response is full, so they take turns at the front.
+	slices.SortFunc(feeds, func(a, b *feed) int { return a.served.Compare(b.served) })
+	for _, fd := range feeds {
+		if !fd.ready(now) {
+			p.wait = min(p.wait, max(shortPoll, now.Sub(fd.served)/4, fd.retryAt.Sub(now)))
+			continue
+		}
+		if fd.poll = p; now.Before(fd.leaderUntil) {
+			p.rack = "" // or the leader would only point to the replica again
+		}
+		p.feeds, p.wants = append(p.feeds, fd), append(p.wants, want{fd.partition, fd.at, fd.leader.Epoch})
+	}
+	if len(p.feeds) == 0 {
+		return
+	}
+	ctx, p.cancel = context.WithCancel(ctx)
+	f.polls[address] = p
+	f.running.Go(func() {
+		defer p.cancel()
+		p.send(ctx, f.cluster, f.each)
+		f.change(func() { f.receive(p) })
+	})
+}
+
+func (f *fetcher) receive(p *poll) {
+	delete(f.polls, p.address)
+	for _, fd := range p.feeds {
+		fd.poll = nil
+		ch, answered := p.chunks[fd.partition]
+		if !answered || f.feeds[fd.partition] != fd {
+			continue
+		}
+		// A fetch names its topic by name only.
+		if id := f.cluster.Last(fd.Topic).ID; id != 0 && id != fd.topicID {
+			fd.end(fmt.Errorf("%w: %q was recreated", errTopicsChanged, fd.Topic))
+			continue
+		}
+		f.stalls.note(fd.task(), ch.err)
+		if s, ok := fd.take(ch, p); ok {
+			fd.queue <- s
+			fd.queued, fd.held, f.held = fd.queued+1, fd.held+s.size, f.held+s.size
+		}
+	}
+}
+
+// poll is one fetch from one broker.
+type poll struct {
+	address, rack string
+	began         time.Time
+	wait          time.Duration
+	cancel        context.CancelFunc
+	feeds         []*feed
+	wants         []want
+
+	// chunks is nil if the poll was given up. extents are of the partitions that were out of range.
+	chunks  map[partition]chunk
 	extents map[partition]extent
 }
 
-func newFetcher(s *source, intakes []*intake) *fetcher {
-	return &fetcher{
-		source: s, intakes: intakes, busy: map[int32]bool{},
-		handled: make(chan delivery, queueDepth*len(intakes)), fetched: make(chan poll, len(intakes)),
+// send runs without the fetcher's lock, and must not touch the feeds.
+func (p *poll) send(ctx context.Context, c cluster, each int) {
+	req := fetchRequest(p.wants, each, responseBytes, p.wait)
+	req.Rack = p.rack
+	chunks, err := c.fetch(ctx, kafkawire.To(p.address, kafkawire.Poll), req)
+	if err != nil && ctx.Err() != nil {
+		return
 	}
-}
-
-func (f *fetcher) run(ctx context.Context) error {
-	var polls sync.WaitGroup
-	defer polls.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	tick := time.NewTicker(refetchAfter)
-	defer tick.Stop()
-	for {
-		for _, p := range f.plan() {
-			polls.Go(func() { f.fetched <- f.send(ctx, p) })
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-tick.C:
-		case d := <-f.handled:
-			d.in.queued--
-			f.held -= d.size
-		case p := <-f.fetched:
-			if err := f.receive(p); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-// plan returns the polls to start now.
-func (f *fetcher) plan() []poll {
-	if f.held >= heldBytes {
-		return nil
-	}
-	var polls []poll
-	now := time.Now()
-	for id, led := range groupBy(f.intakes, func(in *intake) int32 { return in.leader }) {
-		if f.busy[id] {
-			continue
-		}
-		// A broker serves partitions in order until the response is full, so they take turns at the front.
-		slices.SortStableFunc(led, func(a, b *intake) int { return a.served.Compare(b.served) })
-		p := poll{leader: id, wait: longPoll}
-		for _, in := range led {
-			if in.fetching || in.queued == queueDepth || now.Before(in.retryAt) {
-				p.wait = min(p.wait, max(shortPoll, now.Sub(in.served)/4))
-				continue
-			}
-			in.fetching = true
-			p.intakes, p.wants = append(p.intakes, in), append(p.wants, want{in.partition, in.offset})
-		}
-		if len(p.intakes) > 0 {
-			f.busy[id] = true
-			polls = append(polls, p)
-		}
-	}
-	return polls
-}
-
-// send runs beside the fetcher, and must not touch the intakes.
-func (f *fetcher) send(ctx context.Context, p poll) poll {
-	asked := time.Now()
-	chunks, err := f.cluster.fetch(ctx, toBroker(p.leader), fetchRequest(p.wants, chunkBytes, responseBytes, p.wait))
 	p.chunks = make(map[partition]chunk, len(p.wants))
-	var outOfRange []partition
-	failed, advanced := false, false
+	var failed, outOfRange []partition
+	news := false
 	for _, w := range p.wants {
 		ch := chunks[w.partition]
 		if err != nil {
 			ch.err = err
 		}
-		if errors.Is(ch.err, kafka.OffsetOutOfRange) {
+		if isOutOfRange(ch.err) {
 			outOfRange = append(outOfRange, w.partition)
+		} else if ch.err != nil && !errors.Is(ch.err, errUnreadable) {
+			failed = append(failed, w.partition)
 		}
-		p.chunks[w.partition], failed, advanced = ch, failed || ch.err != nil, advanced || ch.next > w.offset
+		p.chunks[w.partition], news = ch, news || ch.err != nil || ch.next.offset > w.offset || ch.replica >= 0 || ch.diverged != nil
 	}
 	// If these fail too, the partitions keep their error and are fetched again.
 	if len(outOfRange) > 0 {
-		p.extents, _ = f.cluster.extents(ctx, outOfRange...)
+		p.extents, _ = c.extents(ctx, outOfRange...)
 	}
-	if failed {
-		p.layout, _ = f.cluster.describeOnce(ctx, f.topics)
-	} else if !advanced {
-		wait.For(ctx, min(p.wait, retryPause)-time.Since(asked)) // a broker that answers at once must not make this spin
+	if len(failed) > 0 {
+		c.Forget(failed[0].Topic)
+		_, _ = c.Describe(ctx, layoutAge, failed[0].Topic)
 	}
-	return p
-}
-
-func (f *fetcher) receive(p poll) error {
-	delete(f.busy, p.leader)
-	for _, in := range p.intakes {
-		in.fetching = false
-		ch := p.chunks[in.partition]
-		f.stalls.note(in.task, ch.err)
-		switch {
-		case errors.Is(ch.err, errUnreadable):
-			return &readError{fmt.Errorf("%s: %w", in.task, ch.err)}
-		case ch.err != nil:
-			if err := f.recover(in, p); err != nil {
-				return err
-			}
-		case ch.next > in.offset:
-			in.queue <- delivery{chunk: ch, in: in, from: in.offset}
-			in.offset, in.placed, in.served = ch.next, true, time.Now()
-			in.queued++
-			f.held += ch.size
-		}
+	if !news {
+		wait.For(ctx, min(p.wait, kafkawire.RetryPause)-time.Since(p.began)) // a broker that answers at once must not make this spin
 	}
-	return nil
-}
-
-// recover prepares the next fetch of a partition whose last one failed.
-func (f *fetcher) recover(in *intake, p poll) error {
-	in.served = time.Now()
-	in.retryAt = in.served.Add(refetchAfter)
-	if p.layout == nil {
-		return nil
-	}
-	if info, ok := p.layout[in.topic]; ok && info.id != in.topicID {
-		return errTopicsChanged
-	}
-	if id := p.layout.leaderOf(in.partition).id; id != in.leader {
-		in.leader, in.retryAt = id, time.Time{}
-	}
-	held, ok := p.extents[in.partition]
-	if !ok || in.offset >= held.start && in.offset <= held.end || in.queued == queueDepth {
-		return nil
-	}
-	switch {
-	case !in.placed:
-	case in.offset < held.start:
-		f.log.Error("offset out of range: Kafka deleted messages before Weir read them; raise the topic's retention",
-			"partition", in.String(), "offset", in.offset, "start", held.start, "lost", held.start-in.offset)
-	default:
-		f.log.Error("offset out of range: the partition ends before the group's offset; reading it again from its start",
-			"partition", in.String(), "offset", in.offset, "start", held.start, "end", held.end)
-	}
-	// An empty delivery moves the committed offset too, behind what is still queued.
-	in.queue <- delivery{chunk: chunk{next: held.start}, in: in}
-	in.offset, in.placed, in.retryAt = held.start, true, time.Time{}
-	in.queued++
-	return nil
 }

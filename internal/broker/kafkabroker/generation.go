@@ -2,7 +2,6 @@ package kafkabroker
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"time"
@@ -11,28 +10,26 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/broker/kafkawire"
 	"github.com/weir/weir/internal/wait"
 )
 
 const (
 	commitEvery = 250 * time.Millisecond
-	watchEvery  = time.Second
 	commitTask  = "committing offsets"
 )
-
-var errTopicsChanged = errors.New("the source's topics or partitions changed")
 
 // generation reads a member's partitions from one rebalance to the next.
 type generation struct {
 	*member
 	assignment
 	intakes []*intake
-	// stored are the offsets that the coordinator is known to have.
-	stored offsets
+	// stored is what the coordinator is known to have.
+	stored bookmarks
 }
 
 // begin joins the group and finds where each assigned partition goes on.
-func (m *member) begin(ctx context.Context) (*generation, error) {
+func (m *member) begin(ctx context.Context, handle broker.Handler) (*generation, error) {
 	a, err := m.join(ctx)
 	if err != nil {
 		return nil, err
@@ -40,45 +37,43 @@ func (m *member) begin(ctx context.Context) (*generation, error) {
 	g := &generation{member: m, assignment: a}
 	mine := layout{}
 	for _, p := range a.partitions {
-		if _, ok := a.layout[p.topic].leaders[p.index]; !ok {
+		if int(p.Index) >= len(a.layout[p.Topic].Leaders) {
 			return nil, fmt.Errorf("assigned %q: %w", p, kafka.UnknownTopicOrPartition)
 		}
-		mine[p.topic] = a.layout[p.topic]
+		mine[p.Topic] = a.layout[p.Topic]
 	}
 	if g.stored, err = m.group.committed(ctx, mine); err != nil {
 		return nil, err
 	}
+	decoders := make(chan struct{}, maxDecoders)
 	for _, p := range a.partitions {
-		offset, ok := g.stored[p]
-		g.intakes = append(g.intakes, newIntake(p, a.layout, offset, ok))
+		in := &intake{source: m.source, partition: p, topicID: a.layout[p.Topic].ID, handle: handle, decoders: decoders}
+		if mark, ok := g.stored[p]; ok {
+			in.done.Store(&mark)
+		}
+		g.intakes = append(g.intakes, in)
 	}
 	m.log.Info("joined the consumer group", "group", m.group.name, "generation", m.seat.generation, "partitions", len(a.partitions))
 	return g, nil
 }
 
 // run returns why the generation ended, once every handler has returned and its offset is committed.
-func (g *generation) run(ctx context.Context, handle broker.Handler) error {
+func (g *generation) run(ctx context.Context) error {
 	tasks, running := errgroup.WithContext(ctx)
-	f := newFetcher(g.source, g.intakes)
-	decoders := make(chan struct{}, maxDecoders)
 	tasks.Go(func() error { return g.keepSeat(running) })
 	tasks.Go(func() error { return g.watch(running) })
 	tasks.Go(func() error { return g.keepCommitting(running) })
-	tasks.Go(func() error { return f.run(running) })
 	for _, in := range g.intakes {
-		tasks.Go(func() error { return in.run(running, handle, decoders, f.handled) })
+		tasks.Go(func() error { return in.run(running) })
 	}
 	err := tasks.Wait()
 
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
 	defer cancel()
-	if _, err := retry(last, movedOn, func() (struct{}, error) { return struct{}{}, g.commit(last) }); err != nil {
+	if err := persist(last, movedOn, func() error { return g.commit(last) }); err != nil {
 		g.log.Info("the last commit failed; the latest messages will be read again", "error", err)
 	}
 	g.stalls.note(commitTask, nil)
-	for _, in := range g.intakes {
-		g.stalls.note(in.task, nil)
-	}
 	return err
 }
 
@@ -94,11 +89,11 @@ func (g *generation) keepCommitting(ctx context.Context) error {
 }
 
 func (g *generation) commit(ctx context.Context) error {
-	changed := offsets{}
+	changed := bookmarks{}
 	for _, in := range g.intakes {
-		next := in.acknowledged.Load()
-		if stored, ok := g.stored[in.partition]; next >= 0 && (!ok || next != stored) {
-			changed[in.partition] = next
+		done := in.done.Load()
+		if stored, ok := g.stored[in.partition]; done != nil && (!ok || *done != stored) {
+			changed[in.partition] = *done
 		}
 	}
 	if len(changed) == 0 {
@@ -113,10 +108,10 @@ func (g *generation) commit(ctx context.Context) error {
 
 // watch ends the generation when a topic comes, goes, grows or is recreated.
 func (g *generation) watch(ctx context.Context) error {
-	same := func(a, b topicInfo) bool { return a.id == b.id && len(a.leaders) == len(b.leaders) }
+	same := func(a, b kafkawire.Topic) bool { return a.ID == b.ID && len(a.Leaders) == len(b.Leaders) }
 	for wait.For(ctx, watchEvery) {
 		// Heartbeats, fetches and Check report a cluster that does not answer.
-		if now, err := g.cluster.describeOnce(ctx, g.watched); err == nil && !maps.EqualFunc(now, g.layout, same) {
+		if now, err := g.cluster.describeOnce(ctx, layoutAge, g.watched...); err == nil && !maps.EqualFunc(now, g.layout, same) {
 			return errTopicsChanged
 		}
 	}

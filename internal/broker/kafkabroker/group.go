@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -13,18 +14,16 @@ import (
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/deletegroups"
 	"github.com/segmentio/kafka-go/protocol/findcoordinator"
-	"github.com/segmentio/kafka-go/protocol/offsetcommit"
-	"github.com/segmentio/kafka-go/protocol/offsetfetch"
-)
+	"github.com/twmb/franz-go/pkg/kmsg"
 
-// commitPrefix begins a commit's metadata. The topic's id follows, in hexadecimal.
-const commitPrefix = "weir1:"
+	"github.com/weir/weir/internal/broker/kafkawire"
+)
 
 // group talks to the consumer group's coordinator.
 type group struct {
-	cluster     *cluster
+	cluster     cluster
 	name        string
-	coordinator atomic.Pointer[int32]
+	coordinator atomic.Pointer[string] // its address
 }
 
 // seat is a member's place in one generation of the group.
@@ -36,140 +35,81 @@ type seat struct {
 // noSeat commits for a group that has no members.
 var noSeat = seat{generation: -1}
 
-// ask sends one request to the coordinator. code picks the error out of the response, which is returned with it.
-func ask[R protocol.Message](ctx context.Context, g *group, wait time.Duration, req protocol.Message, code func(R) int16) (res R, err error) {
-	id := g.coordinator.Load()
-	if id == nil {
-		found, err := call[*findcoordinator.Response](ctx, g.cluster, anyBroker, 0, &findcoordinator.Request{Key: g.name})
+// atCoordinator makes one request, and looks the coordinator up again if that fails on the way.
+func (g *group) atCoordinator(ctx context.Context, request func(kafkawire.Route) error) error {
+	address := g.coordinator.Load()
+	if address == nil {
+		found, err := kafkawire.Call[*findcoordinator.Response](ctx, g.cluster.Cluster, kafkawire.AnyBroker, &findcoordinator.Request{Key: g.name})
 		if err == nil {
-			err = codeError(found.ErrorCode)
+			err = kafkawire.Code(found.ErrorCode)
 		}
 		if err != nil {
-			return res, fmt.Errorf("find the coordinator of group %q: %w", g.name, err)
+			return fmt.Errorf("find the coordinator of group %q: %w", g.name, err)
 		}
-		id = &found.NodeID
-		g.coordinator.Store(id)
+		address = new(net.JoinHostPort(found.Host, strconv.Itoa(int(found.Port))))
+		g.coordinator.Store(address)
 	}
-	if res, err = call[R](ctx, g.cluster, toBroker(*id), wait, req); err == nil {
-		err = codeError(code(res))
+	err := request(kafkawire.To(*address, kafkawire.Group))
+	if kafkawire.Passing(err) || errors.Is(err, context.DeadlineExceeded) {
+		g.coordinator.CompareAndSwap(address, nil)
 	}
-	if err == nil {
-		return res, nil
-	}
-	if !unseated(err) {
-		g.coordinator.Store(nil)
-	}
-	return res, fmt.Errorf("%s in group %q: %w", req.ApiKey(), g.name, err)
+	return err
 }
 
-// unseated reports whether the group has moved on from the seat that a request named.
-func unseated(err error) bool {
-	return isAny(err, kafka.RebalanceInProgress, kafka.IllegalGeneration, kafka.UnknownMemberId, kafka.MemberIDRequired)
-}
-
-// movedOn reports whether the coordinator may well answer at once on another connection.
-func movedOn(err error) bool { return hungUp(err) || errors.Is(err, kafka.NotCoordinatorForGroup) }
-
-// committed returns the group's offsets in those topics, without any from an earlier topic of the same name.
-func (g *group) committed(ctx context.Context, topics layout) (offsets, error) {
-	req := &offsetfetch.Request{GroupID: g.name, Topics: []offsetfetch.RequestTopic{}}
-	for name, info := range topics {
-		t := offsetfetch.RequestTopic{Name: name}
-		for index := range info.leaders {
-			t.PartitionIndexes = append(t.PartitionIndexes, index)
+// ask sends one request to the coordinator. code picks the error out of the response, which is returned with it.
+func ask[R protocol.Message](ctx context.Context, g *group, wait time.Duration, req protocol.Message, code func(R) int16) (res R, err error) {
+	err = g.atCoordinator(ctx, func(to kafkawire.Route) (err error) {
+		if res, err = kafkawire.Call[R](ctx, g.cluster.Cluster, to.Waiting(wait), req); err != nil {
+			return err
 		}
-		req.Topics = append(req.Topics, t)
-	}
-	res, err := g.fetchOffsets(ctx, req)
-	if err != nil {
-		return nil, err
-	}
-	found := offsets{}
-	for _, t := range res.Topics {
-		for _, p := range t.Partitions {
-			if p.CommittedOffset >= 0 && !otherTopic(p.Metadata, topics[t.Name].id) {
-				found[partition{t.Name, p.PartitionIndex}] = p.CommittedOffset
-			}
-		}
-	}
-	return found, nil
-}
-
-func otherTopic(metadata string, id int64) bool {
-	hex, ours := strings.CutPrefix(metadata, commitPrefix)
-	then, err := strconv.ParseInt(hex, 16, 64)
-	return ours && err == nil && then != id && then != noTopicID && id != noTopicID
-}
-
-// isNew reports whether the group has no offset in any topic.
-func (g *group) isNew(ctx context.Context) (bool, error) {
-	res, err := g.fetchOffsets(ctx, &offsetfetch.Request{GroupID: g.name})
-	if err != nil {
-		return false, err
-	}
-	for _, t := range res.Topics {
-		for _, p := range t.Partitions {
-			if p.CommittedOffset >= 0 {
-				return false, nil
-			}
-		}
-	}
-	return true, nil
-}
-
-func (g *group) fetchOffsets(ctx context.Context, req *offsetfetch.Request) (*offsetfetch.Response, error) {
-	res, err := retry(ctx, passing, func() (*offsetfetch.Response, error) {
-		return ask(ctx, g, 0, req, func(res *offsetfetch.Response) int16 {
-			for _, t := range res.Topics {
-				for _, p := range t.Partitions {
-					if p.ErrorCode != 0 {
-						return p.ErrorCode
-					}
-				}
-			}
-			return res.ErrorCode
-		})
+		return kafkawire.Code(code(res))
 	})
-	if errors.Is(err, kafka.GroupIdNotFound) {
-		return &offsetfetch.Response{}, nil
+	if err != nil {
+		err = fmt.Errorf("%s in group %q: %w", req.ApiKey(), g.name, err)
 	}
 	return res, err
 }
 
-// commit stores the next offset to read of each partition. It tries once.
-func (g *group) commit(ctx context.Context, as seat, topics layout, next offsets) error {
-	byTopic := map[string][]offsetcommit.RequestPartition{}
-	for p, offset := range next {
-		byTopic[p.topic] = append(byTopic[p.topic], offsetcommit.RequestPartition{
-			PartitionIndex: p.index, CommittedOffset: offset, CommittedLeaderEpoch: -1,
-			CommittedMetadata: commitPrefix + strconv.FormatInt(topics[p.topic].id, 16),
-		})
-	}
-	req := &offsetcommit.Request{GroupID: g.name, GenerationID: as.generation, MemberID: as.member, RetentionTimeMs: -1}
-	for name, partitions := range byTopic {
-		req.Topics = append(req.Topics, offsetcommit.RequestTopic{Name: name, Partitions: partitions})
-	}
-	_, err := ask(ctx, g, 0, req, func(res *offsetcommit.Response) int16 {
-		for _, t := range res.Topics {
-			for _, p := range t.Partitions {
-				if p.ErrorCode != 0 {
-					return p.ErrorCode
-				}
-			}
-		}
-		return 0
-	})
-	return err
+// unseated reports whether the group has moved on from the seat that a request named.
+func unseated(err error) bool {
+	return kafkawire.IsAny(err, kafka.RebalanceInProgress, kafka.IllegalGeneration, kafka.UnknownMemberId, kafka.MemberIDRequired)
 }
 
-// reset commits from outside the group, which Kafka allows only while it has no members.
-func (g *group) reset(ctx context.Context, topics layout, next offsets) error {
-	_, err := retry(ctx, passing, func() (struct{}, error) { return struct{}{}, g.commit(ctx, noSeat, topics, next) })
-	return err
+// movedOn reports whether the coordinator may well answer at once on another connection.
+func movedOn(err error) bool {
+	return kafkawire.HungUp(err) || errors.Is(err, kafka.NotCoordinatorForGroup)
+}
+
+// checkMembers names a consumer of Kafka 4's group protocol that is in the group. Kafka refuses
+// other consumers, since they lack Weir's assignor. For this kind it converts the group, and gives it partitions.
+func (g *group) checkMembers(ctx context.Context) error {
+	const ofNewProtocol = 1
+	req := &kmsg.ConsumerGroupDescribeRequest{Version: 1, Groups: []string{g.name}}
+	var strangers []string
+	// Older brokers and classic groups give an error here, and reading reports a coordinator that does not answer.
+	_ = g.atCoordinator(ctx, func(to kafkawire.Route) error {
+		ctx, cancel := context.WithTimeout(ctx, farewell)
+		defer cancel()
+		res, err := kafkawire.CallRaw[*kmsg.ConsumerGroupDescribeResponse](ctx, g.cluster.Cluster, to, req, 1)
+		if err != nil || len(res.Groups) != 1 {
+			return err
+		}
+		for _, m := range res.Groups[0].Members {
+			if m.MemberType == ofNewProtocol {
+				strangers = append(strangers, fmt.Sprintf("%.100q at %s", m.ClientID, strings.TrimPrefix(m.ClientHost, "/")))
+			}
+		}
+		return kafkawire.Code(res.Groups[0].ErrorCode)
+	})
+	if len(strangers) > 0 {
+		return fmt.Errorf("group %q has a consumer that is no worker and takes its messages: stop the client %s, or give it a group of its own",
+			g.name, strings.Join(strangers[:min(len(strangers), 5)], ", "))
+	}
+	return nil
 }
 
 func (g *group) delete(ctx context.Context) error {
-	_, err := retry(ctx, passing, func() (*deletegroups.Response, error) {
+	_, err := retry(ctx, kafkawire.Passing, func() (*deletegroups.Response, error) {
 		return ask(ctx, g, 0, &deletegroups.Request{GroupIDs: []string{g.name}}, func(res *deletegroups.Response) int16 {
 			if len(res.Responses) != 1 {
 				return int16(kafka.Unknown)
@@ -187,5 +127,5 @@ func (g *group) delete(ctx context.Context) error {
 }
 
 func (g *group) inUse(err error) error {
-	return fmt.Errorf("group %q has members: stop every worker, and wait out WEIR_LEASE_TTL if one crashed: %w", g.name, err)
+	return fmt.Errorf("group %q has members: stop every worker, and wait out the session time-out if one crashed: %w", g.name, err)
 }

@@ -2,70 +2,51 @@ package kafkabroker
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"sync"
 	"time"
 
 	"github.com/segmentio/kafka-go"
 
 	"github.com/weir/weir/internal/broker"
-	"github.com/weir/weir/internal/wait"
+	"github.com/weir/weir/internal/broker/kafkawire"
 )
 
-// followWait is how long a broker may hold an idle fetch. A new record ends the wait at once.
-const followWait = 2 * time.Second
+// inboxBatchBytes bounds the records of several source partitions that share a batch, and a fetch for one shard.
+const inboxBatchBytes = chunkBytes / 2
 
-type inbox struct{ *topicLog }
+type inbox struct {
+	*topicLog
+	shards  int
+	fetcher *fetcher
 
-func (in inbox) Append(ctx context.Context, shard int, data []byte) error {
-	_, err := in.produce(ctx, shard, 1, func(int) kafka.Record { return kafka.Record{Value: kafka.NewBytes(data)} })
+	// ends holds every shard's end as of endsAt, each until it has been used once.
+	mu     sync.Mutex
+	ends   offsets
+	endsAt time.Time
+}
+
+func (in *inbox) Append(ctx context.Context, shard int, data []byte) error {
+	_, err := in.produce(ctx, shard, []kafkawire.Record{{Value: data}}, len(data)+recordOverhead)
 	return err
 }
 
-func (in inbox) Follow(ctx context.Context, shard int, from broker.Position, handle func(broker.Position, []byte) error) error {
+func (in *inbox) Follow(ctx context.Context, shard int, from broker.Position, handle func(broker.Position, []byte) error) error {
 	at, _, err := in.resolve(ctx, shard, from)
-	for err == nil {
-		var ch chunk
-		if ch, at.Offset, err = in.await(ctx, shard, at); err == nil {
-			err = handOver(ctx, ch, at, handle)
-			at.Offset = max(at.Offset, ch.next)
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	return in.fetcher.follow(ctx, in.partition(shard), at.Log, unchecked(at.Offset), func(s step) error {
+		return handOver(ctx, s.chunk, broker.Position{Log: at.Log, Offset: s.from}, handle)
+	})
 }
 
 // resolve returns where reading from that position begins, and the offset where the shard ends.
-func (in inbox) resolve(ctx context.Context, shard int, from broker.Position) (broker.Position, int64, error) {
+func (in *inbox) resolve(ctx context.Context, shard int, from broker.Position) (broker.Position, int64, error) {
 	id, held, err := in.survey(ctx, shard)
 	if from.Log != id || from.Offset < held.start || from.Offset > held.end {
 		from = broker.Position{Log: id, Offset: held.start}
 	}
 	return from, held.end, err
-}
-
-// await returns the next chunk of the same log, perhaps an empty one, and the offset to read it from.
-func (in inbox) await(ctx context.Context, shard int, at broker.Position) (chunk, int64, error) {
-	asked := time.Now()
-	ch, err := in.fetch(ctx, shard, at.Offset, chunkBytes, followWait)
-	if errors.Is(err, kafka.OffsetOutOfRange) {
-		if id, held, surveyErr := in.survey(ctx, shard); surveyErr == nil && id == at.Log && at.Offset < held.start {
-			return chunk{}, held.start, nil
-		}
-	}
-	if err != nil {
-		return chunk{}, 0, err
-	}
-	// A fetch names its topic by name only. Check keeps the id fresh, so records rarely wait for it.
-	maxAge := 5 * followWait
-	if ch.next <= at.Offset {
-		maxAge = followWait / 2
-		wait.For(ctx, retryPause-time.Since(asked)) // a broker that answers at once must not make this spin
-	}
-	id, err := in.identity(ctx, maxAge)
-	if err == nil && id != at.Log {
-		err = fmt.Errorf("topic %q was recreated", in.topic)
-	}
-	return ch, at.Offset, err
 }
 
 func handOver(ctx context.Context, ch chunk, from broker.Position, handle func(broker.Position, []byte) error) error {
@@ -85,7 +66,7 @@ func handOver(ctx context.Context, ch chunk, from broker.Position, handle func(b
 	return nil
 }
 
-func (in inbox) Fetch(ctx context.Context, shard int, offsets []int64) ([][]byte, error) {
+func (in *inbox) Fetch(ctx context.Context, shard int, offsets []int64) ([][]byte, error) {
 	records := make([][]byte, len(offsets))
 	if err := in.lookUp(ctx, shard, offsets, func(i int, r record) { records[i] = append([]byte{}, r.value...) }); err != nil {
 		return nil, err
@@ -93,7 +74,10 @@ func (in inbox) Fetch(ctx context.Context, shard int, offsets []int64) ([][]byte
 	return records, nil
 }
 
-func (in inbox) Unread(ctx context.Context, shard int, from broker.Position) (int64, time.Time, error) {
+func (in *inbox) Unread(ctx context.Context, shard int, from broker.Position) (int64, time.Time, error) {
+	if end, err := in.recentEnd(ctx, shard); err != nil || end.Offset == 0 || end == from {
+		return 0, time.Time{}, err
+	}
 	at, end, err := in.resolve(ctx, shard, from)
 	if err != nil || at.Offset == end {
 		return 0, time.Time{}, err
@@ -104,6 +88,26 @@ func (in inbox) Unread(ctx context.Context, shard int, from broker.Position) (in
 	return end - at.Offset, oldest, err
 }
 
-func (in inbox) Trim(ctx context.Context, shard int, below broker.Position) error {
+// recentEnd lets a pass over all shards cost one request to each broker.
+func (in *inbox) recentEnd(ctx context.Context, shard int) (broker.Position, error) {
+	id, err := in.identity(ctx, layoutAge)
+	if err != nil {
+		return broker.Position{}, err
+	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if _, unused := in.ends[in.partition(shard)]; !unused || time.Since(in.endsAt) > time.Second {
+		all := make([]partition, in.shards)
+		for i := range all {
+			all[i] = in.partition(i)
+		}
+		in.endsAt = time.Now()
+		in.ends, err = in.cluster.offsetsAt(ctx, layoutAge, all, kafka.LastOffset)
+	}
+	defer delete(in.ends, in.partition(shard))
+	return broker.Position{Log: id, Offset: in.ends[in.partition(shard)]}, err
+}
+
+func (in *inbox) Trim(ctx context.Context, shard int, below broker.Position) error {
 	return in.trim(ctx, shard, below)
 }

@@ -1,9 +1,10 @@
 package kafkabroker
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"io"
 	"math"
 	"strconv"
 	"strings"
@@ -11,127 +12,132 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/metadata"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/weir/weir/internal/broker/kafkawire"
 	"github.com/weir/weir/internal/config/units"
 	"github.com/weir/weir/internal/finding"
 )
 
 const (
-	minInSync       = "min.insync.replicas"
-	uncleanElection = "unclean.leader.election.enable"
-
-	fixConnection = "check that Kafka runs, and WEIR_KAFKA_BROKERS with its TLS and SASL settings"
-	fixAsStated   = "change what is named; docs/kafka.md lists what Weir needs"
+	fixAsStated = "change what is named; docs/kafka.md lists what Weir needs"
 	// shortRetention is Kafka's default, and how long a pool can be stopped before its offsets expire.
 	shortRetention = 7 * 24 * time.Hour
 )
 
 // inspection only reads.
 type inspection struct {
-	*cluster
+	cluster
 	finding.Report
 }
 
 // Inspect reports what Open would refuse, and what could lose messages. It changes nothing.
 func Inspect(ctx context.Context, cfg Config, r finding.Report) {
 	b, err := newBroker(cfg)
-	if r.Failed("names", err, fixAsStated) {
+	if r.Failed("settings", err, fixAsStated) {
 		return
 	}
 	defer b.Close()
 	in := inspection{b.cluster, r}
-	if !in.connect(ctx, cfg) {
+	if !in.connect(ctx) {
 		return
 	}
-	if !in.Failed("DeleteRecords", in.offers(ctx, protocol.DeleteRecords), "use brokers that have it; without it Weir's topics are never trimmed") {
+	if !in.Failed("DeleteRecords", in.offers(ctx, kmsg.DeleteRecords), "use brokers that have it; without it Weir's topics are never trimmed") {
 		in.OK("DeleteRecords", "supported")
 	}
-	in.inspectSources(ctx, b.source.topics)
-	in.inspectOwn(ctx, b, "inbox", b.inbox.topic)
-	in.inspectOwn(ctx, b, "delay log", b.delay.topic)
-	switch fresh, err := b.source.group.isNew(ctx); {
-	case in.Failed("group", diagnose(err), fixAsStated):
+	replicas := b.replicas(in.inspectSources(ctx, b.source.topics))
+	in.inspectOwn(ctx, b, "inbox", b.inbox.topic, replicas)
+	in.inspectOwn(ctx, b, "delay log", b.delay.topic, replicas)
+	in.inspectGroup(ctx, b.source.group)
+}
+
+func (in inspection) inspectGroup(ctx context.Context, g *group) {
+	if !in.inspectGroupACLs(ctx, g) {
+		return
+	}
+	switch fresh, err := g.isNew(ctx); {
+	case in.Failed("group", cmp.Or(err, g.checkMembers(ctx)), fixAsStated):
 	case fresh:
-		in.OK("group", "%s has no offsets yet; a worker sets them", b.source.group.name)
+		in.OK("group", "%s has no offsets yet; a worker sets them", g.name)
 	default:
-		in.OK("group", "%s has offsets", b.source.group.name)
+		in.OK("group", "%s has offsets", g.name)
 	}
 }
 
-// InspectSink reports on cfg.SinkTopic, and produces nothing.
-func InspectSink(ctx context.Context, cfg Config, r finding.Report) {
-	c, err := newCluster(cfg.Kafka, []string{})
-	if r.Failed("connection", err, fixConnection) {
+// InspectSink reports on a sink's topic, which may hold {tenant}. It produces nothing.
+func InspectSink(ctx context.Context, cfg kafkawire.Config, topic string, r finding.Report) {
+	wire, err := kafkawire.New(cfg, nil)
+	if r.Failed("connection", err, fixAsStated) {
 		return
 	}
-	defer c.close()
-	in, topic := inspection{c, r}, cfg.SinkTopic
-	if !in.connect(ctx, cfg) {
+	defer wire.Close()
+	in := inspection{cluster{wire}, r}
+	if !in.connect(ctx) {
 		return
 	}
 	if strings.Contains(topic, "{tenant}") {
 		in.Warn("topic", topic+" depends on the tenant, and was not checked", "create each tenant's topic; Weir creates none")
 		return
 	}
-	switch info, exists, err := in.lookUp(ctx, topic); {
-	case in.Failed("topic", err, fixAsStated):
+	switch info, exists, ok := in.lookUp(ctx, "topic", topic, kafka.ACLOperationTypeWrite); {
+	case !ok:
 	case !exists:
 		in.Fail("topic", topic+" does not exist", "create it, or correct WEIR_SINK")
 	default:
-		in.OK("topic", "%s; partitions: %d", topic, len(info.leaders))
-		in.inspectUsersTopic(ctx, "topic", topic, info, kafka.ACLOperationTypeWrite)
+		in.OK("topic", "%s; partitions: %d", topic, len(info.Leaders))
+		in.inspectUsersTopic(ctx, "topic", topic, info)
 	}
 }
 
-func (in inspection) connect(ctx context.Context, cfg Config) bool {
-	if in.Failed("connection", explainHangUp(in.offers(ctx, protocol.Metadata)), fixConnection) {
+func (in inspection) connect(ctx context.Context) bool {
+	fix := "check that Kafka runs, and " + in.Variables + "BROKERS with its TLS and SASL settings"
+	if in.Failed("connection", in.ExplainHangUp(in.offers(ctx, kmsg.Metadata)), fix) {
 		return false
 	}
-	switch k := cfg.Kafka; {
-	case k.SASL == "plain" && k.TLS == nil:
-		in.Warn("connection", "SASL plain without TLS sends the password in the clear", "set WEIR_KAFKA_TLS")
-	case k.SASL != "":
-		in.OK("connection", "authenticated as %s by %s", k.User, k.SASL)
+	switch {
+	case (in.SASL == "plain" || in.SASL == "oauthbearer") && in.TLS == nil:
+		in.Warn("connection", "SASL "+in.SASL+" without TLS sends the password or token in the clear", "set "+in.Variables+"TLS")
+	case in.SASL != "":
+		in.OK("connection", "authenticated as %s by %s", cmp.Or(in.User, "the token's subject"), in.SASL)
 	default:
-		in.OK("connection", "%s, without SASL", strings.Join(k.Brokers, ", "))
+		in.OK("connection", "%s, without SASL", strings.Join(in.Brokers, ", "))
 	}
 	return true
 }
 
-// offers connects, and fails if the broker lacks that request, without sending it.
-func (c *cluster) offers(ctx context.Context, key protocol.ApiKey) error {
-	_, err := retry(ctx, passing, func() (bool, error) {
-		return converse(ctx, c, key, anyBroker, 0, func(io.ReadWriter, int16) (bool, error) { return true, nil })
-	})
-	return err
+// offers connects, and fails if the broker lacks that request.
+func (in inspection) offers(ctx context.Context, key kmsg.Key) error {
+	return persist(ctx, kafkawire.Passing, func() error { return in.Offers(ctx, key) })
 }
 
-func (c *cluster) lookUp(ctx context.Context, topic string) (info topicInfo, exists bool, err error) {
-	found, err := c.describe(ctx, topic)
+// lookUp checks the ACLs on a topic, and returns ok if they let it be described.
+func (in inspection) lookUp(ctx context.Context, role, topic string, needed ...operation) (info kafkawire.Topic, exists, ok bool) {
+	enough := in.inspectACLs(ctx, role, topic, needed...)
+	found, err := in.describe(ctx, 0, topic)
+	if !enough && errors.Is(err, kafka.TopicAuthorizationFailed) {
+		return info, false, false
+	}
 	info, exists = found[topic]
-	return info, exists, err
+	return info, exists, !in.Failed(role, err, fixAsStated)
 }
 
-func (in inspection) inspectSources(ctx context.Context, topics []string) {
+func (in inspection) inspectSources(ctx context.Context, topics []string) layout {
 	var missing []string
-	versionShown := false
+	found := layout{}
 	for _, topic := range topics {
-		info, exists, err := in.lookUp(ctx, topic)
-		if in.Failed("source", err, fixAsStated) {
+		info, exists, ok := in.lookUp(ctx, "source", topic, kafka.ACLOperationTypeRead)
+		if !ok {
 			continue
 		}
 		if !exists {
 			missing = append(missing, topic)
 			continue
 		}
-		if !versionShown {
+		if found[topic] = info; len(found) == 1 {
 			in.inspectVersion(info)
-			versionShown = true
 		}
-		in.OK("source", "%s; partitions: %d", topic, len(info.leaders))
-		if configs := in.inspectUsersTopic(ctx, "source", topic, info, kafka.ACLOperationTypeRead); configs != nil {
+		in.OK("source", "%s; partitions: %d", topic, len(info.Leaders))
+		if configs := in.inspectUsersTopic(ctx, "source", topic, info); configs != nil {
 			in.inspectRetention(topic, configs)
 		}
 	}
@@ -142,10 +148,11 @@ func (in inspection) inspectSources(ctx context.Context, topics []string) {
 	for _, topic := range missing {
 		report("source", topic+" does not exist", "create it, or correct WEIR_KAFKA_TOPICS")
 	}
+	return found
 }
 
-func (in inspection) inspectVersion(sample topicInfo) {
-	if sample.id == noTopicID {
+func (in inspection) inspectVersion(sample kafkawire.Topic) {
+	if sample.ID == kafkawire.NoTopicID {
 		in.Warn("version", "the brokers have no topic ids, so Weir cannot see that a topic was recreated", "upgrade to Kafka 2.8 or later")
 	} else {
 		in.OK("version", "the protocol of Kafka 2.8 or later")
@@ -153,48 +160,54 @@ func (in inspection) inspectVersion(sample topicInfo) {
 }
 
 // inspectUsersTopic returns the topic's settings, or nil: a worker needs no right to read them.
-func (in inspection) inspectUsersTopic(ctx context.Context, role, topic string, info topicInfo, need kafka.ACLOperationType) map[string]string {
-	in.inspectACLs(ctx, role, topic, need)
-	configs, err := retry(ctx, passing, func() (map[string]string, error) { return in.configs(ctx, topic) })
+func (in inspection) inspectUsersTopic(ctx context.Context, role, topic string, info kafkawire.Topic) topicConfig {
+	configs, err := in.configs(ctx, topic)
 	if err != nil {
-		in.Warn(role+" settings", fmt.Sprintf("those of %s were not checked: %v", topic, err), "grant DescribeConfigs on it; workers do not need it")
+		code, _ := errors.AsType[kafka.Error](err)
+		in.Warn(role+" settings", "those of "+topic+" were not checked: "+cmp.Or(code.Title(), err.Error()), "grant DescribeConfigs on it; workers do not need it")
 		return nil
 	}
-	in.inspectDurability(role, topic, info, configs)
-	return configs
+	in.inspectDurability(role, topic, info, configs[topic])
+	return configs[topic]
 }
 
-func (in inspection) inspectOwn(ctx context.Context, b *Broker, role, topic string) {
-	info, exists, err := in.lookUp(ctx, topic)
-	if in.Failed(role, err, fixAsStated) {
+func (in inspection) inspectOwn(ctx context.Context, b *Broker, role, topic string, replicas int) {
+	info, exists, ok := in.lookUp(ctx, role, topic, ownTopicNeeds...)
+	if !ok {
 		return
 	}
 	if !exists {
-		in.OK(role, "%s is not there yet; a worker creates it, if it has the ACL Create", topic)
+		switch err := persist(ctx, kafkawire.Passing, func() error { return b.create(ctx, topic, replicas, true) }); {
+		case kafkawire.IsAny(err, kafka.TopicAuthorizationFailed, kafka.ClusterAuthorizationFailed):
+			in.failACL(role, "Create", "topic "+topic)
+		case !in.Failed(role, err, fixAsStated):
+			in.OK(role, "%s is not there yet; a worker creates it", topic)
+		}
 		return
 	}
 	tooFew := in.Failed(role, b.checkPartitions(topic, info), fixAsStated)
-	if configs, err := retry(ctx, passing, func() (map[string]string, error) { return in.configs(ctx, topic) }); !in.Failed(role, err, fixAsStated) {
-		if _, err := checkConfigs(topic, configs); !in.Failed(role, err, fixAsStated) && !tooFew {
-			in.OK(role, "%s; partitions: %d", topic, len(info.leaders))
-		}
-		in.inspectDurability(role, topic, info, configs)
+	configs, err := in.configs(ctx, topic)
+	if in.Failed(role, err, fixAsStated) {
+		return
 	}
-	in.inspectACLs(ctx, role, topic, kafka.ACLOperationTypeRead, kafka.ACLOperationTypeWrite, kafka.ACLOperationTypeDelete)
+	if _, err := configs[topic].check(topic); !in.Failed(role, err, fixAsStated) && !tooFew {
+		in.OK(role, "%s; partitions: %d", topic, len(info.Leaders))
+	}
+	in.inspectDurability(role, topic, info, configs[topic])
 }
 
-func (in inspection) inspectDurability(role, topic string, info topicInfo, configs map[string]string) {
+func (in inspection) inspectDurability(role, topic string, info kafkawire.Topic, configs topicConfig) {
 	check := role + " replicas"
 	inSync, _ := strconv.Atoi(configs[minInSync]) // one that is not shown counts as too low
-	state := fmt.Sprintf("%s has replication factor %d and %s=%s", topic, info.replicas, minInSync, configs[minInSync])
+	state := fmt.Sprintf("%s has replication factor %d and %s=%s", topic, info.Replicas, minInSync, configs[minInSync])
 	switch {
-	case info.replicas < 3:
+	case info.Replicas < 3:
 		in.Warn(check, state+", so losing one broker stops the pool or loses messages",
 			"raise it to 3 with kafka-reassign-partitions, and "+alter(topic, minInSync+"=2"))
 	case inSync < 2:
 		in.Warn(check, state+", so one broker alone can acknowledge a message", alter(topic, minInSync+"=2"))
-	case inSync >= info.replicas:
-		in.Warn(check, state+", so writes stop while any replica is down", alter(topic, fmt.Sprint(minInSync, "=", info.replicas-1)))
+	case inSync >= info.Replicas:
+		in.Warn(check, state+", so writes stop while any replica is down", alter(topic, fmt.Sprint(minInSync, "=", info.Replicas-1)))
 	default:
 		in.OK(check, "%s", state)
 	}
@@ -205,11 +218,7 @@ func (in inspection) inspectDurability(role, topic string, info topicInfo, confi
 	}
 }
 
-func alter(topic, config string) string {
-	return "run kafka-configs --alter --topic " + topic + " --add-config " + config
-}
-
-func (in inspection) inspectRetention(topic string, configs map[string]string) {
+func (in inspection) inspectRetention(topic string, configs topicConfig) {
 	const check = "source retention"
 	var risks, fixes []string
 	if strings.Contains(configs["cleanup.policy"], "compact") {
@@ -228,26 +237,4 @@ func (in inspection) inspectRetention(topic string, configs map[string]string) {
 	}
 	in.Warn(check, fmt.Sprintf("on %s, %s can remove messages that Weir has not read", topic, strings.Join(risks, " and ")),
 		"if the pool can fall that far behind, "+alter(topic, strings.Join(fixes, ",")))
-}
-
-// inspectACLs asks which operations are allowed, which brokers tell from Kafka 2.3.
-func (in inspection) inspectACLs(ctx context.Context, role, topic string, needed ...kafka.ACLOperationType) {
-	check := role + " ACLs"
-	res, err := call[*metadata.Response](ctx, in.cluster, anyBroker, 0,
-		&metadata.Request{TopicNames: []string{topic}, IncludeTopicAuthorizedOperations: true})
-	if err != nil || len(res.Topics) != 1 || res.Topics[0].TopicAuthorizedOperations <= 0 {
-		in.Warn(check, "the broker does not show those on "+topic, "compare them with docs/kafka.md")
-		return
-	}
-	var lacking []string
-	for _, operation := range needed {
-		if res.Topics[0].TopicAuthorizedOperations&(1<<operation) == 0 {
-			lacking = append(lacking, operation.String())
-		}
-	}
-	if len(lacking) > 0 {
-		in.Fail(check, "the user lacks some on "+topic, "grant WEIR_KAFKA_USER "+strings.Join(lacking, " and ")+" on that topic")
-		return
-	}
-	in.OK(check, "enough on %s", topic)
 }

@@ -2,123 +2,145 @@ package kafkabroker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/wait"
 )
 
 const (
-	// queueDepth is the chunk being handled, and the next.
-	queueDepth = 2
+	// heldBytes stops new fetches while that much waits for handlers. So memory does not follow the number of partitions.
+	heldBytes = 16 << 20
 	// maxDecoders is how many partitions may hold decompressed records at once.
 	maxDecoders = 32
 	// messageOverhead is about what a message takes in memory beside its bytes.
 	messageOverhead = 256
+	// handleAgainAfter is how long a partition rests after its records could not be read or appended.
+	handleAgainAfter = 500 * time.Millisecond
 )
 
-// intake hands one partition's chunks to the handler, in order.
+// intake hands one source partition's records to the handler, in order.
 type intake struct {
-	partition
-	topicID int64
-	// origin has the topic's id in it, since a recreated topic uses the same offsets again.
-	origin string
-	task   string
-	queue  chan delivery
-	// acknowledged is the offset after the last that was handled, or -1.
-	acknowledged atomic.Int64
-
-	// The rest is the fetcher's.
-	offset int64
-	// placed is false until the offset is known to be one that the group was owed.
-	placed   bool
-	leader   int32
-	queued   int
-	fetching bool
-	retryAt  time.Time
-	// served is when it last got records or an error.
-	served time.Time
+	*source
+	partition partition
+	topicID   int64
+	handle    broker.Handler
+	decoders  chan struct{}
+	// done is the bookmark after the last record that was handled; nil while the group has none.
+	done atomic.Pointer[bookmark]
 }
 
-// delivery is a chunk, and the offset to read it from.
-type delivery struct {
-	chunk
-	in   *intake
-	from int64
-}
-
-func newIntake(p partition, topics layout, offset int64, committed bool) *intake {
-	id := topics[p.topic].id
-	in := &intake{
-		partition: p, topicID: id, origin: fmt.Sprintf("%s/%x", p, id), task: fmt.Sprintf("reading %q", p),
-		queue: make(chan delivery, queueDepth), offset: offset, placed: committed, leader: topics.leaderOf(p).id,
+func (in *intake) run(ctx context.Context) error {
+	start := unchecked(0)
+	if done := in.done.Load(); done != nil {
+		start = done.position
 	}
-	in.acknowledged.Store(-1)
-	return in
+	return in.fetcher.follow(ctx, in.partition, in.topicID, start, func(s step) error {
+		if s.jump != 0 {
+			in.jumped(s)
+			return nil
+		}
+		return in.insist(ctx, s)
+	})
 }
 
-// run reports each delivery on handled, which must have room.
-func (in *intake) run(ctx context.Context, handle broker.Handler, decoders chan struct{}, handled chan<- delivery) error {
+func (in *intake) era() int {
+	if done := in.done.Load(); done != nil {
+		return done.era
+	}
+	return 0
+}
+
+// origin differs for logs that use the same offsets: those of a recreated topic, and of each era.
+func (in *intake) origin() string {
+	name := fmt.Sprintf("%s/%x", in.partition, in.topicID)
+	if era := in.era(); era > 0 {
+		return fmt.Sprintf("%s/%d", name, era)
+	}
+	return name
+}
+
+func (in *intake) jumped(s step) {
+	next, log := bookmark{s.next, in.era()}, in.log.With("partition", in.partition.String(), "offset", s.from)
+	switch {
+	case in.done.Load() == nil: // the group was owed nothing
+	case s.jump == deleted:
+		log.Error("offset out of range: Kafka deleted messages before Weir read them; raise the topic's retention",
+			"start", next.offset, "lost", next.offset-s.from)
+	case s.jump == pastEnd:
+		log.Error("offset out of range: the partition ends before the group's offset; reading it again from its start", "start", next.offset)
+	case s.jump == truncated:
+		next.era++
+		log.Error("the partition was truncated, as by an unclean leader election; reading on from where it was cut",
+			"cut_at", next.offset, "truncated", s.from-next.offset)
+	}
+	in.done.Store(&next)
+}
+
+// insist keeps the partition through trouble that leaving the group would not mend. The other partitions go on.
+func (in *intake) insist(ctx context.Context, s step) error {
+	task := fmt.Sprintf("taking in %q", in.partition)
+	defer in.stalls.note(task, nil)
 	for {
-		select {
-		case <-ctx.Done():
+		err := in.deliver(ctx, &s)
+		if err == nil {
+			in.done.Store(&bookmark{s.next, in.era()})
+			return nil
+		}
+		if _, ours := errors.AsType[*appendError](err); !ours && !errors.Is(err, errUnreadable) {
+			return &readError{err} // if the generation had ended already, its cause is the one kept
+		}
+		if in.stalls.note(task, err); !wait.For(ctx, handleAgainAfter) {
 			return ctx.Err()
-		case d := <-in.queue:
-			if err := in.deliver(ctx, d, handle, decoders); err != nil {
-				return &readError{err} // if the generation had ended already, its cause is the one kept
-			}
-			in.acknowledged.Store(d.next)
-			handled <- delivery{in: in, chunk: chunk{size: d.size}}
 		}
 	}
 }
 
-func (in *intake) deliver(ctx context.Context, d delivery, handle broker.Handler, decoders chan struct{}) error {
+// deliver moves s.from past what it has handed over.
+func (in *intake) deliver(ctx context.Context, s *step) error {
 	var messages []message.Message
-	size, decoding := 0, false
-	for _, b := range d.batches {
+	var after position
+	size, decoding, origin := 0, false, in.origin()
+	flush := func() error {
+		if len(messages) == 0 || ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err := in.handle(ctx, messages); err != nil {
+			return err
+		}
+		in.done.Store(&bookmark{after, in.era()})
+		messages, size, s.from = nil, 0, after.offset
+		return nil
+	}
+	for _, b := range s.batches {
 		if b.compressed() && !decoding {
 			select {
-			case decoders <- struct{}{}:
+			case in.decoders <- struct{}{}:
 				decoding = true
-				defer func() { <-decoders }()
+				defer func() { <-in.decoders }()
 			case <-ctx.Done():
 				return ctx.Err()
 			}
 		}
-		for r, err := range b.records(d.from) {
+		for r, err := range b.records(s.from) {
 			if err != nil {
-				return fmt.Errorf("%s: %w", in.task, err)
+				return errors.Join(flush(), err)
 			}
 			if size+r.size > chunkBytes {
-				if err := in.flush(ctx, messages, handle); err != nil {
+				if err := flush(); err != nil {
 					return err
 				}
-				messages, size = nil, 0
 			}
-			messages, size = append(messages, in.message(r)), size+max(r.size, messageOverhead)
+			messages = append(messages, message.Message{
+				Origin: message.Origin{Partition: origin, Offset: r.offset, Time: r.millis * int64(time.Millisecond)},
+				Topic:  in.partition.Topic, Key: r.key, Body: r.value, Headers: r.headers,
+			})
+			after, size = position{r.offset + 1, b.epoch}, size+max(r.size, messageOverhead)
 		}
 	}
-	return in.flush(ctx, messages, handle)
-}
-
-func (in *intake) flush(ctx context.Context, messages []message.Message, handle broker.Handler) error {
-	if len(messages) == 0 || ctx.Err() != nil {
-		return ctx.Err()
-	}
-	next := messages[len(messages)-1].Origin.Offset + 1 // handle may change them
-	if err := handle(ctx, messages); err != nil {
-		return err
-	}
-	in.acknowledged.Store(next)
-	return nil
-}
-
-func (in *intake) message(r record) message.Message {
-	return message.Message{
-		Origin: message.Origin{Partition: in.origin, Offset: r.offset, Time: r.millis * int64(time.Millisecond)},
-		Topic:  in.topic, Key: r.key, Body: r.value, Headers: r.headers,
-	}
+	return flush()
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/segmentio/kafka-go"
 )
@@ -34,7 +33,7 @@ type slot struct {
 
 // lookUp calls found for each of the offsets that is not certainly gone. found must copy what it keeps.
 func (l *topicLog) lookUp(ctx context.Context, shard int, offsets []int64, found func(index int, r record)) error {
-	id, err := l.identity(ctx, time.Second)
+	id, err := l.identity(ctx, layoutAge)
 	if err != nil {
 		return err
 	}
@@ -77,14 +76,14 @@ func (k *lookup) next(ctx context.Context) ([]batch, error) {
 }
 
 func (k *lookup) load(ctx context.Context, offset int64) ([]batch, error) {
-	ch, err := k.log.fetch(ctx, k.shard, offset, k.fetchSize(), 0)
-	if err != nil && !errors.Is(err, kafka.OffsetOutOfRange) {
+	ch, err := k.log.fetch(ctx, k.shard, offset, k.fetchSize())
+	if err != nil && !isOutOfRange(err) {
 		return nil, err
 	}
-	if ch.next > offset {
+	if ch.next.offset > offset {
 		k.held.start = max(k.held.start, ch.logStart)
 		if len(ch.batches) == 0 || ch.batches[len(ch.batches)-1].next <= offset {
-			k.held.start = max(k.held.start, ch.next) // nothing but another program's markers
+			k.held.start = max(k.held.start, ch.next.offset) // nothing but another program's markers
 		}
 		k.log.cache.put(k.shard, k.id, ch)
 		return ch.batches, nil
@@ -117,6 +116,13 @@ func (k *lookup) scan(b batch) error {
 	k.skipBefore(max(b.base, k.held.start))
 	if len(k.pending) == 0 || k.pending[0].offset >= b.next {
 		return nil
+	}
+	if b.compressed() && k.log.cache.capacity > 0 {
+		var err error
+		if b, err = b.inflated(); err != nil {
+			return err
+		}
+		k.log.cache.replace(k.shard, k.id, b)
 	}
 	for r, err := range b.records(k.pending[0].offset) {
 		if err != nil {

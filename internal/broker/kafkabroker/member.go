@@ -17,6 +17,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol/leavegroup"
 	"github.com/segmentio/kafka-go/protocol/syncgroup"
 
+	"github.com/weir/weir/internal/broker/kafkawire"
 	"github.com/weir/weir/internal/wait"
 )
 
@@ -26,12 +27,16 @@ const (
 	// assignor is Weir's alone, so that Kafka refuses to mix workers with other consumers.
 	assignor = "weir"
 	// heartbeatEvery is also how long a rebalance can go unnoticed.
-	heartbeatEvery = 250 * time.Millisecond
+	heartbeatEvery = 500 * time.Millisecond
+	heartbeatTask  = "sending heartbeats"
 	// farewell bounds the last commit, and then leaving the group.
 	farewell = 2 * time.Second
 )
 
 // member is one Read's membership of the group.
+//
+// kafka-go's ConsumerGroup cannot take its place. TestKafkaGoConsumerGroupBreaksPromises shows on
+// Apache Kafka that it creates a missing source topic, and that a closed connection costs it its seat.
 type member struct {
 	*source
 	seat seat
@@ -62,7 +67,7 @@ func (m *member) join(ctx context.Context) (assignment, error) {
 		subscriptions[other.MemberID], a.watched = s.Topics, append(a.watched, s.Topics...)
 	}
 	a.watched = slices.Compact(slices.Sorted(slices.Values(a.watched)))
-	if a.layout, err = m.cluster.describe(ctx, a.watched...); err != nil {
+	if a.layout, err = m.cluster.describe(ctx, 0, a.watched...); err != nil {
 		return assignment{}, err
 	}
 	a.partitions, err = m.sync(ctx, share(a.layout.partitions(), subscriptions))
@@ -77,7 +82,7 @@ func (m *member) enter(ctx context.Context) (*joingroup.Response, error) {
 	for tries := 0; ; tries++ {
 		res, err := ask(ctx, m.group, m.session, &joingroup.Request{
 			GroupID: m.group.name, MemberID: m.seat.member, ProtocolType: groupType,
-			SessionTimeoutMS: millis(m.session), RebalanceTimeoutMS: millis(m.session),
+			SessionTimeoutMS: kafkawire.Millis(m.session), RebalanceTimeoutMS: kafkawire.Millis(m.session),
 			Protocols: []joingroup.RequestProtocol{{Name: assignor, Metadata: subscription}},
 		}, func(res *joingroup.Response) int16 { return res.ErrorCode })
 		switch {
@@ -103,7 +108,7 @@ func share(partitions []partition, subscriptions map[string][]string) map[string
 	}
 	for _, p := range partitions {
 		subscribers := slices.DeleteFunc(slices.Clone(members), func(id string) bool {
-			return !slices.Contains(subscriptions[id], p.topic)
+			return !slices.Contains(subscriptions[id], p.Topic)
 		})
 		if len(subscribers) > 0 {
 			id := slices.MinFunc(subscribers, func(a, b string) int { return cmp.Compare(len(shares[a]), len(shares[b])) })
@@ -137,7 +142,7 @@ func (m *member) sync(ctx context.Context, shares map[string][]partition) ([]par
 	var partitions []partition
 	for _, t := range mine.AssignedPartitions {
 		for _, index := range t.Partitions {
-			partitions = append(partitions, partition{t.Topic, index})
+			partitions = append(partitions, partition{Topic: t.Topic, Index: index})
 		}
 	}
 	return partitions, nil
@@ -145,30 +150,32 @@ func (m *member) sync(ctx context.Context, shares map[string][]partition) ([]par
 
 func encodeShare(partitions []partition) ([]byte, error) {
 	var a consumer.Assignment
-	for topic, some := range groupBy(partitions, func(p partition) string { return p.topic }) {
+	for topic, some := range byTopic(partitions) {
 		t := consumer.TopicPartition{Topic: topic}
 		for _, p := range some {
-			t.Partitions = append(t.Partitions, p.index)
+			t.Partitions = append(t.Partitions, p.Index)
 		}
 		a.AssignedPartitions = append(a.AssignedPartitions, t)
 	}
 	return protocol.Marshal(0, a)
 }
 
-// keepSeat sends heartbeats until the generation is over, or must be taken to be.
+// keepSeat sends heartbeats until the coordinator says that the generation is over.
+//
+// Silence does not end it, since a coordinator's successor keeps every seat. If the seat is gone
+// after all, two workers read a partition for a while, and the shards drop the repeats.
 func (m *member) keepSeat(ctx context.Context) error {
+	defer m.stalls.note(heartbeatTask, nil)
 	req := &heartbeat.Request{GroupID: m.group.name, GenerationID: m.seat.generation, MemberID: m.seat.member}
-	for heard := time.Now(); wait.For(ctx, heartbeatEvery); {
+	for wait.For(ctx, heartbeatEvery) {
 		// A silent connection must leave time to try another within the session.
 		attempt, cancel := context.WithTimeout(ctx, m.session/3)
 		_, err := ask(attempt, m.group, 0, req, func(res *heartbeat.Response) int16 { return res.ErrorCode })
 		cancel()
-		switch err = diagnose(err); {
-		case err == nil:
-			heard = time.Now()
-		case unseated(err), isSetup(err), time.Since(heard) > m.session:
+		if unseated(err) {
 			return err
 		}
+		m.stalls.note(heartbeatTask, err)
 	}
 	return ctx.Err()
 }

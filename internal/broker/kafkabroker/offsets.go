@@ -3,9 +3,14 @@ package kafkabroker
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
+	"time"
 
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/listoffsets"
+
+	"github.com/weir/weir/internal/broker/kafkawire"
 )
 
 const readCommitted = 1
@@ -19,78 +24,66 @@ type extent struct{ start, end int64 }
 // extents asks the partitions' current leaders. The end is the last stable offset, and is never
 // below a write that was acknowledged outside a transaction: a new leader whose high watermark
 // lags answers OffsetNotAvailable, and a deposed one fails the epoch check.
-func (c *cluster) extents(ctx context.Context, partitions ...partition) (map[partition]extent, error) {
-	found, err := c.offsetsAt(ctx, partitions, kafka.FirstOffset, kafka.LastOffset)
+func (c cluster) extents(ctx context.Context, partitions ...partition) (map[partition]extent, error) {
+	starts, err := c.offsetsAt(ctx, 0, partitions, kafka.FirstOffset)
 	if err != nil {
 		return nil, err
 	}
+	ends, err := c.offsetsAt(ctx, layoutAge, partitions, kafka.LastOffset)
 	extents := make(map[partition]extent, len(partitions))
-	for _, p := range partitions {
-		extents[p] = extent{found[0][p], found[1][p]}
+	for p, end := range ends {
+		extents[p] = extent{starts[p], end}
 	}
-	return extents, nil
+	return extents, err
 }
 
-// offsetsAt returns, for each time in Unix milliseconds, the first offsets at or after it, or -1.
-func (c *cluster) offsetsAt(ctx context.Context, partitions []partition, times ...int64) ([]offsets, error) {
-	var topics []string
-	for topic := range groupBy(partitions, func(p partition) string { return p.topic }) {
-		topics = append(topics, topic)
-	}
-	return retry(ctx, passing, func() ([]offsets, error) {
-		now, err := c.describeOnce(ctx, topics)
+// offsetsAt returns the first offsets at or after a time in Unix milliseconds, or -1. It asks
+// the leaders of at most maxAge ago.
+func (c cluster) offsetsAt(ctx context.Context, maxAge time.Duration, partitions []partition, at int64) (offsets, error) {
+	topics := slices.Collect(maps.Keys(byTopic(partitions)))
+	return retry(ctx, kafkawire.Passing, func() (offsets, error) {
+		now, err := c.describeOnce(ctx, maxAge, topics...)
 		if err != nil {
 			return nil, err
 		}
-		found := make([]offsets, len(times))
-		for i, at := range times {
-			found[i] = offsets{}
-			for _, led := range groupBy(partitions, func(p partition) int32 { return now.leaderOf(p).id }) {
-				if err := c.listOffsets(ctx, now, led, at, found[i]); err != nil {
-					return nil, err
-				}
+		found := offsets{}
+		for address, led := range groupBy(partitions, func(p partition) string { return now.leaderOf(p).Address }) {
+			if err := c.listOffsets(ctx, address, now, led, at, found); err != nil {
+				c.Forget(led[0].Topic)
+				return nil, err
 			}
 		}
 		return found, nil
 	})
 }
 
-// listOffsets asks about partitions that share a leader.
-func (c *cluster) listOffsets(ctx context.Context, now layout, partitions []partition, at int64, found offsets) error {
+func (c cluster) listOffsets(ctx context.Context, leader string, now layout, partitions []partition, at int64, found offsets) error {
 	req := &listoffsets.Request{ReplicaID: -1, IsolationLevel: readCommitted}
-	for topic, some := range groupBy(partitions, func(p partition) string { return p.topic }) {
+	for topic, some := range byTopic(partitions) {
 		t := listoffsets.RequestTopic{Topic: topic}
 		for _, p := range some {
 			t.Partitions = append(t.Partitions,
-				listoffsets.RequestPartition{Partition: p.index, CurrentLeaderEpoch: now.leaderOf(p).epoch, Timestamp: at})
+				listoffsets.RequestPartition{Partition: p.Index, CurrentLeaderEpoch: now.leaderOf(p).Epoch, Timestamp: at})
 		}
 		req.Topics = append(req.Topics, t)
 	}
-	res, err := call[*listoffsets.Response](ctx, c, toBroker(now.leaderOf(partitions[0]).id), 0, req)
+	res, err := kafkawire.Call[*listoffsets.Response](ctx, c.Cluster, kafkawire.To(leader, kafkawire.Control), req)
 	if err != nil {
 		return fmt.Errorf("list offsets of %q: %w", partitions[0], err)
 	}
 	for _, t := range res.Topics {
-		for _, p := range t.Partitions {
-			if err := codeError(p.ErrorCode); err != nil {
-				return fmt.Errorf("list offsets of %q: %w", partition{t.Topic, p.Partition}, err)
+		for _, answer := range t.Partitions {
+			p := partition{Topic: t.Topic, Index: answer.Partition}
+			if err := kafkawire.Code(answer.ErrorCode); err != nil {
+				return fmt.Errorf("list offsets of %q: %w", p, err)
 			}
-			found[partition{t.Topic, p.Partition}] = p.Offset
+			found[p] = answer.Offset
 		}
 	}
 	for _, p := range partitions {
 		if _, ok := found[p]; !ok {
-			return fmt.Errorf("list offsets of %q: %w", p, errMalformed)
+			return fmt.Errorf("list offsets of %q: %w", p, kafkawire.ErrMalformed)
 		}
 	}
 	return nil
-}
-
-func groupBy[K comparable, V any](values []V, key func(V) K) map[K][]V {
-	groups := map[K][]V{}
-	for _, v := range values {
-		k := key(v)
-		groups[k] = append(groups[k], v)
-	}
-	return groups
 }

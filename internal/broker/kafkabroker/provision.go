@@ -1,50 +1,58 @@
 package kafkabroker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/describeconfigs"
 
 	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/broker/kafkawire"
 	"github.com/weir/weir/internal/message"
 )
 
 const (
-	// segmentBytes bounds the disk that a trimmed partition still takes: Kafka frees whole segments.
-	segmentBytes = 64 << 20
 	// wrapping bounds what a batch of one record adds to MaxRecord: base64, the key and framing.
 	wrapping = broker.MaxEnvelope/3 + message.MaxTenantBytes + 256
 	// minMessageBytes leaves room for the largest envelope.
 	minMessageBytes = 64 << 10
+
+	maxMessage      = "max.message.bytes"
+	segmentSize     = "segment.bytes"
+	minInSync       = "min.insync.replicas"
+	uncleanElection = "unclean.leader.election.enable"
 )
+
+// topicConfig holds a topic's settings by name.
+type topicConfig map[string]string
 
 // provision checks the source, and creates or checks Weir's topics. It returns how large a record they take.
 func (b *Broker) provision(ctx context.Context) (room int, err error) {
-	sources, err := b.source.describe(ctx)
+	sources, err := b.source.describe(ctx, 0)
 	if err != nil {
 		return 0, err
 	}
-	replicas := 1
-	for _, info := range sources {
-		replicas = max(replicas, info.replicas)
-	}
-	room = math.MaxInt
-	for _, l := range []*topicLog{b.inbox.topicLog, b.delay.topicLog} {
-		if err := b.ensure(ctx, l, replicas); err != nil {
+	own := []string{b.inbox.topic, b.delay.topic}
+	for _, topic := range own {
+		if err := b.ensure(ctx, topic, b.replicas(sources)); err != nil {
 			return 0, err
 		}
-		configs, err := retry(ctx, passing, func() (map[string]string, error) { return b.cluster.configs(ctx, l.topic) })
-		if err != nil {
-			return 0, fmt.Errorf("read the settings of topic %q: %w", l.topic, err)
-		}
-		limit, err := checkConfigs(l.topic, configs)
+	}
+	configs, err := b.cluster.configs(ctx, own...)
+	if err != nil {
+		return 0, err
+	}
+	room = math.MaxInt
+	for _, topic := range own {
+		limit, err := configs[topic].check(topic)
 		if err != nil {
 			return 0, err
 		}
@@ -53,106 +61,152 @@ func (b *Broker) provision(ctx context.Context) (room int, err error) {
 	return room, nil
 }
 
-func (b *Broker) ensure(ctx context.Context, l *topicLog, replicas int) error {
-	info, err := retry(ctx, passing, func() (topicInfo, error) {
-		for created := false; ; created = true {
-			asked := time.Now()
-			now, err := b.cluster.describeOnce(ctx, []string{l.topic})
-			if err != nil {
-				return topicInfo{}, err
-			}
-			if info, ok := now[l.topic]; ok {
-				l.observe(info.id, asked)
-				return info, nil
-			}
-			if created {
-				return topicInfo{}, fmt.Errorf("topic %q: %w", l.topic, kafka.UnknownTopicOrPartition)
-			}
-			if err := b.create(ctx, l.topic, replicas); err != nil {
-				return topicInfo{}, fmt.Errorf("create topic %q: %w", l.topic, err)
-			}
-		}
-	})
-	if err != nil {
-		return err
+// replicas is the replication factor for Weir's topics.
+func (b *Broker) replicas(sources layout) int {
+	most := 1
+	for _, info := range sources {
+		most = max(most, info.Replicas)
 	}
-	return b.checkPartitions(l.topic, info)
+	return cmp.Or(b.config.ReplicationFactor, most)
 }
 
-func (b *Broker) checkPartitions(topic string, info topicInfo) error {
-	if len(info.leaders) < b.shards {
+func (b *Broker) ensure(ctx context.Context, topic string, replicas int) error {
+	return persist(ctx, kafkawire.Passing, func() error {
+		now, err := b.cluster.describeOnce(ctx, layoutAge, topic)
+		if err != nil {
+			return err
+		}
+		if info, ok := now[topic]; ok {
+			return b.checkPartitions(topic, info)
+		}
+		defer b.cluster.Forget(topic)
+		// Once it is created, the next try finds it.
+		return cmp.Or(b.create(ctx, topic, replicas, false), fmt.Errorf("topic %q: %w", topic, kafka.UnknownTopicOrPartition))
+	})
+}
+
+func (b *Broker) checkPartitions(topic string, info kafkawire.Topic) error {
+	if len(info.Leaders) < b.config.Shards {
 		return setupError("topic %q has %d partitions, but WEIR_SHARDS is %d: add partitions, one for each shard",
-			topic, len(info.leaders), b.shards)
+			topic, len(info.Leaders), b.config.Shards)
 	}
 	return nil
 }
 
-func (b *Broker) create(ctx context.Context, topic string, replicas int) error {
-	configs := []kafka.ConfigEntry{
-		{ConfigName: "cleanup.policy", ConfigValue: "delete"},
-		{ConfigName: "retention.ms", ConfigValue: "-1"},
-		{ConfigName: "retention.bytes", ConfigValue: "-1"},
-		{ConfigName: "segment.bytes", ConfigValue: strconv.Itoa(segmentBytes)},
-	}
+// create leaves out the settings that Weir merely prefers, one by one, where a hosted cluster
+// forbids them. A rehearsal only asks whether it would work.
+func (b *Broker) create(ctx context.Context, topic string, replicas int, rehearsal bool) error {
+	// Kafka frees whole segments, so their size bounds the disk that a trimmed partition still takes.
+	config := topicConfig{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1", segmentSize: strconv.Itoa(64 << 20)}
 	if replicas >= 3 {
-		// Kafka's default of 1 lets "all replicas" shrink to the leader alone.
-		configs = append(configs, kafka.ConfigEntry{ConfigName: "min.insync.replicas", ConfigValue: "2"})
+		config[minInSync] = "2" // Kafka's default of 1 lets "all replicas" shrink to the leader alone
 	}
-	res, err := b.cluster.client.CreateTopics(ctx, &kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{
-		{Topic: topic, NumPartitions: b.shards, ReplicationFactor: replicas, ConfigEntries: configs},
-	}})
-	if err != nil {
-		return b.cluster.failed(err)
-	}
-	switch err := res.Errors[topic]; {
-	case err == nil:
-		b.source.log.Info("created topic", "topic", topic, "partitions", b.shards, "replicas", replicas)
-	case !errors.Is(err, kafka.TopicAlreadyExists):
-		return err
-	}
-	return nil
-}
-
-func (c *cluster) configs(ctx context.Context, topic string) (map[string]string, error) {
-	res, err := call[*describeconfigs.Response](ctx, c, anyBroker, 0, &describeconfigs.Request{
-		Resources: []describeconfigs.RequestResource{{
-			ResourceType: int8(kafka.ResourceTypeTopic), ResourceName: topic,
-			ConfigNames: []string{
-				"cleanup.policy", "retention.ms", "retention.bytes", "max.message.bytes", minInSync, uncleanElection,
-			},
-		}},
-	})
-	if err != nil {
-		return nil, err
-	}
-	if len(res.Resources) != 1 {
-		return nil, errMalformed
-	}
-	configs := map[string]string{}
-	for _, entry := range res.Resources[0].ConfigEntries {
-		configs[entry.ConfigName] = entry.ConfigValue
-	}
-	return configs, codeError(res.Resources[0].ErrorCode)
-}
-
-// checkConfigs refuses settings under which Kafka would remove records by itself, and returns max.message.bytes.
-func checkConfigs(topic string, configs map[string]string) (int, error) {
-	var found, fixes []string
-	require := func(ok bool, name, value string) {
-		if !ok {
-			found, fixes = append(found, fmt.Sprintf("%s=%q", name, configs[name])), append(fixes, name+"="+value)
+	maps.Copy(config, b.config.TopicConfig)
+	err := b.createWith(ctx, topic, replicas, config, rehearsal)
+	for _, name := range []string{segmentSize, minInSync} {
+		if _, asked := b.config.TopicConfig[name]; !asked && config[name] != "" &&
+			kafkawire.IsAny(err, kafka.PolicyViolation, kafka.InvalidConfiguration, kafka.InvalidRequest) {
+			b.source.log.Warn("the cluster refuses the topic's settings; trying without one", "topic", topic, "without", name, "error", err)
+			delete(config, name)
+			err = b.createWith(ctx, topic, replicas, config, rehearsal)
 		}
 	}
-	require(strings.TrimSpace(configs["cleanup.policy"]) == "delete", "cleanup.policy", "delete")
-	for _, name := range []string{"retention.ms", "retention.bytes"} {
-		n, err := strconv.ParseInt(configs[name], 10, 64)
-		require(err == nil && (n < 0 || n == math.MaxInt64), name, "-1")
+	switch {
+	case err == nil:
+		b.source.log.Info("created topic", "topic", topic, "partitions", b.config.Shards, "replicas", replicas)
+	case !errors.Is(err, kafka.TopicAlreadyExists):
+		return fmt.Errorf("create topic %q: %w", topic, err)
 	}
-	limit, err := strconv.Atoi(configs["max.message.bytes"])
-	require(err == nil && limit >= minMessageBytes, "max.message.bytes", strconv.Itoa(chunkBytes))
+	return nil
+}
+
+func (b *Broker) createWith(ctx context.Context, topic string, replicas int, config topicConfig, rehearsal bool) error {
+	t := kafka.TopicConfig{Topic: topic, NumPartitions: b.config.Shards, ReplicationFactor: replicas}
+	for _, name := range slices.Sorted(maps.Keys(config)) {
+		if config[name] != "" {
+			t.ConfigEntries = append(t.ConfigEntries, kafka.ConfigEntry{ConfigName: name, ConfigValue: config[name]})
+		}
+	}
+	res, err := b.cluster.Client().CreateTopics(ctx, &kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{t}, ValidateOnly: rehearsal})
+	if err != nil {
+		return err
+	}
+	return res.Errors[topic]
+}
+
+func (c cluster) configs(ctx context.Context, topics ...string) (map[string]topicConfig, error) {
+	req := &describeconfigs.Request{}
+	for _, topic := range topics {
+		req.Resources = append(req.Resources, describeconfigs.RequestResource{
+			ResourceType: int8(kafka.ResourceTypeTopic), ResourceName: topic,
+			ConfigNames: []string{"cleanup.policy", "retention.ms", "retention.bytes", maxMessage, minInSync, uncleanElection},
+		})
+	}
+	return retry(ctx, kafkawire.Passing, func() (map[string]topicConfig, error) {
+		res, err := kafkawire.Call[*describeconfigs.Response](ctx, c.Cluster, kafkawire.AnyBroker, req)
+		if err != nil {
+			return nil, err
+		}
+		found := map[string]topicConfig{}
+		for _, r := range res.Resources {
+			if err := kafkawire.Code(r.ErrorCode); err != nil {
+				return nil, fmt.Errorf("read the settings of topic %q: %w", r.ResourceName, err)
+			}
+			found[r.ResourceName] = topicConfig{}
+			for _, entry := range r.ConfigEntries {
+				found[r.ResourceName][entry.ConfigName] = entry.ConfigValue
+			}
+		}
+		return found, nil
+	})
+}
+
+// requirement is a setting without which Kafka would remove or refuse waiting messages.
+type requirement struct {
+	name, good string
+	holds      func(value string) bool
+}
+
+var requirements = []requirement{
+	{"cleanup.policy", "delete", func(value string) bool { return strings.TrimSpace(value) == "delete" }},
+	{"retention.ms", "-1", unbounded},
+	{"retention.bytes", "-1", unbounded},
+	{maxMessage, strconv.Itoa(chunkBytes), func(value string) bool {
+		n, err := strconv.Atoi(value)
+		return err == nil && n >= minMessageBytes
+	}},
+}
+
+func unbounded(value string) bool {
+	n, err := strconv.ParseInt(value, 10, 64)
+	return err == nil && (n < 0 || n == math.MaxInt64)
+}
+
+// check refuses a topic that misses a requirement, and returns its max.message.bytes.
+func (config topicConfig) check(topic string) (int, error) {
+	var found, fixes []string
+	for _, r := range requirements {
+		if !r.holds(config[r.name]) {
+			found, fixes = append(found, fmt.Sprintf("%s=%q", r.name, config[r.name])), append(fixes, r.name+"="+r.good)
+		}
+	}
 	if len(found) > 0 {
-		return 0, setupError("topic %q has %s, which would lose waiting messages: run kafka-configs --alter --topic %s --add-config %s",
-			topic, strings.Join(found, " and "), topic, strings.Join(fixes, ","))
+		return 0, setupError("topic %q has %s, which would lose waiting messages: %s",
+			topic, strings.Join(found, " and "), alter(topic, strings.Join(fixes, ",")))
 	}
-	return limit, nil
+	return strconv.Atoi(config[maxMessage])
+}
+
+// checkWishes refuses to create topics that check would refuse.
+func (config topicConfig) checkWishes() error {
+	for _, r := range requirements {
+		if value := config[r.name]; value != "" && !r.holds(value) {
+			return setupError("WEIR_KAFKA_TOPIC_CONFIG has %s=%q, which would lose waiting messages: use %s", r.name, value, r.good)
+		}
+	}
+	return nil
+}
+
+func alter(topic, config string) string {
+	return "run kafka-configs --alter --topic " + topic + " --add-config " + config
 }

@@ -1,13 +1,13 @@
 package kafkabroker
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"net/http/httptest"
 	"strings"
 	"testing"
 
-	"github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -16,13 +16,13 @@ import (
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/broker/brokertest"
-	"github.com/weir/weir/internal/config/settings"
+	"github.com/weir/weir/internal/broker/kafkawire"
 	"github.com/weir/weir/internal/testkit/kafkatest"
 )
 
 func wantSetupError(t testing.TB, err error, parts ...string) {
 	t.Helper()
-	if !isSetup(err) {
+	if !kafkawire.IsSetup(err) {
 		t.Fatalf("got %v, want a SetupError", err)
 	}
 	for _, part := range parts {
@@ -43,20 +43,15 @@ func TestOpenRefusesMistakes(t *testing.T) {
 	t.Parallel()
 	delayWith := func(partitions int, configs ...string) func(*rig) {
 		return func(r *rig) {
-			r.CreateTopic(r.cfg.Kafka.DelayTopic, partitions, append([]string{"retention.ms=-1"}, configs...)...)
+			r.CreateTopic(r.cfg.DelayTopic, partitions, append([]string{"retention.ms=-1"}, configs...)...)
 		}
 	}
 	for name, test := range map[string]struct {
 		mistake func(*rig)
 		want    string
 	}{
-		"missing topic":     {func(r *rig) { r.cfg.Kafka.Topics = []string{kafkatest.Name("typo")} }, "no topic of WEIR_KAFKA_TOPICS"},
-		"bad name":          {func(r *rig) { r.cfg.Kafka.Topics = []string{"a b"} }, "WEIR_KAFKA_TOPICS"},
-		"sink is source":    {func(r *rig) { r.cfg.SinkTopic = r.topic }, "WEIR_SINK"},
-		"sink may be":       {func(r *rig) { r.cfg.SinkTopic = "test-{tenant}" }, "WEIR_SINK"},
-		"sink is delay":     {func(r *rig) { r.cfg.SinkTopic = r.cfg.Kafka.DelayTopic }, "WEIR_DELAY_TOPIC"},
-		"delay is source":   {func(r *rig) { r.cfg.Kafka.DelayTopic = r.topic }, "WEIR_DELAY_TOPIC"},
-		"inbox is source":   {func(r *rig) { r.cfg.Kafka.Topics = []string{"weir-" + r.cfg.Pool + "-inbox"} }, "inbox"},
+		"missing topic":     {func(r *rig) { r.cfg.Topics = []string{kafkatest.Name("typo")} }, "no topic of WEIR_KAFKA_TOPICS"},
+		"a wish that loses": {func(r *rig) { r.cfg.TopicConfig = map[string]string{"retention.ms": "60000"} }, "WEIR_KAFKA_TOPIC_CONFIG"},
 		"few partitions":    {delayWith(3), "WEIR_SHARDS is 4"},
 		"retention by time": {delayWith(4, "retention.ms=60000"), "--add-config retention.ms=-1"},
 		"retention by size": {delayWith(4, "retention.bytes=1000000"), "--add-config retention.bytes=-1"},
@@ -75,8 +70,7 @@ func TestOpenRefusesMistakes(t *testing.T) {
 func TestOpenCreatesOrAcceptsTopics(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, kafkatest.Start(t), 1)
-	r.cfg.SinkTopic = "out.{tenant}"
-	r.CreateTopic(r.cfg.Kafka.DelayTopic, 9, "retention.ms=-1", "max.message.bytes=100000")
+	r.CreateTopic(r.cfg.DelayTopic, 9, "retention.ms=-1", "max.message.bytes=100000")
 	b := r.open()
 	topics, err := r.Admin().ListTopics(t.Context(), r.topic, b.inbox.topic)
 	r.must(err)
@@ -103,32 +97,33 @@ func TestOpenCreatesOrAcceptsTopics(t *testing.T) {
 func TestReadRefusesAnotherProgramsGroup(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, kafkatest.StartFake(t), 1)
-	r.NewClient(kgo.ConsumerGroup(r.cfg.Kafka.Group), kgo.ConsumeTopics(r.topic))
-	_, err := r.Fake().WaitGroupStable(t.Context(), r.cfg.Kafka.Group, 1)
+	r.NewClient(kgo.ConsumerGroup(r.cfg.Group), kgo.ConsumeTopics(r.topic))
+	_, err := r.Fake().WaitGroupStable(t.Context(), r.cfg.Group, 1)
 	r.must(err)
 	wantSetupError(t, brokertest.Read(t, r.open()).Wait(), "WEIR_KAFKA_GROUP")
 }
 
 // securedRig makes its topic without a client, since the cluster's own has no credentials.
-func securedRig(t *testing.T, s settings.Kafka, opts ...kfake.Opt) *rig {
+func securedRig(t *testing.T, login kafkawire.Config, opts ...kfake.Opt) *rig {
 	c := kafkatest.StartFake(t, append(opts, kfake.SeedTopics(1, "orders"))...)
-	s.Brokers, s.Topics = c.Brokers(), []string{"orders"}
-	return &rig{Cluster: c, t: t, topic: "orders", cfg: Config{Kafka: s, Pool: "default", Shards: 1}}
+	r := &rig{Cluster: c, t: t, topic: "orders", cfg: configFor(c, "weir-default", "orders")}
+	r.cfg.Cluster, r.cfg.Cluster.Brokers = login, c.Brokers()
+	return r
 }
 
-// useEverything makes every kind of request, after producing to the source with those settings.
-func (r *rig) useEverything(producer settings.Kafka) {
+func password(text string) func(context.Context) (string, error) {
+	return func(context.Context) (string, error) { return text, nil }
+}
+
+// useEverything makes every kind of request, after producing to the source as that user.
+func (r *rig) useEverything(producer kafkawire.Config) {
 	r.t.Helper()
 	ctx := r.t.Context()
 	b := r.open()
-	client, err := NewClient(producer)
+	c, err := kafkawire.New(producer, nil)
 	r.must(err)
-	defer client.Transport.(*kafka.Transport).CloseIdleConnections()
-	_, err = retry(ctx, misrouted, func() (*kafka.ProduceResponse, error) {
-		return client.Produce(ctx, &kafka.ProduceRequest{
-			Topic: r.topic, RequiredAcks: kafka.RequireAll, Records: kafka.NewRecordReader(kafka.Record{Value: kafka.NewBytes([]byte("a"))}),
-		})
-	})
+	defer c.Close()
+	_, err = kafkawire.NewProducer(c.Client(), 0, 0).Append(ctx, partition{Topic: r.topic}, []kafkawire.Record{{Value: []byte("a")}}, 1)
 	r.must(err)
 	feed := brokertest.Read(r.t, b)
 	wantBodies(r.t, feed, "a")
@@ -155,24 +150,19 @@ func TestTLSAndSASL(t *testing.T) {
 	for _, mechanism := range []string{"plain", "scram-sha-256", "scram-sha-512"} {
 		t.Run(mechanism, func(t *testing.T) {
 			t.Parallel()
-			r := securedRig(t, settings.Kafka{TLS: client, SASL: mechanism, User: "weir", Password: "right"},
+			r := securedRig(t, kafkawire.Config{TLS: client.Clone, SASL: mechanism, User: "weir", Credential: password("right")},
 				kfake.TLS(server), kfake.EnableSASL(), kfake.Superuser(strings.ToUpper(mechanism), "weir", "right"))
-			r.useEverything(r.cfg.Kafka)
+			r.useEverything(r.cfg.Cluster)
 
-			r.cfg.Kafka.Password = "hunter2"
-			if err := r.wantRefused("WEIR_KAFKA_PASSWORD"); strings.Contains(err.Error(), "hunter2") {
-				t.Errorf("%q gives the password away", err)
+			for _, wrong := range []string{"hunter2", "hunter2\a"} { // SCRAM forbids the second
+				r.cfg.Cluster.Credential = password(wrong)
+				if err := r.wantRefused("WEIR_KAFKA_PASSWORD"); strings.Contains(err.Error(), "hunter2") {
+					t.Errorf("%q gives the password away", err)
+				}
 			}
-			r.cfg.Kafka.TLS = &tls.Config{RootCAs: x509.NewCertPool()}
+			r.cfg.Cluster.TLS = (&tls.Config{RootCAs: x509.NewCertPool()}).Clone
 			_ = r.wantRefused("WEIR_KAFKA_TLS_CA")
 		})
-	}
-}
-
-func TestNewClientKeepsBadPasswordSecret(t *testing.T) {
-	_, err := NewClient(settings.Kafka{Brokers: []string{"127.0.0.1:0"}, SASL: "scram-sha-256", User: "weir", Password: "hunter2\a"})
-	if wantSetupError(t, err, "WEIR_KAFKA_PASSWORD"); strings.Contains(err.Error(), "hunter2") {
-		t.Errorf("%q gives the password away", err)
 	}
 }
 
@@ -192,13 +182,13 @@ func TestDocumentedACLsSuffice(t *testing.T) {
 		grant(kmsg.ACLResourceTypeTopic, topic, kmsg.ACLOperationRead, kmsg.ACLOperationWrite,
 			kmsg.ACLOperationDelete, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationCreate)
 	}
-	r := securedRig(t, settings.Kafka{SASL: "plain", User: "weir", Password: "secret"}, kfake.EnableSASL(), kfake.EnableACLs(),
+	r := securedRig(t, kafkawire.Config{SASL: "plain", User: "weir", Credential: password("secret")}, kfake.EnableSASL(), kfake.EnableACLs(),
 		kfake.Superuser("PLAIN", "admin", "secret"), kfake.User("PLAIN", "weir", "secret", acls...), sourceOnly)
-	admin := r.cfg.Kafka
+	admin := r.cfg.Cluster
 	admin.User = "admin"
 	r.useEverything(admin)
 
-	r.cfg.Kafka.User = "reader"
+	r.cfg.Cluster.User = "reader"
 	_ = r.wantRefused("ACLs", "weir-default-inbox")
 }
 
@@ -207,9 +197,9 @@ func TestOlderProtocolVersions(t *testing.T) {
 	for name, versions := range map[string]*kversion.Versions{"2.2": kversion.V2_2_0(), "2.8": kversion.V2_8_0()} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := securedRig(t, settings.Kafka{}, kfake.MaxVersions(versions))
-			r.useEverything(r.cfg.Kafka)
-			if at := r.deferOne(r.open(), "a"); (at.Log == noTopicID) != (name == "2.2") {
+			r := securedRig(t, kafkawire.Config{}, kfake.MaxVersions(versions))
+			r.useEverything(r.cfg.Cluster)
+			if at := r.deferOne(r.open(), "a"); (at.Log == kafkawire.NoTopicID) != (name == "2.2") {
 				t.Errorf("the log's identity is %d", at.Log)
 			}
 		})

@@ -3,25 +3,27 @@ package kafkabroker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/segmentio/kafka-go"
 
 	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/broker/kafkawire"
 	"github.com/weir/weir/internal/wait"
 )
 
 // source is the user's topics, read through the pool's consumer group.
 type source struct {
-	cluster *cluster
+	cluster cluster
 	group   *group
 	topics  []string
 	session time.Duration
 	log     *slog.Logger
-	stalls  stalls
+	fetcher *fetcher
+	stalls  *stalls
 	// missing holds the topics that have been warned about.
 	missing sync.Map
 }
@@ -29,8 +31,8 @@ type source struct {
 func (s *source) Leased() bool { return false }
 
 // describe returns the source topics that exist, of which there must be one.
-func (s *source) describe(ctx context.Context) (layout, error) {
-	found, err := s.cluster.describe(ctx, s.topics...)
+func (s *source) describe(ctx context.Context, maxAge time.Duration) (layout, error) {
+	found, err := s.cluster.describe(ctx, maxAge, s.topics...)
 	if err != nil {
 		return nil, err
 	}
@@ -47,22 +49,17 @@ func (s *source) describe(ctx context.Context) (layout, error) {
 	return found, nil
 }
 
-func (s *source) extents(ctx context.Context) (layout, map[partition]extent, error) {
-	topics, err := s.describe(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	extents, err := s.cluster.extents(ctx, topics.partitions()...)
-	return topics, extents, err
-}
-
 // pinStart commits a new group's first offsets. From then on a partition without an offset is
 // one that appeared later, and is read from its beginning.
 func (s *source) pinStart(ctx context.Context, latest bool) error {
 	if isNew, err := s.group.isNew(ctx); err != nil || !isNew {
 		return err
 	}
-	topics, extents, err := s.extents(ctx)
+	topics, err := s.describe(ctx, 0)
+	if err != nil {
+		return err
+	}
+	extents, err := s.cluster.extents(ctx, topics.partitions()...)
 	if err != nil {
 		return err
 	}
@@ -89,7 +86,7 @@ func (s *source) pinStart(ctx context.Context, latest bool) error {
 }
 
 func (s *source) rewind(ctx context.Context, since time.Time) error {
-	topics, err := s.describe(ctx)
+	topics, err := s.describe(ctx, 0)
 	if err != nil {
 		return err
 	}
@@ -97,12 +94,15 @@ func (s *source) rewind(ctx context.Context, since time.Time) error {
 	if at <= 0 {
 		at = kafka.FirstOffset
 	}
-	found, err := s.cluster.offsetsAt(ctx, topics.partitions(), kafka.LastOffset, at)
+	next, err := s.cluster.offsetsAt(ctx, layoutAge, topics.partitions(), kafka.LastOffset)
 	if err != nil {
 		return err
 	}
-	next := found[0]
-	for p, offset := range found[1] {
+	found, err := s.cluster.offsetsAt(ctx, layoutAge, topics.partitions(), at)
+	if err != nil {
+		return err
+	}
+	for p, offset := range found {
 		if offset >= 0 {
 			next[p] = offset
 		}
@@ -115,7 +115,11 @@ func (s *source) rewind(ctx context.Context, since time.Time) error {
 
 // Lag counts offsets, as Kafka's own tools do: unread markers and gaps are included.
 func (s *source) Lag(ctx context.Context) (int64, error) {
-	topics, extents, err := s.extents(ctx)
+	topics, err := s.describe(ctx, layoutAge)
+	if err != nil {
+		return 0, err
+	}
+	ends, err := s.cluster.offsetsAt(ctx, layoutAge, topics.partitions(), kafka.LastOffset)
 	if err != nil {
 		return 0, err
 	}
@@ -123,11 +127,13 @@ func (s *source) Lag(ctx context.Context) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
+	behind := slices.DeleteFunc(topics.partitions(), func(p partition) bool { return committed[p].offset >= ends[p] })
+	starts, err := s.cluster.offsetsAt(ctx, layoutAge, behind, kafka.FirstOffset)
 	var lag int64
-	for p, held := range extents {
-		lag += max(held.end-max(committed[p], held.start), 0)
+	for p, start := range starts {
+		lag += max(ends[p]-max(committed[p].offset, start), 0)
 	}
-	return lag, nil
+	return lag, err
 }
 
 // Read stays in the group through rebalances, and through outages of up to two sessions.
@@ -135,9 +141,9 @@ func (s *source) Read(ctx context.Context, handle broker.Handler) error {
 	m := &member{source: s}
 	defer m.leave(ctx)
 	for lastWell := time.Now(); ; {
-		g, err := m.begin(ctx)
+		g, err := m.begin(ctx, handle)
 		if err == nil {
-			err = g.run(ctx, handle)
+			err = g.run(ctx)
 			lastWell = time.Now()
 		}
 		if ctx.Err() != nil {
@@ -147,12 +153,12 @@ func (s *source) Read(ctx context.Context, handle broker.Handler) error {
 			return failure.err
 		}
 		// One join may wait a whole session for a member that crashed.
-		if err = diagnose(err); isSetup(err) || time.Since(lastWell) > 2*s.session {
+		if err = diagnose(err); kafkawire.IsSetup(err) || time.Since(lastWell) > 2*s.session {
 			return err
 		}
 		s.log.Debug("rejoining the group", "cause", err)
 		if g == nil {
-			wait.For(ctx, retryPause)
+			wait.For(ctx, kafkawire.RetryPause)
 		}
 	}
 }
@@ -161,46 +167,3 @@ func (s *source) Read(ctx context.Context, handle broker.Handler) error {
 type readError struct{ err error }
 
 func (e *readError) Error() string { return e.err.Error() }
-
-// stallAfter is how long reading may fail before Check says so.
-const stallAfter = 5 * time.Second
-
-// stalls holds what keeps failing in a Read that carries on for the other partitions' sake.
-type stalls struct {
-	mu     sync.Mutex
-	byTask map[string]stall
-}
-
-type stall struct {
-	since time.Time
-	err   error
-}
-
-// note records the latest outcome of a task.
-func (s *stalls) note(task string, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err == nil {
-		delete(s.byTask, task)
-		return
-	}
-	if s.byTask == nil {
-		s.byTask = map[string]stall{}
-	}
-	since := time.Now()
-	if earlier, ok := s.byTask[task]; ok {
-		since = earlier.since
-	}
-	s.byTask[task] = stall{since, err}
-}
-
-func (s *stalls) report() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for task, st := range s.byTask {
-		if time.Since(st.since) > stallAfter {
-			return diagnose(fmt.Errorf("%s has failed for %s: %w", task, time.Since(st.since).Round(time.Second), st.err))
-		}
-	}
-	return nil
-}

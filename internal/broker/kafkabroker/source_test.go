@@ -16,8 +16,8 @@ import (
 
 	"github.com/weir/weir/internal/broker/brokertest"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/message/delivery"
 	"github.com/weir/weir/internal/testkit/kafkatest"
-	"github.com/weir/weir/sinks"
 )
 
 func TestSourceReadsCommittedRecordsOnly(t *testing.T) {
@@ -61,7 +61,7 @@ func TestSourceKeepsRecordsInEveryCompression(t *testing.T) {
 		}, kgo.ProducerBatchCompression(codec))
 		got := feed.Take(3)
 		want := []message.Message{
-			{Key: []byte("k"), Body: filler, Headers: []sinks.Header{{Name: "nil"}, {Name: "", Value: []byte{}}}},
+			{Key: []byte("k"), Body: filler, Headers: []delivery.Header{{Name: "nil"}, {Name: "", Value: []byte{}}}},
 			{Key: []byte{}},
 			{Body: []byte{}},
 		}
@@ -148,7 +148,7 @@ func TestSourcePicksUpLaterTopicsAndPartitions(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, kafkatest.Start(t), 1)
 	later := kafkatest.Name("later")
-	r.cfg.Kafka.Topics, r.cfg.StartLatest = []string{later, r.topic}, true
+	r.cfg.Topics, r.cfg.StartLatest = []string{later, r.topic}, true
 	r.publish(r.topic, 0, 0, 3)
 	r.open().Close()
 	r.wantLogged("does not exist", "topic="+later, "waiting=3 skipped=true")
@@ -183,7 +183,7 @@ func TestSourceReportsOffsetOutOfRange(t *testing.T) {
 	r.wantLogged("level=ERROR", "lost=3")
 	feed.Stop()
 
-	r.must(r.Admin().CommitAllOffsets(t.Context(), r.cfg.Kafka.Group, at(99)))
+	r.must(r.Admin().CommitAllOffsets(t.Context(), r.cfg.Group, at(99)))
 	wantBodies(t, brokertest.Read(t, b), "3", "4")
 	r.wantLogged("ends before the group's offset")
 	r.waitForCommit(5)
@@ -258,9 +258,9 @@ func TestRebalanceEndsHandlersAndRepeatsNothingAcknowledged(t *testing.T) {
 		wantBodies(t, second, strconv.Itoa(3+partition))
 	}
 	brokertest.WaitForLag(t, b, 0)
-	lags, err := r.Admin().Lag(t.Context(), r.cfg.Kafka.Group)
+	lags, err := r.Admin().Lag(t.Context(), r.cfg.Group)
 	r.must(errors.Join(err, lags.Error()))
-	if lag := lags[r.cfg.Kafka.Group].Lag; lag.Total() != 0 || lag[r.topic][1].Member == nil {
+	if lag := lags[r.cfg.Group].Lag; lag.Total() != 0 || lag[r.topic][1].Member == nil {
 		t.Fatalf("a lag tool sees %+v", lag)
 	}
 	if err := b.Rewind(t.Context(), time.Time{}); err == nil || !strings.Contains(err.Error(), "stop every worker") {

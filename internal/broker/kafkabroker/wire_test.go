@@ -24,13 +24,13 @@ func encodeBatch(base int64, span int32, attributes int16) []byte {
 	return data
 }
 
-func encodeFetch(version int16, batches []byte) []byte {
-	return (&kmsg.FetchResponse{Version: version, Topics: []kmsg.FetchResponseTopic{
-		{Topic: "t", Partitions: []kmsg.FetchResponseTopicPartition{{RecordBatches: batches}}},
-	}}).AppendTo(nil)
+func chunkOf(batches []byte) chunk {
+	p := kmsg.NewFetchResponseTopicPartition()
+	p.RecordBatches = batches
+	return readChunk(p)
 }
 
-func TestParseFetch(t *testing.T) {
+func TestReadChunk(t *testing.T) {
 	good, later := encodeBatch(10, 5, 0), encodeBatch(15, 1, 0)
 	changed := func(data []byte, at int, to byte) []byte {
 		data = bytes.Clone(data)
@@ -50,17 +50,15 @@ func TestParseFetch(t *testing.T) {
 		"first batch corrupted": {data: append(changed(good, 62, 9), later...), err: errUnreadable},
 		"format 1":              {data: changed(good, 16, 1), err: errUnreadable},
 	} {
-		for version := int16(5); version <= 11; version++ {
-			chunks, err := parseFetch(encodeFetch(version, test.data), version)
-			got, millis := chunks[partition{"t", 0}], int64(0)
-			for _, b := range got.batches {
-				for r, recordErr := range b.records(0) {
-					millis, err = r.millis, errors.Join(err, recordErr)
-				}
+		got, millis := chunkOf(test.data), int64(0)
+		var err error
+		for _, b := range got.batches {
+			for r, recordErr := range b.records(0) {
+				millis, err = r.millis, errors.Join(err, recordErr)
 			}
-			if err != nil || got.next != test.next || millis != test.millis || !errors.Is(got.err, test.err) {
-				t.Errorf("%s, version %d: next %d, time %d, %v, %v", name, version, got.next, millis, got.err, err)
-			}
+		}
+		if err != nil || got.next.offset != test.next || millis != test.millis || !errors.Is(got.err, test.err) {
+			t.Errorf("%s: next %d, time %d, %v, %v", name, got.next.offset, millis, got.err, err)
 		}
 	}
 }
@@ -86,24 +84,25 @@ func TestCacheStaysBoundedAndTrue(t *testing.T) {
 	})
 }
 
-func FuzzResponses(f *testing.F) {
-	f.Add(encodeFetch(11, encodeBatch(0, 1, 0)))
-	name := "t"
-	f.Add((&kmsg.MetadataResponse{Version: topicIDVersion, Topics: []kmsg.MetadataResponseTopic{
-		{Topic: &name, Partitions: []kmsg.MetadataResponseTopicPartition{{Replicas: []int32{1}}}},
-	}}).AppendTo([]byte{0}))
+func FuzzBatches(f *testing.F) {
+	f.Add(encodeBatch(0, 1, 0))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		topics, _ := parseMetadata(data)
-		for name, info := range topics {
-			if info.id <= 0 {
-				t.Fatalf("topic %q has id %d", name, info.id)
-			}
+		size := 0
+		for _, b := range chunkOf(data).batches {
+			size += len(b.data)
 		}
-		chunks, _ := parseFetch(data, 11)
-		for _, ch := range chunks {
-			if ch.size > len(data) {
-				t.Fatalf("a chunk of %d bytes from %d", ch.size, len(data))
-			}
+		if size > len(data) {
+			t.Fatalf("%d bytes of batches from %d", size, len(data))
+		}
+	})
+}
+
+func FuzzCommitMetadata(f *testing.F) {
+	f.Add("weir1:2a/3", int64(42), 3)
+	f.Fuzz(func(t *testing.T, foreign string, id int64, era int) {
+		readMetadata(foreign, id)
+		if got, same := readMetadata(commitMetadata(id, era), id); !same || got != max(era, 0) {
+			t.Fatalf("era %d of topic %d reads as %d, %v", era, id, got, same)
 		}
 	})
 }

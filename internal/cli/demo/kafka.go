@@ -4,34 +4,38 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
-	"time"
 
 	"github.com/segmentio/kafka-go"
 
-	"github.com/weir/weir/internal/broker/kafkabroker"
+	"github.com/weir/weir/internal/broker/kafkawire"
 	"github.com/weir/weir/internal/config/settings"
+	"github.com/weir/weir/internal/config/wiring"
+	"github.com/weir/weir/internal/message"
 )
 
-const topicPartitions = 6
+const topicPartitions, recordsPerBatch = 6, 500
 
-type kafkaPublisher struct{ writer *kafka.Writer }
+type kafkaPublisher struct {
+	cluster  *kafkawire.Cluster
+	producer *kafkawire.Producer
+	topic    string
+}
 
 // openKafka publishes to the first topic, keyed by tenant. It creates those that are missing.
 func openKafka(ctx context.Context, s settings.Kafka) (publisher, error) {
-	client, err := kafkabroker.NewClient(s)
+	cluster, err := kafkawire.New(wiring.KafkaCluster(s), nil)
 	if err != nil {
 		return nil, err
 	}
-	p := kafkaPublisher{&kafka.Writer{
-		Addr: client.Addr, Transport: client.Transport, Topic: s.Topics[0], Balancer: kafka.Murmur2Balancer{},
-		RequiredAcks: kafka.RequireAll, BatchTimeout: time.Millisecond, MaxAttempts: 1,
-	}}
+	p := kafkaPublisher{cluster, kafkawire.NewProducer(cluster.Client(), kafka.Lz4, 0), s.Topics[0]}
 	for _, topic := range s.Topics {
-		if err := createTopic(ctx, client, topic); err != nil {
+		if err := createTopic(ctx, cluster.Client(), topic); err != nil {
 			p.close()
 			return nil, fmt.Errorf("create topic %s: %w", topic, err)
 		}
+		cluster.Forget(topic)
 	}
 	return p, nil
 }
@@ -53,17 +57,27 @@ func createTopic(ctx context.Context, client *kafka.Client, topic string) error 
 }
 
 func (p kafkaPublisher) publish(ctx context.Context, events []event) error {
-	messages := make([]kafka.Message, len(events))
-	for i, e := range events {
-		messages[i] = kafka.Message{Key: []byte(e.tenant), Value: e.body}
+	partitions, err := kafkawire.Retry(ctx, kafkawire.Passing, func() (int, error) { return p.producer.Partitions(ctx, p.topic) })
+	if err != nil {
+		return err
+	}
+	byPartition := make([][]kafkawire.Record, partitions)
+	for _, e := range events {
+		record := kafkawire.Record{Key: []byte(e.tenant), Value: e.body}
 		for name, value := range e.headers() {
-			messages[i].Headers = append(messages[i].Headers, kafka.Header{Key: name, Value: []byte(value)})
+			record.Headers = append(record.Headers, kafka.Header{Key: name, Value: []byte(value)})
+		}
+		i := message.ShardOf(e.tenant, partitions)
+		byPartition[i] = append(byPartition[i], record)
+	}
+	for i, records := range byPartition {
+		for some := range slices.Chunk(records, recordsPerBatch) {
+			if _, err := p.producer.Append(ctx, kafkawire.Partition{Topic: p.topic, Index: int32(i)}, some, 0); err != nil {
+				return err
+			}
 		}
 	}
-	return p.writer.WriteMessages(ctx, messages...)
+	return nil
 }
 
-func (p kafkaPublisher) close() {
-	_ = p.writer.Close() // publish has returned every error
-	p.writer.Transport.(*kafka.Transport).CloseIdleConnections()
-}
+func (p kafkaPublisher) close() { p.cluster.Close() }

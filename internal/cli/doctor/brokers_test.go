@@ -203,7 +203,8 @@ func TestKafkaLoginAndACLs(t *testing.T) {
 		want(ok, "kafka/connection", "authenticated as weir").
 		want(failure, "kafka/source ACLs", "Read").
 		want(warning, "kafka/source settings", "DescribeConfigs").
-		want(failure, "kafka/group", "WEIR_KAFKA_GROUP")
+		want(failure, "kafka/inbox ACLs", "Read, Write, Delete, DescribeConfigs on topic weir-default-inbox").
+		want(failure, "kafka/group ACLs", "Read on group weir-default")
 	setenv(t, "KAFKA_PASSWORD", secret+"x")
 	examine(t).want(failure, "kafka/connection", "SASL")
 }

@@ -38,7 +38,7 @@ func inspectSink(ctx context.Context, s *settings.Settings, r finding.Report) {
 	case "nats":
 		natsbroker.InspectSink(ctx, natsbroker.Config{Server: wiring.NATSServer(s.NATS), Pool: s.Pool, Shards: s.Shards, SinkSubject: target}, r)
 	case "kafka":
-		kafkabroker.InspectSink(ctx, kafkabroker.Config{Kafka: s.Kafka, SinkTopic: target}, r)
+		kafkabroker.InspectSink(ctx, wiring.KafkaSinkCluster(s.Sink), target, r)
 	case "postgres":
 		inspectTable(ctx, string(s.Sink.DatabaseURL), target, r)
 	default:

@@ -58,13 +58,8 @@ func (r *reader) sink(s *Settings) Sink {
 
 // loops reports whether some tenant's name turns the sink's topic into one that Weir reads.
 func loops(topic string, k Kafka) bool {
-	form, err := SinkTopics(topic)
-	return err == nil && slices.ContainsFunc(k.Topics, form.MatchString) || topic == k.DelayTopic || topic == k.InboxTopic
-}
-
-// SinkTopics matches every topic that a Kafka sink's topic can become once {tenant} is filled in.
-func SinkTopics(topic string) (*regexp.Regexp, error) {
-	return regexp.Compile("^" + strings.ReplaceAll(regexp.QuoteMeta(topic), regexp.QuoteMeta(tenantSlot), ".+") + "$")
+	form, err := regexp.Compile("^" + strings.ReplaceAll(regexp.QuoteMeta(topic), regexp.QuoteMeta(tenantSlot), ".+") + "$")
+	return err == nil && slices.ContainsFunc(append([]string{k.DelayTopic, k.InboxTopic}, k.Topics...), form.MatchString)
 }
 
 func (r *reader) httpSink(url string) Sink {

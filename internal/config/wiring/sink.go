@@ -20,7 +20,7 @@ func OpenSink(ctx context.Context, s *settings.Settings, log *slog.Logger) (sink
 	case "nats":
 		return openNATS(s, log)
 	case "kafka":
-		return openKafka(s)
+		return openKafka(s, log)
 	case "postgres":
 		return openPostgres(ctx, s)
 	}

@@ -25,6 +25,8 @@ type Message struct {
 	// Key and Body keep the difference between nil and empty.
 	Key, Body []byte
 	Headers   []Header
+	// Published is the source's timestamp, or that of the replay; zero if there is none.
+	Published time.Time
 	// Attempt counts from 1.
 	Attempt int
 	// Webhook comes from the tenant's policy, never from the message.
@@ -49,8 +51,8 @@ type Sink interface {
 type BatchSink interface {
 	Sink
 	// SendBatch delivers batch in order and returns how many leading messages were delivered.
-	// If that is not all, the error is the outcome of the next one, and no later message may
-	// have been stored without those before it.
+	// If that is not all, the error is the outcome of the next one, and the rest will be offered again.
+	// No reader may see a later message before that one, or twice.
 	SendBatch(ctx context.Context, batch []Message) (int, error)
 }
 

@@ -1,25 +1,29 @@
-package sinks
+// Package coalesce joins the writes of concurrent callers into few.
+package coalesce
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weir/weir/internal/message/delivery"
 )
 
 // longestWrite bounds a write whose callers set no deadline.
 const longestWrite = 5 * time.Minute
 
-// writeFunc stores all of items or none. It calls begin once the destination can see them.
-// A RejectedError must mean that nothing was stored.
-type writeFunc[K comparable, T any] func(ctx context.Context, key K, items []T, begin func()) error
+// WriteFunc stores all of items or none. It calls begin once the destination can see them.
+// A delivery.RejectedError must mean that nothing was stored.
+type WriteFunc[K comparable, T any] func(ctx context.Context, key K, items []T, begin func()) error
 
-// coalescer joins concurrent callers' items into few writes, one at a time for each key. It adds no
+// Coalescer joins concurrent callers' items into few writes, one at a time for each key. It adds no
 // delay: whatever arrives during a write goes in the next. Its goroutines end when nothing is queued.
-type coalescer[K comparable, T any] struct {
-	write    writeFunc[K, T]
+type Coalescer[K comparable, T any] struct {
+	write    WriteFunc[K, T]
 	maxBytes int
 	writes   chan struct{} // one element for each write in flight
 
@@ -35,15 +39,16 @@ type job[T any] struct {
 	done  chan error
 }
 
-func newCoalescer[K comparable, T any](maxWrites, maxBytes int, write writeFunc[K, T]) *coalescer[K, T] {
-	return &coalescer[K, T]{
+// New returns a Coalescer with up to maxWrites in flight, each of up to maxBytes or one caller's items.
+func New[K comparable, T any](maxWrites, maxBytes int, write WriteFunc[K, T]) *Coalescer[K, T] {
+	return &Coalescer[K, T]{
 		write: write, maxBytes: maxBytes, writes: make(chan struct{}, maxWrites), queues: map[K][]*job[T]{},
 	}
 }
 
-// submit writes items, in one piece. A write can outlast a caller whose ctx ends, so items must
+// Submit writes items, in one piece. A write can outlast a caller whose ctx ends, so items must
 // not share memory with a Message.
-func (c *coalescer[K, T]) submit(ctx context.Context, key K, items []T, bytes int) error {
+func (c *Coalescer[K, T]) Submit(ctx context.Context, key K, items []T, bytes int) error {
 	j := &job[T]{ctx: ctx, items: items, bytes: bytes, done: make(chan error, 1)}
 	c.mu.Lock()
 	queue, draining := c.queues[key]
@@ -59,13 +64,20 @@ func (c *coalescer[K, T]) submit(ctx context.Context, key K, items []T, bytes in
 	}
 	c.withdraw(key, j)
 	if !j.begun.Load() {
-		return busy(fmt.Errorf("wait for the sink: %w", ctx.Err()))
+		return &delivery.BusyError{Err: fmt.Errorf("wait to write: %w", ctx.Err())}
 	}
-	return fmt.Errorf("wait for the sink's answer: %w", ctx.Err())
+	return fmt.Errorf("wait for the answer: %w", ctx.Err())
+}
+
+// Queued returns how many callers wait for the key's next write.
+func (c *Coalescer[K, T]) Queued(key K) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.queues[key])
 }
 
 // withdraw keeps abandoned jobs from piling up behind a write that never returns.
-func (c *coalescer[K, T]) withdraw(key K, j *job[T]) {
+func (c *Coalescer[K, T]) withdraw(key K, j *job[T]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if i := slices.Index(c.queues[key], j); i >= 0 {
@@ -73,7 +85,7 @@ func (c *coalescer[K, T]) withdraw(key K, j *job[T]) {
 	}
 }
 
-func (c *coalescer[K, T]) drain(key K) {
+func (c *Coalescer[K, T]) drain(key K) {
 	for more := true; more; {
 		c.writes <- struct{}{}
 		group := c.take(key)
@@ -84,7 +96,7 @@ func (c *coalescer[K, T]) drain(key K) {
 }
 
 // take removes the jobs for one write. If there are none, it gives up the key.
-func (c *coalescer[K, T]) take(key K) []*job[T] {
+func (c *Coalescer[K, T]) take(key K) []*job[T] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	queue := c.queues[key]
@@ -102,13 +114,13 @@ func (c *coalescer[K, T]) take(key K) []*job[T] {
 
 // flush writes group and answers its callers. One caller's bad message must not fail another's,
 // so a rejected group is written again in halves.
-func (c *coalescer[K, T]) flush(key K, group []*job[T]) {
+func (c *Coalescer[K, T]) flush(key K, group []*job[T]) {
 	group = slices.DeleteFunc(slices.Clone(group), func(j *job[T]) bool { return j.ctx.Err() != nil })
 	if len(group) == 0 {
 		return
 	}
 	err := c.writeGroup(key, group)
-	if len(group) > 1 && isRejected(err) {
+	if _, rejected := errors.AsType[*delivery.RejectedError](err); rejected && len(group) > 1 {
 		c.flush(key, group[:len(group)/2])
 		c.flush(key, group[len(group)/2:])
 		return
@@ -119,7 +131,7 @@ func (c *coalescer[K, T]) flush(key K, group []*job[T]) {
 }
 
 // writeGroup writes for as long as any of the group's callers still waits.
-func (c *coalescer[K, T]) writeGroup(key K, group []*job[T]) error {
+func (c *Coalescer[K, T]) writeGroup(key K, group []*job[T]) error {
 	var items []T
 	var last time.Time
 	for _, j := range group {

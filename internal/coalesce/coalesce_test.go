@@ -1,4 +1,4 @@
-package sinks
+package coalesce
 
 import (
 	"context"
@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/weir/weir/internal/message/delivery"
 )
 
 // slowStore takes a second for each write, and rejects any that holds "bad".
@@ -20,10 +22,22 @@ func (s *slowStore) write(ctx context.Context, _ int, items []string, begin func
 		return ctx.Err()
 	}
 	if slices.Contains(items, "bad") {
-		return rejected(errors.New("bad"))
+		return &delivery.RejectedError{Err: errors.New("bad")}
 	}
 	s.stored = append(s.stored, items)
 	return nil
+}
+
+func outcome(err error) string {
+	switch {
+	case err == nil:
+		return "delivered"
+	case errors.As(err, new(*delivery.BusyError)):
+		return "busy"
+	case errors.As(err, new(*delivery.RejectedError)):
+		return "rejected"
+	}
+	return "attempt"
 }
 
 func TestCoalescer(t *testing.T) {
@@ -59,17 +73,19 @@ func TestCoalescer(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var store slowStore
-				c := newCoalescer(1, 3, store.write)
+				c := New(1, 3, store.write)
 				results := make([]chan error, len(test.calls))
 				for i, call := range test.calls {
 					ctx, cancel := context.WithTimeout(t.Context(), call.timeout)
 					defer cancel()
 					results[i] = make(chan error)
-					go func() { results[i] <- c.submit(ctx, 0, []string{call.item}, 1) }()
+					go func() { results[i] <- c.Submit(ctx, 0, []string{call.item}, 1) }()
 					synctest.Wait()
 				}
 				for i, call := range test.calls {
-					wantOutcome(t, <-results[i], call.outcome)
+					if got := outcome(<-results[i]); got != call.outcome {
+						t.Errorf("%s: the outcome is %s, want %s", call.item, got, call.outcome)
+					}
 				}
 				synctest.Wait()
 				if !slices.EqualFunc(store.stored, test.want, slices.Equal) || len(c.queues) != 0 {

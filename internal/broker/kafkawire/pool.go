@@ -1,0 +1,155 @@
+package kafkawire
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/internal/wait"
+)
+
+const (
+	// requestTimeout bounds one request, apart from the time that it asks the broker to wait.
+	requestTimeout = 15 * time.Second
+	// anyBrokerTimeout is shorter, since another broker can be asked.
+	anyBrokerTimeout = 5 * time.Second
+	idleTimeout      = 30 * time.Second
+	// maxThrottle bounds how long a broker's word stops a use. If it means more, it says so again.
+	maxThrottle = time.Minute
+)
+
+// Use is what a connection is for. A broker mutes the connection of a client that is over its
+// quota, so a heartbeat must never get one that has carried a fetch.
+type Use int
+
+// The uses.
+const (
+	Control Use = iota // metadata, offsets and administration
+	Group              // the coordinator
+	Poll               // fetches that wait for new records
+	Read               // fetches of stored records
+	Write
+)
+
+// connections is the most that each use has to one broker. Each carries one request at a time.
+var connections = [...]int{Control: 2, Group: 2, Poll: 2, Read: 3, Write: writesPerBroker}
+
+type poolKey struct {
+	address string
+	use     Use
+}
+
+// pool is the connections of one use to one broker. Cluster.mu guards idle and mutedUntil.
+type pool struct {
+	inUse      chan struct{}
+	idle       []*conn
+	mutedUntil time.Time
+}
+
+// exchange runs talk on a connection, which is closed after any error and when ctx ends.
+func (c *Cluster) exchange(ctx context.Context, key poolKey, timeout time.Duration, talk func(*conn) error) error {
+	p := c.pool(key)
+	select {
+	case p.inUse <- struct{}{}:
+		defer func() { <-p.inUse }()
+	case <-ctx.Done():
+		return notSent(ctx.Err())
+	}
+	cn, err := c.take(ctx, key.address, p)
+	if err != nil {
+		return notSent(err)
+	}
+	if err = cn.within(ctx, timeout, func() error { return talk(cn) }); err != nil {
+		cn.Close()
+		if HungUp(err) {
+			// A restarted broker has left all of them dead.
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.closeIdle(func(idle *conn) bool { return idle.address == key.address })
+		}
+		return fmt.Errorf("broker %s: %w", key.address, err)
+	}
+	c.release(p, cn)
+	return nil
+}
+
+func (c *Cluster) pool(key poolKey) *pool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pools[key] == nil {
+		c.pools[key] = &pool{inUse: make(chan struct{}, connections[key.use])}
+	}
+	return c.pools[key]
+}
+
+// take waits out the broker's throttle, and returns an idle connection or a new one.
+func (c *Cluster) take(ctx context.Context, address string, p *pool) (*conn, error) {
+	c.mu.Lock()
+	muted := time.Until(p.mutedUntil)
+	c.mu.Unlock()
+	if muted > 0 && !wait.For(ctx, muted) {
+		return nil, fmt.Errorf("broker %s throttles client %q, which is over its quota: %w", address, c.ClientID, ctx.Err())
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	cn, err := c.takeIdle(p)
+	if cn != nil || err != nil {
+		return cn, err
+	}
+	return c.connect(ctx, address)
+}
+
+func (c *Cluster) takeIdle(p *pool) (*conn, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return nil, errors.New("the Kafka client is closed")
+	}
+	now := time.Now()
+	// Signing in again on a new connection is how a SASL session is renewed.
+	c.closeIdle(func(cn *conn) bool {
+		return now.Sub(cn.usedAt) > idleTimeout || !cn.renewAt.IsZero() && now.After(cn.renewAt)
+	})
+	if len(p.idle) == 0 {
+		return nil, nil
+	}
+	cn := p.idle[len(p.idle)-1]
+	p.idle = p.idle[:len(p.idle)-1]
+	return cn, nil
+}
+
+func (c *Cluster) release(p *pool, cn *conn) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	cn.usedAt = time.Now()
+	if cn.throttle > 0 {
+		p.mutedUntil = cn.usedAt.Add(min(cn.throttle, maxThrottle))
+		if cn.usedAt.Sub(c.warnedAt) > time.Minute {
+			c.warnedAt = cn.usedAt
+			c.log.Warn("Kafka throttles this client, which is over its quota; Weir waits, and logs this once a minute",
+				"client_id", c.ClientID, "broker", cn.address, "wait", cn.throttle)
+		}
+		cn.throttle = 0
+	}
+	if c.closed {
+		cn.Close()
+		return
+	}
+	p.idle = append(p.idle, cn)
+}
+
+// closeIdle needs c.mu.
+func (c *Cluster) closeIdle(unwanted func(*conn) bool) {
+	for _, p := range c.pools {
+		p.idle = slices.DeleteFunc(p.idle, func(cn *conn) bool {
+			if !unwanted(cn) {
+				return false
+			}
+			cn.Close()
+			return true
+		})
+	}
+}
