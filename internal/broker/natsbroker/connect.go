@@ -2,6 +2,7 @@ package natsbroker
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -32,7 +33,7 @@ type Server struct {
 	// Each is nil if unused, and is called at every connect, so that a renewed secret is taken up.
 	// Creds returns the content of a .creds file, NKey a seed.
 	Password, Token, Creds, NKey func() string
-	TLS                          *tls.Config
+	TLS                          func() *tls.Config
 	// Domain is the JetStream domain, if any.
 	Domain string
 }
@@ -80,7 +81,13 @@ func dial(s Server, name string, log *slog.Logger) (*nats.Conn, error) {
 		}),
 	)
 	if s.TLS != nil {
-		options = append(options, nats.Secure(s.TLS))
+		options = append(options, func(o *nats.Options) error {
+			o.RootCAsCB = func() (*x509.CertPool, error) { return s.TLS().RootCAs, nil }
+			if s.TLS().Certificates != nil {
+				o.TLSCertCB = func() (tls.Certificate, error) { return s.TLS().Certificates[0], nil }
+			}
+			return nats.Secure(s.TLS())(o)
+		})
 	}
 	conn, err := nats.Connect(s.URL, options...)
 	// A server with handshake_first says nothing until the client starts TLS, and then gives up.

@@ -166,8 +166,8 @@ func FromEnv() (Variables, error) {
 	return e, nil
 }
 
-// Set replaces variables, and their _FILE forms, by name. Unknown names are Mistakes.
-func (e *Variables) Set(values map[string]string) error {
+// Set replaces variables, and their _FILE forms, by name. It returns the names that are unknown.
+func (e *Variables) Set(values map[string]string) Mistakes {
 	for _, f := range e.fields() {
 		text, direct := values[f.describe().name]
 		if file, indirect := values[f.describe().name+"_FILE"]; direct || indirect {

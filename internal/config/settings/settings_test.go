@@ -175,17 +175,24 @@ func FuzzHeaders(f *testing.F) {
 	})
 }
 
-func TestCertificatesAndCreds(t *testing.T) {
+func newCertificate(t *testing.T) (cert, key string, certDER []byte) {
 	public, private, err1 := ed25519.GenerateKey(nil)
 	certDER, err2 := x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, public, private)
 	keyDER, err3 := x509.MarshalPKCS8PrivateKey(private)
-	user, err4 := nkeys.CreateUser()
-	seed, err5 := user.Seed()
-	if err := errors.Join(err1, err2, err3, err4, err5); err != nil {
+	if err := errors.Join(err1, err2, err3); err != nil {
 		t.Fatal(err)
 	}
-	cert := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}))
-	key := string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}))
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER})),
+		string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})), certDER
+}
+
+func TestCertificatesAndCreds(t *testing.T) {
+	cert, key, certDER := newCertificate(t)
+	user, _ := nkeys.CreateUser()
+	seed, err := user.Seed()
+	if err != nil {
+		t.Fatal(err)
+	}
 	creds := "-----BEGIN NATS USER JWT-----\na.b.c\n------END NATS USER JWT------\n\n" +
 		"-----BEGIN USER NKEY SEED-----\n" + string(seed) + "\n------END USER NKEY SEED------"
 	s := loaded(t, Worker, onNATS+"WEIR_NATS_TLS_CA="+file(t, cert)+"|WEIR_NATS_TLS_CERT="+cert+"|WEIR_NATS_TLS_KEY_FILE="+file(t, key)+

@@ -42,18 +42,14 @@ func unknownVariables(environ []string) []unknown {
 	return found
 }
 
-func refuseUnknown(values map[string]string) error {
-	var mistakes Mistakes
+func refuseUnknown(values map[string]string) (mistakes Mistakes) {
 	names := Names()
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		if !slices.Contains(names, name) {
 			mistakes = append(mistakes, Mistake{fmt.Sprintf("%.80q", name), "is not a setting" + suggest(nearest(strings.ToUpper(name), names))})
 		}
 	}
-	if mistakes != nil {
-		return mistakes
-	}
-	return nil
+	return mistakes
 }
 
 // nearest finds a name within a few typing slips, or else one that has a word more or less.

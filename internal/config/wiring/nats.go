@@ -2,8 +2,11 @@ package wiring
 
 import (
 	"context"
+	"crypto/tls"
 	"io"
 	"log/slog"
+	"net/url"
+	"strings"
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/broker/natsbroker"
@@ -11,19 +14,48 @@ import (
 	"github.com/weir/weir/sinks"
 )
 
-// NATSServer says how to reach NATS.
+// NATSServer says how to reach NATS, with the secrets and certificates that are on disk at each connect.
 func NATSServer(n settings.NATS) natsbroker.Server {
-	return natsbroker.Server{
-		URL: string(n.URL), User: n.User, TLS: n.TLS, Domain: n.Domain,
-		Password: natsSecret(n.Password), Token: natsSecret(n.Token), Creds: natsSecret(n.Creds), NKey: natsSecret(n.NKey),
+	first := apart(n)
+	secret := func(of func(settings.NATS) settings.Secret) func() string {
+		if of(first) == "" {
+			return nil
+		}
+		return func() string { return string(of(apart(n.Current()))) }
 	}
+	server := natsbroker.Server{
+		Conn: n.Conn, URL: string(first.URL), User: first.User, Domain: n.Domain,
+		Password: secret(func(n settings.NATS) settings.Secret { return n.Password }),
+		Token:    secret(func(n settings.NATS) settings.Secret { return n.Token }),
+		Creds:    secret(func(n settings.NATS) settings.Secret { return n.Creds }),
+		NKey:     secret(func(n settings.NATS) settings.Secret { return n.NKey }),
+	}
+	if n.TLS != nil {
+		server.TLS = func() *tls.Config { return n.Current().TLS }
+	}
+	return server
 }
 
-func natsSecret(secret settings.Secret) func() string {
-	if secret == "" {
-		return nil
+// apart moves a password or token out of the URLs, where the client would keep it for good. It
+// leaves them if they differ, or have to win over a token or NKey.
+func apart(n settings.NATS) settings.NATS {
+	var servers []string
+	var login *url.Userinfo
+	for text := range strings.SplitSeq(string(n.URL), ",") {
+		u, err := url.Parse(text)
+		if err != nil || u.User == nil || n.Token+n.NKey != "" || login != nil && *u.User != *login {
+			return n
+		}
+		login, u.User = u.User, nil
+		servers = append(servers, u.String())
 	}
-	return func() string { return string(secret) }
+	n.URL = settings.Secret(strings.Join(servers, ","))
+	if password, ok := login.Password(); ok {
+		n.User, n.Password = login.Username(), settings.Secret(password)
+	} else {
+		n.Token = settings.Secret(login.Username())
+	}
+	return n
 }
 
 // NATSConfig describes a pool whose source is NATS.

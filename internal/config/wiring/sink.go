@@ -8,7 +8,6 @@ import (
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/config/settings"
-	"github.com/weir/weir/internal/store/postgres"
 	"github.com/weir/weir/sinks"
 )
 
@@ -16,7 +15,7 @@ import (
 func OpenSink(ctx context.Context, s *settings.Settings, log *slog.Logger) (sinks.Sink, func(), error) {
 	switch s.Sink.Kind {
 	case "http":
-		return openHTTP(s)
+		return openHTTP(s, log)
 	case "nats":
 		return openNATS(s, log)
 	case "kafka":
@@ -28,32 +27,3 @@ func OpenSink(ctx context.Context, s *settings.Settings, log *slog.Logger) (sink
 }
 
 func badSink(err error) error { return &broker.SetupError{Err: fmt.Errorf("WEIR_SINK: %w", err)} }
-
-func openHTTP(s *settings.Settings) (sinks.Sink, func(), error) {
-	config := sinks.HTTPConfig{URL: string(s.Sink.Target), Header: s.Sink.Headers, TLS: s.Sink.TLS, MaxConns: s.Slots}
-	for _, secret := range s.Sink.SigningSecrets {
-		config.SigningSecrets = append(config.SigningSecrets, string(secret))
-	}
-	sink, err := sinks.NewHTTP(config)
-	if err != nil {
-		return nil, nil, badSink(err)
-	}
-	return sink, func() { _ = sink.Close() }, nil
-}
-
-func openPostgres(ctx context.Context, s *settings.Settings) (sinks.Sink, func(), error) {
-	pool, err := postgres.NewPool(string(s.Sink.DatabaseURL))
-	if err != nil {
-		return nil, nil, badSink(err)
-	}
-	if err := pool.Ping(ctx); err != nil {
-		pool.Close()
-		return nil, nil, fmt.Errorf("connect to the sink's database: %w", err)
-	}
-	sink, err := sinks.NewPostgres(ctx, pool, string(s.Sink.Target))
-	if err != nil {
-		pool.Close()
-		return nil, nil, badSink(err)
-	}
-	return sink, pool.Close, nil
-}

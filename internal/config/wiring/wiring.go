@@ -18,6 +18,7 @@ type Parts struct {
 	Settings *settings.Settings
 	Log      *slog.Logger
 	Store    store.Store
+	Broker   func(*settings.Settings) broker.Broker
 	Sink     sinks.Sink
 }
 
