@@ -14,7 +14,7 @@ type Kind string
 // Default, the most specific matching Pattern, and Tenant. A temporary rule lies just above the
 // lasting one of its kind and name, and a Plan just below the last rule that names one.
 const (
-	Environment Kind = "environment" // the default from the environment of the worker that started last
+	Environment Kind = "environment" // the default from the environment of the worker that joined last
 	Default     Kind = "default"
 	Plan        Kind = "plan"
 	Pattern     Kind = "pattern" // the name is matched against tenants, with * for any text

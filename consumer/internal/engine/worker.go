@@ -21,7 +21,7 @@ import (
 	"github.com/weir/weir/internal/wait"
 )
 
-// Config is everything a worker runs with. All fields but Observer, Now and Check are required.
+// Config is everything a worker runs with. All fields but Observer, Joined, Now and Check are required.
 type Config struct {
 	Store    store.Worker
 	Broker   broker.Broker
@@ -32,6 +32,8 @@ type Config struct {
 	Health   *health.Board
 	Observer Observer
 	Log      *slog.Logger
+	// Joined is called each time the pool has admitted the worker, before it reads the rules.
+	Joined func(context.Context) error
 
 	Slots         int
 	Buffer        int64
@@ -115,15 +117,20 @@ func join(ctx context.Context, cfg Config) (*session, error) {
 	if created || stored != cfg.Pool {
 		return nil, &poolChangedError{}
 	}
-	rules, version, err := cfg.Store.Rules(ctx, 0)
-	if err != nil {
-		return nil, fmt.Errorf("read policies: %w", err)
-	}
 	id, view, err := cfg.Store.Join(ctx, cfg.Pool, cfg.Info)
 	if err != nil {
 		return nil, fmt.Errorf("join the pool: %w", err)
 	}
 	s := newSession(ctx, cfg, id, view)
+	if cfg.Joined != nil {
+		if err := cfg.Joined(ctx); err != nil {
+			return nil, err
+		}
+	}
+	rules, version, err := cfg.Store.Rules(ctx, 0)
+	if err != nil {
+		return nil, fmt.Errorf("read policies: %w", err)
+	}
 	s.setRules(rules, version)
 	return s, nil
 }

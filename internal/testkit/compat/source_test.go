@@ -42,7 +42,7 @@ func literals(node ast.Node) (texts []string) {
 
 func TestGoNames(t *testing.T) {
 	var lines []string
-	for _, dir := range []string{"throttle", "leaky", "sinks", "consumer"} {
+	for _, dir := range []string{"throttle", "leaky", "sinks", "consumer", "consumer/consumertest"} {
 		files := parsePackage(t, dir)
 		if dir == "sinks" { // it has an alias for each of these types
 			files = append(files, parsePackage(t, "internal/message/delivery")...)

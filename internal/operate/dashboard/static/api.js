@@ -1,6 +1,7 @@
 // The admin API's client. The token is kept for this tab only, and travels only in a header.
 
-const tokenKey = 'weir.token';
+// One origin can serve several pools, each under its own path.
+const tokenKey = `weir.token ${location.pathname}`;
 
 export const token = {
   get: () => sessionStorage.getItem(tokenKey),

@@ -1,0 +1,149 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/operate/api"
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/throttle"
+)
+
+// ErrNotFound is wrapped by the error for a tenant, rule or dead letter that does not exist.
+var ErrNotFound = errors.New("not found")
+
+// Admin manages a pool. A change is stored when its call returns, and reaches all workers a moment
+// later. It is safe for concurrent use.
+type Admin struct {
+	op admin.Operator
+	// prepare, if set, comes before each call.
+	prepare func(context.Context) error
+}
+
+// NewAdmin returns an Admin that works through a worker's API. url is where its handler is served,
+// such as http://127.0.0.1:8080 or https://example.com/weir. The token may be empty.
+func NewAdmin(url, token string) (*Admin, error) {
+	client, err := api.NewClient(url, token)
+	if err != nil {
+		return nil, err
+	}
+	return &Admin{op: client}, nil
+}
+
+// SetLimit gives a tenant its own limits, which also apply to its backlog. Empty limits mean unlimited.
+func (a *Admin) SetLimit(ctx context.Context, tenant string, limits throttle.Limits) error {
+	return a.set(ctx, policy.Tenant, tenant, policy.Settings{Limit: &limits})
+}
+
+// SetDefaultLimit stores the limits of tenants that have no others. They win over Config.DefaultLimit.
+func (a *Admin) SetDefaultLimit(ctx context.Context, limits throttle.Limits) error {
+	return a.set(ctx, policy.Default, "", policy.Settings{Limit: &limits})
+}
+
+// SetPlanLimit creates a plan, or changes its limits.
+func (a *Admin) SetPlanLimit(ctx context.Context, plan string, limits throttle.Limits) error {
+	return a.set(ctx, policy.Plan, plan, policy.Settings{Limit: &limits})
+}
+
+// SetPlan puts a tenant on a plan that exists. Limits of the tenant's own win over the plan's.
+func (a *Admin) SetPlan(ctx context.Context, tenant, plan string) error {
+	return a.set(ctx, policy.Tenant, tenant, policy.Settings{Plan: &plan})
+}
+
+func (a *Admin) set(ctx context.Context, kind policy.Kind, name string, s policy.Settings) error {
+	_, err := call(ctx, a, a.op.SetRule, admin.SetRule{RuleName: admin.RuleName{Kind: kind, Name: name}, Settings: s})
+	return err
+}
+
+// DeleteRule removes everything that was set for a tenant, such as its limits and its plan. A pause stays.
+func (a *Admin) DeleteRule(ctx context.Context, tenant string) error {
+	_, err := call(ctx, a, a.op.DeleteRule, admin.DeleteRule{RuleName: admin.RuleName{Kind: policy.Tenant, Name: tenant}})
+	return err
+}
+
+// Pause holds a tenant's messages until Resume.
+func (a *Admin) Pause(ctx context.Context, tenant string) error {
+	_, err := call(ctx, a, a.op.Pause, admin.Target{Tenant: tenant})
+	return err
+}
+
+// Resume ends a tenant's pause.
+func (a *Admin) Resume(ctx context.Context, tenant string) error {
+	_, err := call(ctx, a, a.op.Resume, admin.Target{Tenant: tenant})
+	return err
+}
+
+// Tenant is what applies to a tenant now, and what its worker last reported of it.
+type Tenant struct {
+	// Limit is text such as "100/s" or "unlimited".
+	Limit, Plan string
+	Paused      bool
+	// Waiting counts the messages that are waiting or in flight.
+	Waiting int64
+	// WaitingOn says why, as `weir tenant show` does: "nothing", "limit", "pause", "sink" and so on.
+	WaitingOn string
+	// ETA is how long until the last of them can start. It is negative if that cannot be known.
+	ETA time.Duration
+
+	Received, Delivered, Dead, Dropped int64
+	LastError                          string
+}
+
+// Tenant describes a tenant that has had a message or has a rule.
+func (a *Admin) Tenant(ctx context.Context, tenant string) (Tenant, error) {
+	t, err := call(ctx, a, a.op.Tenant, admin.TenantName{Tenant: tenant})
+	if err != nil {
+		return Tenant{}, err
+	}
+	eta := time.Duration(-1)
+	if t.ETASeconds != nil {
+		eta = time.Duration(min(*t.ETASeconds, 9e9) * float64(time.Second)) // a Duration ends at 9.2e9 s
+	}
+	return Tenant{
+		Limit: t.Limit, Plan: t.Plan, Paused: t.Paused, Waiting: t.Backlog + t.Held, WaitingOn: string(t.WaitingOn), ETA: eta,
+		Received: t.Received, Delivered: t.Delivered, Dead: t.Dead, Dropped: t.Dropped, LastError: t.LastError,
+	}, nil
+}
+
+// DeadLetter is a message that will not be delivered unless it is replayed.
+type DeadLetter struct {
+	ID             int64
+	Tenant, Reason string
+	At             time.Time
+	Attempts       int
+}
+
+// DeadLetters returns up to n dead letters, newest first: a tenant's, or everyone's if tenant is
+// empty. n is at most 10,000, and zero means 100.
+func (a *Admin) DeadLetters(ctx context.Context, tenant string, n int) (letters []DeadLetter, err error) {
+	page, err := call(ctx, a, a.op.ListDeadLetters, admin.DeadQuery{DeadFilter: admin.DeadFilter{Tenant: tenant}, Page: admin.Page{Limit: n}})
+	for _, d := range page.DeadLetters {
+		letters = append(letters, DeadLetter{ID: d.ID, Tenant: d.Tenant, Reason: d.Reason, At: d.At, Attempts: d.Attempts})
+	}
+	return letters, err
+}
+
+// Replay queues up to 1,000 dead letters to be delivered again, under their tenants' limits.
+func (a *Admin) Replay(ctx context.Context, ids ...int64) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	_, err := call(ctx, a, a.op.ReplayDeadLetters, admin.DeadSelection{DeadFilter: admin.DeadFilter{IDs: ids}})
+	return err
+}
+
+func call[In, Out any](ctx context.Context, a *Admin, do func(context.Context, In) (Out, error), in In) (out Out, err error) {
+	if a.prepare != nil {
+		if err := a.prepare(ctx); err != nil {
+			return out, err
+		}
+	}
+	out, err = do(admin.WithActor(ctx, "program "+processName()), in)
+	if refusal, ok := errors.AsType[*admin.Error](err); ok && refusal.Cause == admin.NotFound {
+		err = fmt.Errorf("%w: %w", ErrNotFound, err)
+	}
+	return out, err
+}
