@@ -158,7 +158,7 @@ func TestTLSWithEitherHandshake(t *testing.T) {
 			})
 			s.cfg.URL = strings.Replace(s.cfg.URL, "nats://", "tls://", 1)
 			s.wantRefusal("TLS with NATS failed")
-			s.cfg.TLS = trusting
+			s.cfg.TLS = func() *tls.Config { return trusting }
 			b := s.open()
 			running.Restart()
 			brokertest.Eventually(t, "the broker is back", func() bool { return b.conn.Stats().Reconnects > 0 && b.Check(t.Context()) == nil })

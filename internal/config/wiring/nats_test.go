@@ -23,7 +23,9 @@ func TestCredentialsInANATSURLFollowItsFile(t *testing.T) {
 		}
 		write(c.first)
 		variables := settings.Unset()
-		variables.Set(map[string]string{"WEIR_NATS_URL_FILE": path, "WEIR_NATS_STREAM": "S"})
+		if unknown := variables.Set(map[string]string{"WEIR_NATS_URL_FILE": path, "WEIR_NATS_STREAM": "S"}); unknown != nil {
+			t.Fatal(unknown)
+		}
 		s, err := variables.Check(settings.Producer)
 		if err != nil {
 			t.Fatal(err)
