@@ -32,7 +32,7 @@ type Config struct {
 	Health   *health.Board
 	Observer Observer
 	Log      *slog.Logger
-	// Joined is called each time the pool has admitted the worker, before it reads the rules.
+	// Joined is called each time the pool has admitted the worker. Rules that it stores apply from the first send.
 	Joined func(context.Context) error
 
 	Slots         int
@@ -117,6 +117,11 @@ func join(ctx context.Context, cfg Config) (*session, error) {
 	if created || stored != cfg.Pool {
 		return nil, &poolChangedError{}
 	}
+	// A worker that cannot read the rules must not join: the others would set shards aside for it.
+	rules, version, err := cfg.Store.Rules(ctx, 0)
+	if err != nil {
+		return nil, fmt.Errorf("read policies: %w", err)
+	}
 	id, view, err := cfg.Store.Join(ctx, cfg.Pool, cfg.Info)
 	if err != nil {
 		return nil, fmt.Errorf("join the pool: %w", err)
@@ -126,10 +131,9 @@ func join(ctx context.Context, cfg Config) (*session, error) {
 		if err := cfg.Joined(ctx); err != nil {
 			return nil, err
 		}
-	}
-	rules, version, err := cfg.Store.Rules(ctx, 0)
-	if err != nil {
-		return nil, fmt.Errorf("read policies: %w", err)
+		if rules, version, err = cfg.Store.Rules(ctx, 0); err != nil {
+			return nil, fmt.Errorf("read policies: %w", err)
+		}
 	}
 	s.setRules(rules, version)
 	return s, nil
