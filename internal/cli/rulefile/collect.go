@@ -36,7 +36,7 @@ func (c *collector) add(line int, r *row, unreadable error) error {
 		return nil
 	}
 	if len(c.rules)+c.wrong.Count == MaxRows {
-		return fmt.Errorf("the file has more than %d rows: split it", MaxRows)
+		return errors.Join(fmt.Errorf("the file has more than %d rows: split it", MaxRows), c.err())
 	}
 	err := unreadable
 	if err == nil {
@@ -48,6 +48,14 @@ func (c *collector) add(line int, r *row, unreadable error) error {
 		}
 	}
 	return nil
+}
+
+// err returns the wrong rows so far, or nil.
+func (c *collector) err() error {
+	if c.wrong.Count == 0 {
+		return nil
+	}
+	return &c.wrong
 }
 
 func (c *collector) keep(line int, r *row) error {

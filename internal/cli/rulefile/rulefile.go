@@ -3,6 +3,7 @@ package rulefile
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -89,11 +90,8 @@ func Read(r io.Reader, f Format, now time.Time) (rules []policy.Rule, lines []in
 		return nil, nil, err
 	}
 	c := newCollector(now)
-	if err := read(text, c); err != nil {
+	if err := cmp.Or(read(text, c), c.err()); err != nil {
 		return nil, nil, err
-	}
-	if c.wrong.Count > 0 {
-		return nil, nil, &c.wrong
 	}
 	return c.rules, c.lines, nil
 }

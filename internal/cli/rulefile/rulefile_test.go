@@ -141,6 +141,26 @@ func TestOnlyTheFirstErrorsAreShown(t *testing.T) {
 	}
 }
 
+func TestFloodsOfMistakesGetShortErrors(t *testing.T) {
+	long := strings.Repeat("x", 1<<20)
+	for i, c := range []struct {
+		format     Format
+		text, want string
+	}{
+		{JSON, "[" + strings.Repeat(`{},`, MaxRows) + "7]", "1 row is wrong"},
+		{JSON, "[" + strings.Repeat(`7,`, MaxRows) + "7]", "line 1: a row is an object"},
+		{CSV, "tenant,limit\n" + strings.Repeat("a\n", 1000), `line 21: "a" sets nothing`},
+		{YAML, strings.Repeat("- {}\n", 2<<20), "split it"},
+		{JSON, `[{"` + long + `":1}]`, "line 1"},
+		{YAML, "- {tenant: *" + long + "}", "unknown anchor"},
+	} {
+		_, _, err := Read(strings.NewReader(c.text), c.format, now)
+		if text := fmt.Sprint(err); !strings.Contains(text, c.want) || len(text) > 8<<10 {
+			t.Errorf("case %d: got %d bytes: %.200s", i, len(text), text)
+		}
+	}
+}
+
 func TestExportLeavesOutSecrets(t *testing.T) {
 	stored := read(t, YAML, "- {tenant: a, limit: 1/s, plan: p, concurrency: 2, weight: 3, max_backlog: 0, max_age: 90s, overflow: Drop, "+
 		"adaptive: no, shadow: on, url: 'https://u:hunter2@h/p?k=hunter2', expires: 1.5s, secrets: ["+secret+"]}")

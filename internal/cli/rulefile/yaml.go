@@ -32,7 +32,7 @@ func readYAML(text string, c *collector) error {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("%w (put a name that starts with * or holds punctuation in quotes)", err)
+			return fmt.Errorf("%.300s (put a name that starts with * or holds punctuation in quotes)", err.Error())
 		}
 		for _, list := range document.Content {
 			if err := readYAMLList(list, c); err != nil {

@@ -58,7 +58,7 @@ func (req ApplyRules) draft(rules *policy.Set, now time.Time) ([]policy.Rule, er
 		return first[policy.Key{Kind: policy.Plan, Name: name}] > 0 || !req.Prune && hasPlan(rules, name)
 	}
 	var edits []policy.Rule
-	var problems []string
+	var problems rowErrors
 	for i, row := range req.Rules {
 		r := row.Stored()
 		if expired(r, now) {
@@ -67,14 +67,15 @@ func (req ApplyRules) draft(rules *policy.Set, now time.Time) ([]policy.Rule, er
 		old, _ := current(rules, r.Key, now)
 		r.Settings = r.Settings.WithSecretsOf(old.Settings)
 		if twin := first[r.Key] - 1; twin != i {
-			problems = append(problems, fmt.Sprintf("%s (%s): repeats %s", req.place(i), row.RuleName, req.place(twin)))
+			problems.addf("%s (%s): repeats %s", req.place(i), row.RuleName, req.place(twin))
 		} else if err := checkRule(r, planExists); err != nil {
-			problems = append(problems, fmt.Sprintf("%s (%s): %v", req.place(i), row.RuleName, err))
+			problems.addf("%s (%s): %v", req.place(i), row.RuleName, err)
+		} else {
+			edits = append(edits, r)
 		}
-		edits = append(edits, r)
 	}
-	if len(problems) > 0 {
-		return nil, rowErrors(problems)
+	if problems.count > 0 {
+		return nil, problems.err()
 	}
 	if req.Prune {
 		edits = append(edits, pruned(rules, first)...)
@@ -101,9 +102,22 @@ func pruned(rules *policy.Set, given map[policy.Key]int) []policy.Rule {
 	return removals
 }
 
-func rowErrors(problems []string) error {
-	if more := len(problems) - maxRowErrors; more > 0 {
-		problems = append(problems[:maxRowErrors], fmt.Sprintf("and %d more", more))
+// rowErrors spells out the first bad rows, and counts them all.
+type rowErrors struct {
+	shown []string
+	count int
+}
+
+func (e *rowErrors) addf(format string, args ...any) {
+	if e.count++; e.count <= maxRowErrors {
+		e.shown = append(e.shown, fmt.Sprintf(format, args...))
 	}
-	return Invalid.errorf("nothing was changed:\n%s", strings.Join(problems, "\n"))
+}
+
+func (e *rowErrors) err() error {
+	text := strings.Join(e.shown, "\n")
+	if more := e.count - len(e.shown); more > 0 {
+		text += fmt.Sprintf("\nand %d more", more)
+	}
+	return Invalid.errorf("nothing was changed:\n%s", text)
 }

@@ -25,7 +25,7 @@ func (n RuleName) String() string {
 	case policy.Cap:
 		return "the shared cap"
 	}
-	return fmt.Sprintf("%s %q", n.Kind, n.Name)
+	return fmt.Sprintf("%.40s %.300q", n.Kind, n.Name)
 }
 
 func (n RuleName) key(temporary bool) policy.Key {

@@ -4,6 +4,7 @@ package api
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -45,17 +46,18 @@ func humaConfig() huma.Config {
 	c.DocsPath, c.SchemasPath, c.CreateHooks = "", "", nil
 	// A mistyped filter must not quietly select everything.
 	c.RejectUnknownQueryParameters = true
-	c.Transformers = []huma.Transformer{withoutEcho}
+	c.Transformers = []huma.Transformer{briefErrors}
 	c.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}}
 	c.Security = []map[string][]string{{"token": {}}}
 	return c
 }
 
-// withoutEcho removes the refused input from validation errors, since it may hold secrets.
-func withoutEcho(_ huma.Context, _ string, response any) (any, error) {
+// briefErrors bounds a list of validation errors, and removes the refused input, which may hold secrets.
+func briefErrors(_ huma.Context, _ string, response any) (any, error) {
 	if problem, ok := response.(*huma.ErrorModel); ok {
+		problem.Errors = problem.Errors[:min(len(problem.Errors), maxErrors)]
 		for _, detail := range problem.Errors {
-			detail.Value = nil
+			detail.Location, detail.Message, detail.Value = fmt.Sprintf("%.200s", detail.Location), fmt.Sprintf("%.1000s", detail.Message), nil
 		}
 	}
 	return response, nil

@@ -161,7 +161,7 @@ func TestWrongTokensAreThrottledPerAddress(t *testing.T) {
 
 func TestBadRequests(t *testing.T) {
 	h := newHandler(Config{Loopback: true})
-	set, apply := route{"POST", Prefix + "/rules/set"}, route{"POST", Prefix + "/rules/apply"}
+	set := route{"POST", Prefix + "/rules/set"}
 	want(t, "large", set, send(h, set, strings.Repeat(" ", maxBody)+"{}"), 413, "")
 	want(t, "large", apply, send(h, apply, strings.Repeat(" ", maxRulesBody)+"{}"), 413, "")
 	want(t, "ambiguous limit", set, send(h, set, `{"kind":"default","limit":"1,000/s"}`), 422, "1,000")

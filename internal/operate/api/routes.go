@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"net/http"
+	"reflect"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -85,8 +86,13 @@ func serveRoutes(api huma.API, op admin.Operator, pool string) {
 	deleteDead.serve(api, op.DeleteDeadLetters)
 }
 
-// body is how huma marks the JSON part of a request or response.
-type body[T any] struct{ Body T }
+// body is how huma marks the JSON part of a response, and rawBody a request that it leaves to decodeBody.
+type (
+	body[T any] struct{ Body T }
+	rawBody     struct {
+		RawBody []byte `contentType:"application/json"`
+	}
+)
 
 func (r read[In, Out]) serve(api huma.API, do func(context.Context, In) (Out, error)) {
 	op := huma.Operation{Method: http.MethodGet, Path: Prefix + r.path, OperationID: r.id, Summary: r.summary}
@@ -98,11 +104,18 @@ func (r read[In, Out]) serve(api huma.API, do func(context.Context, In) (Out, er
 func (w write[In, Out]) serve(api huma.API, do func(context.Context, In) (Out, error)) {
 	op := huma.Operation{
 		Method: http.MethodPost, Path: Prefix + w.path, OperationID: w.id, Summary: w.summary,
-		MaxBodyBytes: w.maxBody, BodyReadTimeout: time.Minute,
+		MaxBodyBytes: w.maxBody, BodyReadTimeout: time.Minute, SkipValidateBody: true,
 	}
-	huma.Register(api, op, func(ctx context.Context, in *body[In]) (*body[Out], error) {
-		return respond(do(ctx, in.Body))
+	schemas := api.OpenAPI().Components.Schemas
+	schema := schemas.Schema(reflect.TypeFor[In](), true, "")
+	huma.Register(api, op, func(ctx context.Context, raw *rawBody) (*body[Out], error) {
+		in, err := decodeBody[In](schemas, schema, raw.RawBody)
+		if err != nil {
+			return nil, err
+		}
+		return respond(do(ctx, in))
 	})
+	api.OpenAPI().Paths[op.Path].Post.RequestBody.Content["application/json"].Schema = schema
 }
 
 func respond[Out any](out Out, err error) (*body[Out], error) {
