@@ -1,0 +1,47 @@
+package upgrade
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/weir/weir/integration/internal/rig"
+	"github.com/weir/weir/internal/store"
+)
+
+// raiseFormat does what a later build would for a rule that neither binary can read.
+func (p *pool) raiseFormat() error {
+	next := store.Known().Newest() + 1
+	_, err := p.db.Exec(p.t.Context(), fmt.Sprintf(`SET LOCAL weir.format = %d; SELECT weir.require_format('default', %d)`, next, next))
+	return err
+}
+
+func TestNewerFormatKeepsOlderBuildsOut(t *testing.T) {
+	t.Parallel()
+	const advice = "upgrade this worker or command"
+	p := newPool(t, rig.NATS, "WEIR_LEASE_TTL=5s")
+	old, today := p.startOld(), p.startNew()
+	err := p.raiseFormat()
+	rig.Must(t, rig.Want(err != nil && strings.Contains(err.Error(), "not every worker reads"), "raising the format under live workers: %v", err))
+
+	// Workers that sleep through the change find it when they wake.
+	old.Freeze()
+	today.Freeze()
+	rig.Await(t, "the sessions to lapse", p.raiseFormat)
+	old.Thaw()
+	today.Thaw()
+	old.AwaitNotReady(advice)
+	old.Stop()
+	rig.Check(t, rig.Want(today.Wait() == 1 && strings.Contains(today.Log(), advice), "today's worker did not exit with the advice"))
+
+	wantRefused := func() {
+		for _, command := range [][]string{{"run"}, {"limit", "set", "--default", "1/s"}} {
+			result := p.Try([]string{"WEIR_DEFAULT_LIMIT=2/s"}, command...)
+			rig.Check(t, rig.Want(result.Code == 1 && strings.Contains(result.Stderr, advice), "%s %q: %+v", p.Binary, command, result))
+		}
+		pool := p.Overview()
+		rig.Check(t, rig.Want(len(pool.Workers) == 0 && pool.DefaultLimit == "unlimited", "after %s was refused, the pool is %+v", p.Binary, pool))
+	}
+	p.asRelease(wantRefused)
+	wantRefused()
+}
