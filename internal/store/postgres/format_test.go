@@ -74,6 +74,14 @@ func TestOlderWorkerDoesNotJoinBesideARiseUnderWay(t *testing.T) {
 	wantSetupError(t, err, "uses format 2")
 }
 
+func TestRuleOfANewerFormatIsNotCalledBroken(t *testing.T) {
+	s := migrated(t, pgtest.URL(t), "p")
+	must(t, withFormat2(s).EditRules(t.Context(), "", pause))
+	exec(t, s, `UPDATE weir.rules SET settings = '{"limit": "1/fortnight"}'`)
+	_, _, err := s.Rules(t.Context(), 0)
+	wantSetupError(t, err, "uses format 2")
+}
+
 // Commands do not migrate, so they meet the schema of the workers that run.
 func TestContractOnTheFirstReleasesSchema(t *testing.T) {
 	shared := released(t)

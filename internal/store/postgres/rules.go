@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -36,8 +37,12 @@ func (s *Store) Rules(ctx context.Context, after int64) (rules []policy.Rule, ve
 	if err := b.commit(ctx, s.db); err != nil {
 		return nil, 0, failed("read the rules", err)
 	}
-	rules, err = input.DecodeRules(stored)
-	return rules, version, err
+	if rules, err = input.DecodeRules(stored); err != nil {
+		// The likely cause is a rule in a newer format.
+		v, _ := s.View(ctx)
+		return nil, 0, cmp.Or(s.formats.CheckPool(v.Format), err)
+	}
+	return rules, version, nil
 }
 
 const editRules = `
