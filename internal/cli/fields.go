@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weir/weir/internal/cli/rulefile"
 	"github.com/weir/weir/internal/config/units"
 	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/policy"
@@ -25,12 +26,12 @@ type setFlags struct {
 
 func (f *setFlags) add(cmd *cobra.Command) {
 	flags, r := cmd.Flags(), &f.request
-	flags.Var(optional("int", &r.Concurrency, parseInt), "concurrency", "requests in flight per tenant")
-	flags.Var(optional("int", &r.Weight, parseInt), "weight", "share of send slots and of the shared cap, against other tenants' (1 unless set)")
+	flags.Var(optional("int", &r.Concurrency, rulefile.ParseInt), "concurrency", "requests in flight per tenant")
+	flags.Var(optional("int", &r.Weight, rulefile.ParseInt), "weight", "share of send slots and of the shared cap, against other tenants' (1 unless set)")
 	flags.Var(into("duration", &r.ForSeconds, parseLifetime), "for", "let the change expire after this long, such as 2h")
 	flags.Var(optional("int", &r.MaxBacklog, units.Int), "max-backlog", "messages that may wait; 0 keeps everything")
-	flags.Var(optional("duration", &r.MaxAgeSeconds, parseSeconds), "max-age", "how long a message may wait; 0 keeps everything")
-	flags.Var(optional("string", &r.Overflow, parseOverflow), "overflow", "what becomes of a message past either: dead-letter (unless set) or drop")
+	flags.Var(optional("duration", &r.MaxAgeSeconds, rulefile.ParseSeconds), "max-age", "how long a message may wait; 0 keeps everything")
+	flags.Var(optional("string", &r.Overflow, rulefile.ParseOverflow), "overflow", "what becomes of a message past either: dead-letter (unless set) or drop")
 	flags.VarPF(optional("bool", &r.Adaptive, units.Bool), "adaptive", "", "slow down when the sink struggles; --adaptive=false ends it").NoOptDefVal = "true"
 	flags.VarPF(optional("bool", &r.Shadow, units.Bool), "shadow", "", "deliver at once and count what would have waited; --shadow=false ends it").NoOptDefVal = "true"
 	// The service checks the URL: an error here would repeat it, with any password.
@@ -40,15 +41,11 @@ func (f *setFlags) add(cmd *cobra.Command) {
 }
 
 func parseLifetime(text string) (int64, error) {
-	seconds, err := parseSeconds(text)
+	seconds, err := rulefile.ParseSeconds(text)
 	if err == nil && seconds == 0 {
 		err = errors.New("is zero: leave the flag out for a lasting rule")
 	}
 	return seconds, err
-}
-
-func parseOverflow(text string) (policy.Overflow, error) {
-	return policy.Overflow(strings.ToLower(strings.TrimSpace(text))), nil
 }
 
 // set changes the named rule. The words of its limit, if any, need no quotes.

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/weir/weir/internal/cli/rulefile"
 	"github.com/weir/weir/internal/config/units"
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/operate/admin"
@@ -49,9 +50,15 @@ func optional[T any](kind string, target **T, parse func(string) (T, error)) par
 	})
 }
 
-func parseInt(text string) (int, error) {
-	n, err := units.Int(text)
-	return int(n), err
+// parseUpTo returns a parser of the numbers from 1 to most.
+func parseUpTo(most int) func(string) (int, error) {
+	return func(text string) (int, error) {
+		n, err := rulefile.ParseInt(text)
+		if err == nil && (n < 1 || n > most) {
+			err = fmt.Errorf("is not from 1 to %d", most)
+		}
+		return n, err
+	}
 }
 
 // parseText refuses the empty text, which an unset shell variable gives and which would widen a filter.
@@ -60,14 +67,6 @@ func parseText(text string) (string, error) {
 		return "", errors.New("is empty")
 	}
 	return text, nil
-}
-
-func parseSeconds(text string) (int64, error) {
-	d, err := units.Duration(text)
-	if err == nil && d%time.Second != 0 {
-		err = errors.New("is not a whole number of seconds")
-	}
-	return int64(d / time.Second), err
 }
 
 // parseTime reads a time, in UTC unless it names a zone, or a duration back from now.
@@ -91,13 +90,7 @@ func addSpanFlags(cmd *cobra.Command, since, until *time.Time) {
 }
 
 func addLimitFlag(cmd *cobra.Command, limit *int) {
-	cmd.Flags().Var(into("int", limit, func(text string) (int, error) {
-		n, err := parseInt(text)
-		if err == nil && (n < 1 || n > admin.MaxLimit) {
-			err = fmt.Errorf("is not from 1 to %d", admin.MaxLimit)
-		}
-		return n, err
-	}), "limit", fmt.Sprintf("show at most this many (default %d)", admin.DefaultLimit))
+	cmd.Flags().Var(into("int", limit, parseUpTo(admin.MaxLimit)), "limit", fmt.Sprintf("show at most this many (default %d)", admin.DefaultLimit))
 }
 
 func addPageFlags(cmd *cobra.Command, page *admin.Page) {

@@ -99,19 +99,11 @@ No message may be waiting. Rules, counters, limiter state and dead letters stay.
 			})
 		}),
 	}
-	cmd.Flags().Var(into("int", &shards, parseShards), "shards", "the new number of shards")
+	cmd.Flags().Var(into("int", &shards, parseUpTo(settings.MaxShards)), "shards", "the new number of shards")
 	cmd.Flags().BoolVar(&fromEnv, "from-env", false, "take the whole definition from this environment")
 	cmd.Flags().BoolVar(&skipBroker, "skip-broker", false, "do not check that the inboxes are empty; what they hold may be lost")
 	cmd.MarkFlagsOneRequired("shards", "from-env")
 	return cmd
-}
-
-func parseShards(text string) (int, error) {
-	n, err := parseInt(text)
-	if err == nil && (n < 1 || n > settings.MaxShards) {
-		err = fmt.Errorf("is not from 1 to %d", settings.MaxShards)
-	}
-	return n, err
 }
 
 func (p stoppedPool) redefine(d store.Definition, skipBroker bool) error {

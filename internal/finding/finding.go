@@ -41,6 +41,9 @@ func (r Report) Fail(check, detail, fix string) {
 	r(Finding{Check: check, Status: Failure, Detail: detail, Fix: fix})
 }
 
+// TryAgain is the fix for a check that could not be made.
+const TryAgain = "mend the cause and run the doctor again"
+
 // Failed reports err, if there is one, as a failure.
 func (r Report) Failed(check string, err error, fix string) bool {
 	if err != nil {

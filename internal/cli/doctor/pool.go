@@ -15,8 +15,6 @@ import (
 	"github.com/weir/weir/internal/version"
 )
 
-const fixUnreadable = "mend the cause and run the doctor again"
-
 func inspectStore(ctx context.Context, s *settings.Settings, mistakes settings.Mistakes, r finding.Report) {
 	db, err := postgres.Open(string(s.DatabaseURL), s.Pool)
 	if r.Failed("connection", err, "correct WEIR_DATABASE_URL") {
@@ -27,15 +25,15 @@ func inspectStore(ctx context.Context, s *settings.Settings, mistakes settings.M
 	case postgres.SchemaMissing:
 		inspectDefault(s, nil, r)
 	case postgres.SchemaPresent:
-		if rules, _, err := db.Rules(ctx, 0); !r.Failed("default limit", err, fixUnreadable) {
+		if rules, _, err := db.Rules(ctx, 0); !r.Failed("default limit", err, finding.TryAgain) {
 			inspectDefault(s, rules, r)
 		}
 		stored, err := db.Pool(ctx)
 		if errors.Is(err, store.ErrNotFound) {
 			r.OK("pool", "%s is not there yet; the first worker defines it", s.Pool)
-		} else if !r.Failed("pool", err, fixUnreadable) {
+		} else if !r.Failed("pool", err, finding.TryAgain) {
 			inspectDefinition(s, mistakes, stored.Definition, r)
-			if view, err := db.View(ctx); !r.Failed("workers", err, fixUnreadable) {
+			if view, err := db.View(ctx); !r.Failed("workers", err, finding.TryAgain) {
 				if !r.Failed("format", store.Known().CheckPool(view.Format), "run the newest Weir that has used this pool") {
 					r.OK("format", "%d", view.Format)
 				}

@@ -3,7 +3,6 @@ package rulefile
 import (
 	"errors"
 	"fmt"
-	"math"
 	"regexp"
 	"strings"
 	"time"
@@ -147,11 +146,11 @@ func optional[T any](f *fields, col column, parse func(string) (T, error)) *T {
 func (c *collector) settings(f *fields) policy.Settings {
 	s := policy.Settings{
 		Limit:         c.limit(f),
-		Concurrency:   optional(f, colConcurrency, smallInt),
-		Weight:        optional(f, colWeight, smallInt),
+		Concurrency:   optional(f, colConcurrency, ParseInt),
+		Weight:        optional(f, colWeight, ParseInt),
 		MaxBacklog:    optional(f, colMaxBacklog, units.Int),
-		MaxAgeSeconds: optional(f, colMaxAge, seconds),
-		Overflow:      optional(f, colOverflow, overflow),
+		MaxAgeSeconds: optional(f, colMaxAge, ParseSeconds),
+		Overflow:      optional(f, colOverflow, ParseOverflow),
 		Adaptive:      optional(f, colAdaptive, units.Bool),
 		Shadow:        optional(f, colShadow, units.Bool),
 	}
@@ -179,32 +178,6 @@ func (c *collector) limit(f *fields) *throttle.Limits {
 		})
 	}
 	return c.limits[text]
-}
-
-func smallInt(text string) (int, error) {
-	n, err := units.Int(text)
-	if n < math.MinInt32 || n > math.MaxInt32 {
-		return 0, errors.New("is too large")
-	}
-	return int(n), err
-}
-
-func seconds(text string) (int64, error) {
-	d, err := units.Duration(text)
-	if d%time.Second != 0 {
-		return 0, errors.New("is not a whole number of seconds")
-	}
-	return int64(d / time.Second), err
-}
-
-func overflow(text string) (policy.Overflow, error) {
-	switch strings.ToLower(text) {
-	case "drop":
-		return policy.OverflowDrop, nil
-	case "dead-letter", "dead letter", "dead_letter", "deadletter":
-		return policy.OverflowDead, nil
-	}
-	return "", errors.New("is not dead-letter or drop")
 }
 
 // expiry takes only dates that start with the year or name the month, since 01/02/2030 has

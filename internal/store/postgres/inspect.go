@@ -14,8 +14,6 @@ const (
 	// oldestVersion has plan_cache_mode, which every commit sets.
 	oldestVersion, testedVersion = 12, 15
 	maxSkew                      = time.Second
-
-	fixUnreadable = "mend the cause and run the doctor again"
 )
 
 // Schema is what Inspect found of Weir's tables.
@@ -33,7 +31,7 @@ func (s *Store) Inspect(ctx context.Context, r finding.Report) Schema {
 	if r.Failed("connection", s.Ping(ctx), "check that Postgres runs, and the host, database, user and password in WEIR_DATABASE_URL") {
 		return SchemaUnreadable
 	}
-	if facts, err := s.serverFacts(ctx); !r.Failed("server", err, fixUnreadable) {
+	if facts, err := s.serverFacts(ctx); !r.Failed("server", err, finding.TryAgain) {
 		facts.reportServer(r)
 		facts.reportDurability(r)
 	}
@@ -119,7 +117,7 @@ func (f serverFacts) reportDurability(r finding.Report) {
 func (s *Store) inspectClock(ctx context.Context, r finding.Report) {
 	var now time.Time
 	sent := time.Now()
-	if r.Failed("clock", failed("read the clock", s.db.QueryRow(ctx, `SELECT clock_timestamp()`).Scan(&now)), fixUnreadable) {
+	if r.Failed("clock", failed("read the clock", s.db.QueryRow(ctx, `SELECT clock_timestamp()`).Scan(&now)), finding.TryAgain) {
 		return
 	}
 	// The round trip does not count as skew.
@@ -149,7 +147,7 @@ type privileges struct {
 func (s *Store) inspectSchema(ctx context.Context, r finding.Report) Schema {
 	var p privileges
 	err := s.db.QueryRow(ctx, selectPrivileges).Scan(&p.user, &p.database, &p.hasSchema, &p.create, &p.use, &p.own)
-	if r.Failed("privileges", failed("read the privileges", err), fixUnreadable) {
+	if r.Failed("privileges", failed("read the privileges", err), finding.TryAgain) {
 		return SchemaUnreadable
 	}
 	if !p.use {
@@ -163,7 +161,7 @@ func (s *Store) inspectSchema(ctx context.Context, r finding.Report) Schema {
 	switch {
 	case errors.Is(err, errNewerSchema):
 		r.Fail("schema", err.Error(), "run the newest Weir that has used this database")
-	case r.Failed("schema", err, fixUnreadable):
+	case r.Failed("schema", err, finding.TryAgain):
 	case sc.version == 0:
 		r.OK("schema", "not there yet; the first worker creates it")
 		return SchemaMissing
