@@ -131,3 +131,13 @@ func TestClientCredentialsAreCachedAndRenewed(t *testing.T) {
 		}
 	})
 }
+
+func TestAPoolHasOneInbox(t *testing.T) {
+	usual, other := loaded(t, Worker, onKafka), loaded(t, Worker, onKafka+"WEIR_KAFKA_INBOX_TOPIC=in")
+	if got := usual.Definition().Delay; got != "weir-default-delay" {
+		t.Errorf("the usual pool is defined with %q", got)
+	}
+	if got := other.Differences(usual.Definition()); len(got) != 1 || !strings.Contains(got[0], "WEIR_KAFKA_INBOX_TOPIC") {
+		t.Errorf("a worker with another inbox differs in %q", got)
+	}
+}

@@ -91,6 +91,10 @@ func (s *Settings) Definition() store.Definition {
 	}
 	if s.Source == "kafka" {
 		d.Source, d.Delay = "kafka:"+s.Kafka.Group, s.Kafka.DelayTopic
+		// Workers with different inboxes would lose each other's messages. Pools of format 1 store no name for the usual one.
+		if inbox := s.Kafka.InboxTopic; inbox != "weir-"+s.Pool+"-inbox" {
+			d.Delay += ", with the inbox " + inbox
+		}
 	}
 	return d
 }
@@ -101,7 +105,7 @@ func (s *Settings) Differences(stored store.Definition) (differences []string) {
 	for _, field := range [][3]string{
 		{"source (WEIR_SOURCE, WEIR_NATS_STREAM, WEIR_KAFKA_GROUP)", stored.Source, own.Source},
 		{"WEIR_TENANT_FROM", stored.TenantFrom, own.TenantFrom},
-		{"delay log (WEIR_DELAY_SUBJECT, WEIR_DELAY_TOPIC)", stored.Delay, own.Delay},
+		{"delay log (WEIR_DELAY_SUBJECT, WEIR_DELAY_TOPIC, WEIR_KAFKA_INBOX_TOPIC)", stored.Delay, own.Delay},
 		{"WEIR_SHARDS", fmt.Sprint(stored.Shards), fmt.Sprint(own.Shards)},
 		{"shard hash", stored.Hash, own.Hash},
 		{"format version", fmt.Sprint(stored.Format), fmt.Sprint(own.Format)},
