@@ -272,6 +272,18 @@ func TestKafkaKeepsTimesAndCompresses(t *testing.T) {
 	}
 }
 
+func TestKafkaDoesWithoutWhatAClusterRefuses(t *testing.T) {
+	r := startKafka(t)
+	r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.InitProducerID}, Err: kerr.ClusterAuthorizationFailed, Count: -1})
+	r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.UnsupportedCompressionType})
+	batch := numbered("acme", 50)
+	mustDeliver(t, r.sink, batch...)
+	r.wantOnceInOrder(batch)
+	if got := r.stored(r.topic)[0]; got.Attrs.CompressionType() != 0 || got.ProducerID != -1 {
+		t.Errorf("compression %d and producer %d, want neither", got.Attrs.CompressionType(), got.ProducerID)
+	}
+}
+
 func TestKafkaDeliversAMessageThatOnlyJustFits(t *testing.T) {
 	r := startKafka(t)
 	m := one()

@@ -26,7 +26,6 @@ var remedies = map[kafka.Error]string{
 	kafka.InvalidTopic:               "check the names in WEIR_KAFKA_TOPICS, WEIR_KAFKA_INBOX_TOPIC and WEIR_DELAY_TOPIC",
 	kafka.PolicyViolation:            fixCreation,
 	kafka.InvalidConfiguration:       fixCreation,
-	kafka.UnsupportedCompressionType: "set WEIR_KAFKA_COMPRESSION to one that the brokers have",
 }
 
 func setupError(format string, args ...any) error {

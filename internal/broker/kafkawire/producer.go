@@ -31,7 +31,9 @@ const (
 type Producer struct {
 	client      *kafka.Client
 	compression kafka.Compression
-	joined      *coalesce.Coalescer[Partition, *job]
+	// plain is set once the cluster has refused that compression.
+	plain  atomic.Bool
+	joined *coalesce.Coalescer[Partition, *job]
 
 	mu sync.Mutex
 	// fresh begins a partition's sequence. No partition that lacks one has ever used its producer id.
@@ -89,7 +91,7 @@ func (p *Producer) Append(ctx context.Context, to Partition, records []Record, s
 func (p *Producer) write(ctx context.Context, to Partition, jobs []*job, begin func()) (err error) {
 	begin()
 	for range 3 {
-		if err = p.writeOnce(ctx, to, jobs); !lostPlace(err) && !errors.Is(err, kafka.InvalidTimestamp) {
+		if err = p.writeOnce(ctx, to, jobs); !lostPlace(err) && !IsAny(err, kafka.InvalidTimestamp, kafka.UnsupportedCompressionType) {
 			break
 		}
 	}
@@ -124,13 +126,20 @@ func (p *Producer) writeOnce(ctx context.Context, to Partition, jobs []*job) err
 	for _, j := range jobs {
 		records = append(records, j.records...)
 	}
+	compression := p.compression
+	if p.plain.Load() {
+		compression = 0
+	}
 	var res *kafka.ProduceResponse
-	if b.data, err = encode(records, p.compression, at); err == nil {
+	if b.data, err = encode(records, compression, at); err == nil {
 		res, err = p.send(ctx, b)
 	}
 	p.advance(b, len(records), err)
-	if errors.Is(err, kafka.InvalidTimestamp) {
+	switch {
+	case errors.Is(err, kafka.InvalidTimestamp):
 		clearTimes(jobs, res.RecordErrors)
+	case errors.Is(err, kafka.UnsupportedCompressionType):
+		p.plain.Store(true)
 	}
 	before := 0
 	for _, j := range jobs {

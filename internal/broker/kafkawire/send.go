@@ -70,7 +70,7 @@ func (p *Producer) send(ctx context.Context, b *batch) (*kafka.ProduceResponse, 
 		case err == nil || errors.Is(err, kafka.DuplicateSequenceNumber):
 			b.stored = true
 			return res, nil
-		case IsRefusal(err) || lostPlace(err):
+		case IsRefusal(err) || lostPlace(err) || errors.Is(err, kafka.UnsupportedCompressionType):
 			b.doubt = false
 		case !wasNotSent(err) && !storedNothing(err):
 			b.doubt = true
@@ -92,5 +92,5 @@ func lostPlace(err error) bool {
 // storedNothing lists the answers that come before an append. NotLeaderForPartition can come after it.
 func storedNothing(err error) bool {
 	return IsAny(err, kafka.NotEnoughReplicas, kafka.UnknownTopicOrPartition, kafka.TopicAuthorizationFailed,
-		kafka.ClusterAuthorizationFailed, kafka.InvalidMessage, kafka.UnsupportedCompressionType)
+		kafka.ClusterAuthorizationFailed, kafka.InvalidMessage)
 }
