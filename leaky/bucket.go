@@ -1,5 +1,7 @@
 // Package leaky is the leaky-bucket FIFO: a bounded queue that is let out at a constant rate,
 // however unevenly it is filled. It does no I/O and starts no goroutine; time is an argument.
+//
+// A worker's leaky limit is the same code: a [Queue], let out by a [throttle.Limiter].
 package leaky
 
 import (
@@ -7,7 +9,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/weir/weir/internal/pace"
+	"github.com/weir/weir/throttle"
 )
 
 // Bucket is a bounded FIFO whose items leave evenly spaced, with no credit for idleness. A caller
@@ -18,21 +20,19 @@ import (
 type Bucket[T any] struct {
 	queue    Queue[T]
 	capacity int
-	rate     pace.Rate
-	level    pace.Level
-	clock    pace.Clock
+	limiter  *throttle.Limiter
 }
 
 // New returns an empty bucket that holds up to capacity items and lets out count per period.
 func New[T any](count int64, period time.Duration, capacity int) (*Bucket[T], error) {
-	rate := pace.Rate{Count: count, Period: period}
-	if err := rate.Validate(); err != nil {
+	limiter, err := throttle.New(throttle.Limits{{Algorithm: throttle.LeakyBucket, Count: count, Period: period}})
+	if err != nil {
 		return nil, fmt.Errorf("leaky bucket: %w", err)
 	}
 	if capacity < 1 {
 		return nil, errors.New("leaky bucket: the capacity must be at least 1")
 	}
-	return &Bucket[T]{capacity: capacity, rate: rate}, nil
+	return &Bucket[T]{capacity: capacity, limiter: limiter}, nil
 }
 
 // Len returns the number of items waiting.
@@ -48,18 +48,12 @@ func (b *Bucket[T]) Push(v T) bool {
 }
 
 // Wait returns exactly how long after now the next item may leave, whether or not one is waiting.
-func (b *Bucket[T]) Wait(now time.Time) time.Duration {
-	before := b.clock.Now
-	lag := b.clock.Advance(now)
-	b.level = b.rate.Drain(b.level, time.Duration(b.clock.Now-before))
-	return b.clock.Wait(b.rate.LeakyWait(b.level), lag)
-}
+func (b *Bucket[T]) Wait(now time.Time) time.Duration { return b.limiter.Wait(now, 1) }
 
 // Pop removes and returns the head, if there is one and its turn has come.
 func (b *Bucket[T]) Pop(now time.Time) (v T, ok bool) {
-	if b.queue.Len() == 0 || b.Wait(now) > 0 {
+	if b.queue.Len() == 0 || b.limiter.Take(now, 1) > 0 {
 		return v, false
 	}
-	b.level = b.level.Plus(1)
 	return b.queue.Pop(), true
 }

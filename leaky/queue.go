@@ -1,55 +1,19 @@
 package leaky
 
-// smallRing is a Queue's first size, and the only one it keeps when empty, so that a queue
-// that hovers around empty does not allocate on every Push.
-const smallRing = 4
+import "github.com/weir/weir/internal/ring"
 
 // Queue is an unbounded FIFO on a ring that grows as needed and is released when it empties.
 // The zero value is an empty queue. It is not safe for concurrent use.
-type Queue[T any] struct {
-	ring []T // its length is a power of two
-	head int
-	n    int
-}
+type Queue[T any] struct{ ring ring.Queue[T] }
 
 // Len returns the number of items in the queue.
-func (q *Queue[T]) Len() int { return q.n }
+func (q *Queue[T]) Len() int { return q.ring.Len() }
 
 // Push adds v at the tail.
-func (q *Queue[T]) Push(v T) {
-	if q.n == len(q.ring) {
-		q.grow()
-	}
-	q.ring[q.slot(q.n)] = v
-	q.n++
-}
+func (q *Queue[T]) Push(v T) { q.ring.Push(v) }
 
 // Pop removes and returns the head. It panics if the queue is empty.
-func (q *Queue[T]) Pop() T {
-	v := q.At(0)
-	var zero T
-	q.ring[q.head] = zero
-	q.head = q.slot(1)
-	q.n--
-	if q.n == 0 && len(q.ring) > smallRing {
-		*q = Queue[T]{}
-	}
-	return v
-}
+func (q *Queue[T]) Pop() T { return q.ring.Pop() }
 
 // At returns the item i places behind the head. It panics unless 0 <= i < Len().
-func (q *Queue[T]) At(i int) T {
-	if i < 0 || i >= q.n {
-		panic("leaky: queue index out of range")
-	}
-	return q.ring[q.slot(i)]
-}
-
-func (q *Queue[T]) slot(i int) int { return (q.head + i) & (len(q.ring) - 1) }
-
-func (q *Queue[T]) grow() {
-	ring := make([]T, max(2*len(q.ring), smallRing))
-	n := copy(ring, q.ring[q.head:])
-	copy(ring[n:], q.ring[:q.head])
-	q.ring, q.head = ring, 0
-}
+func (q *Queue[T]) At(i int) T { return q.ring.At(i) }

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weir/weir/leaky"
+	"github.com/weir/weir/internal/ring"
 )
 
 // sweepPerCall is above 1 so that eviction outpaces the one key that a call can add.
@@ -22,7 +22,7 @@ type Keyed[K comparable] struct {
 
 	mu       sync.Mutex
 	limiters map[K]*Limiter
-	rota     leaky.Queue[K] // every key of limiters, the longest unchecked first
+	rota     ring.Queue[K] // every key of limiters, the longest unchecked first
 	overflow *Limiter
 }
 

@@ -4,12 +4,12 @@ import (
 	"sort"
 	"time"
 
-	"github.com/weir/weir/leaky"
+	"github.com/weir/weir/internal/ring"
 )
 
 // spendLog is a SlidingLog's record of what was spent when. A nil *spendLog reads as empty.
 type spendLog struct {
-	entries leaky.Queue[logEntry]
+	entries ring.Queue[logEntry]
 	total   int64 // all units ever added; it may wrap, as only differences are used
 }
 

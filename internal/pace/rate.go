@@ -1,4 +1,4 @@
-// Package pace is the exact integer arithmetic that packages throttle and leaky share:
+// Package pace is the exact integer arithmetic of package throttle:
 // a level that drains at a constant rate, and a clock that never runs backwards.
 package pace
 

@@ -1,4 +1,4 @@
-package leaky
+package ring
 
 import (
 	"math/rand/v2"
