@@ -162,7 +162,7 @@ func (q *Queue) Next(now when.Instant, order Order) (next *Item, retryAt when.In
 	for _, it := range q.aside {
 		if !it.blocked {
 			if it.retry.NotBefore <= now {
-				return it, when.Never
+				return it, retryAt
 			}
 			retryAt = min(retryAt, it.retry.NotBefore)
 		}

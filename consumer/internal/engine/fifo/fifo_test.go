@@ -85,20 +85,22 @@ func (g *game) receive() {
 	}
 }
 
-// due is the seq that the model would send next, or 0.
-func (g *game) due() int64 {
-	taken := map[uint64]bool{}
+// due is the seq that the model would send next, or 0, and when a retry before it is due.
+func (g *game) due() (seq int64, retryAt when.Instant) {
+	taken, retryAt := map[uint64]bool{}, when.Never
 	for _, w := range g.model {
 		switch {
-		case w.inFlight:
-		case w.retry.NotBefore <= g.now && (g.order != fifo.ByKey || w.key == 0 || !taken[w.key]):
-			return w.seq
+		case w.inFlight || g.order == fifo.ByKey && w.key != 0 && taken[w.key]:
+		case w.retry.NotBefore <= g.now:
+			return w.seq, retryAt
 		case g.order != fifo.ByKey:
-			return 0
+			return 0, w.retry.NotBefore
+		default:
+			retryAt = min(retryAt, w.retry.NotBefore)
 		}
 		taken[w.key] = true
 	}
-	return 0
+	return 0, retryAt
 }
 
 func (g *game) next() *fifo.Item {
@@ -120,7 +122,11 @@ func (g *game) send() {
 	}
 	var call []*fifo.Item
 	for len(call) == 0 || g.order == fifo.Batched && g.choice() > 0 {
-		it, want := g.next(), g.due()
+		it := g.next()
+		want, wantRetryAt := g.due()
+		if _, retryAt := g.queue.Next(g.now, g.order); retryAt != wantRetryAt {
+			g.t.Fatalf("the next retry is at %d; want %d", retryAt, wantRetryAt)
+		}
 		if it == nil && (want == 0 || len(g.appending) > 0) {
 			break
 		}
