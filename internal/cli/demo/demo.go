@@ -22,6 +22,7 @@ import (
 	"github.com/weir/weir/internal/config/wiring"
 	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/wait"
 	"github.com/weir/weir/throttle"
 )
 
@@ -104,7 +105,7 @@ func (d *Demo) run(ctx context.Context, parts wiring.Parts, out publisher, watch
 // awaitOwners keeps the worker's start out of the measured waits. It returns false if ctx ends
 // first. An error of the store is the worker's too, which logs it.
 func awaitOwners(ctx context.Context, db store.Store) bool {
-	for sleep(ctx, 50*time.Millisecond) {
+	for wait.For(ctx, 50*time.Millisecond) {
 		view, err := db.View(ctx)
 		if err == nil && view.Lead != 0 && !slices.ContainsFunc(view.Shards, func(s store.ShardRow) bool { return s.Owner == 0 }) {
 			return true
@@ -123,14 +124,4 @@ func chooseAddress(given, usual string) (string, error) {
 		return "", fmt.Errorf("WEIR_HTTP_ADDR: %w", err)
 	}
 	return listener.Addr().String(), listener.Close()
-}
-
-// sleep returns false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
 }

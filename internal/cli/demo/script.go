@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 	"time"
+
+	"github.com/weir/weir/internal/wait"
 )
 
 // The story. At Limit a flood drains before the next begins.
@@ -68,12 +70,12 @@ func eventsBetween(from, to time.Duration) []event {
 // it skips ahead, so that an outage is never followed by a flood of the demo's own making.
 func play(ctx context.Context, out publisher, log *slog.Logger) {
 	start := time.Now()
-	for done := time.Duration(0); done < Length && sleep(ctx, tick); {
+	for done := time.Duration(0); done < Length && wait.For(ctx, tick); {
 		now := time.Since(start)
 		err := out.publish(ctx, eventsBetween(max(done, now-5*time.Second), now))
 		if done = now; err != nil && ctx.Err() == nil {
 			log.Warn("cannot publish the demo's traffic", "error", err)
-			sleep(ctx, time.Second)
+			wait.For(ctx, time.Second)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weir/weir/internal/config/settings"
 	"github.com/weir/weir/internal/config/wiring"
+	"github.com/weir/weir/internal/wait"
 )
 
 // Traffic publishes the demo's messages to the source that s names, for somebody else's workers,
@@ -25,7 +26,7 @@ func Traffic(ctx context.Context, s *settings.Settings, listen string, receiver 
 			return err
 		}
 		log.Warn("waiting for the broker", "error", err)
-		if !sleep(ctx, time.Second) {
+		if !wait.For(ctx, time.Second) {
 			return err
 		}
 		out, err = openSource(ctx, s, log)

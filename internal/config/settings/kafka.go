@@ -19,7 +19,7 @@ func (r *reader) kafkaSource(k *Kafka) {
 		r.fail(&r.KafkaTopics, "is required: the topics to read")
 	}
 	for _, topic := range k.Topics {
-		if !IsTopic(topic) {
+		if !isTopic(topic) {
 			r.reject(&r.KafkaTopics, "is wrong: "+topicRule)
 		}
 	}
@@ -36,7 +36,7 @@ func (r *reader) kafkaSource(k *Kafka) {
 
 func (r *reader) ownTopic(v *text, topic string, k *Kafka) {
 	switch {
-	case !IsTopic(topic):
+	case !isTopic(topic):
 		r.reject(v, "is wrong: "+topicRule)
 	case slices.Contains(k.Topics, topic):
 		r.fail(v, "is one of %s, which would be a loop", r.KafkaTopics.name)
@@ -72,7 +72,7 @@ func (r *reader) kafkaConnection(k *Kafka, v *cluster) {
 	case v.SASL.given():
 		k.User = r.required(&v.User, "SASL needs a user")
 		password := r.secret(&v.Password, "SASL needs a password")
-		k.Password, k.Credential = Secret(password()), func(context.Context) (string, error) { return password(), nil }
+		k.Credential = func(context.Context) (string, error) { return password(), nil }
 	case v.User.given() || v.Password.given():
 		r.fail(&v.SASL, "is required with a user or password: plain, scram-sha-256 or scram-sha-512")
 	}
@@ -87,7 +87,7 @@ func (r *reader) kafkaConnection(k *Kafka, v *cluster) {
 		}
 		return config
 	})
-	if k.TLS = config(); k.TLS != nil {
+	if config() != nil {
 		k.CurrentTLS = func() *tls.Config { return config().Clone() }
 	}
 }

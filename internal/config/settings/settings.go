@@ -109,9 +109,6 @@ type Kafka struct {
 	Credential func(context.Context) (string, error) `json:"-"`
 	// Extensions go with a bearer token.
 	Extensions map[string]string
-	// TLS and Password are the values at start.
-	TLS      *tls.Config
-	Password Secret
 	// Compression is "zstd", "lz4", "snappy", "gzip" or "none".
 	Compression string
 

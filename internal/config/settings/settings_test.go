@@ -87,10 +87,10 @@ func TestValuesAsTyped(t *testing.T) {
 		`WEIR_KAFKA_SASL=SCRAM_SHA_512|WEIR_KAFKA_USER=u|WEIR_KAFKA_TLS=Yes|WEIR_DELAY_MAX_BYTES=10 GB|WEIR_SLOTS=010|WEIR_DEFAULT_LIMIT='100 per second'|`+
 		`WEIR_DEAD_LETTER_RETENTION=2 Days|WEIR_HTTP_ADDR=9090|WEIR_METRICS_TENANTS=a b, c|WEIR_SINK=Postgres: out|WEIR_TENANT_FROM=KEY|`+
 		`WEIR_KAFKA_PASSWORD_FILE=`+file(t, "'p w' \r\n"))
-	got := fmt.Sprintln(s.Definition(), s.Kafka.Brokers, s.Kafka.Topics, s.StartLatest, s.Kafka.SASL, s.Kafka.TLS != nil, s.DelayMaxBytes, s.Slots,
+	got := fmt.Sprintln(s.Definition(), s.Kafka.Brokers, s.Kafka.Topics, s.StartLatest, s.Kafka.SASL, s.Kafka.CurrentTLS != nil, s.DelayMaxBytes, s.Slots,
 		s.Default.Limit, s.DeadLetterRetention, s.HTTPAddr, len(s.MetricsTenants), s.Sink.Kind, string(s.Sink.Target))
 	want := "{kafka:weir-mail key weir-mail-delay 16 xxh64 1} [a:1 b:9092] [x y] true scram-sha-512 true 10000000000 10 100/s 48h0m0s 127.0.0.1:9090 2 postgres out\n"
-	if got != want || s.Kafka.Password != "'p w' " || s.Sink.DatabaseURL != s.DatabaseURL {
+	if password, _ := s.Kafka.Credential(t.Context()); got != want || password != "'p w' " || s.Sink.DatabaseURL != s.DatabaseURL {
 		t.Errorf("got  %swant %s", got, want)
 	}
 }
@@ -125,6 +125,8 @@ func TestMistakesAreNamedTogether(t *testing.T) {
 		{Worker, withOAuth + "WEIR_KAFKA_OAUTH_EXTENSIONS=auth=x", "KAFKA_OAUTH_EXTENSIONS KAFKA_OAUTH_TOKEN_URL"},
 		{Worker, withOAuth + "WEIR_KAFKA_OAUTH_TOKEN_URL=u:hunter2@h", "KAFKA_OAUTH_CLIENT_ID KAFKA_OAUTH_CLIENT_SECRET KAFKA_OAUTH_TOKEN_URL"},
 		{Worker, withOAuth + "WEIR_KAFKA_OAUTH_TOKEN_URL=http://h|WEIR_KAFKA_OAUTH_TOKEN=hunter2|WEIR_KAFKA_OAUTH_EXTENSIONS=a_b=c", "KAFKA_OAUTH_EXTENSIONS KAFKA_OAUTH_TOKEN"},
+		{Worker, onKafka + "WEIR_SINK=kafka:weir-{tenant}", "SINK"},
+		{Worker, onKafka + "WEIR_SINK=kafka:out-{tenant}", ""},
 		{Worker, onKafka + "WEIR_SOURCE=kafak", "SOURCE"},
 	} {
 		_, err := load(t, c.need, c.entries)

@@ -41,7 +41,7 @@ func (r *reader) sink(s *Settings) Sink {
 			kind, r.NATSURL.name, r.Kafka.Brokers.name, r.SinkDatabaseURL.name)
 	case kind == "nats" && !isSubject(sample, false):
 		r.fail(&r.Sink, "needs a subject without wildcards or spaces after nats:")
-	case kind == "kafka" && !IsTopic(sample):
+	case kind == "kafka" && !isTopic(sample):
 		r.fail(&r.Sink, "is wrong: %s", topicRule)
 	case kind == "kafka" && r.anyGiven("WEIR_SINK_KAFKA_"):
 		sink.OwnCluster = true

@@ -24,9 +24,7 @@ const (
 )
 
 func isStream(name string) bool { return len(name) <= 255 && streamName.MatchString(name) }
-
-// IsTopic reports whether name has the length and characters of a Kafka topic.
-func IsTopic(name string) bool { return topicName.MatchString(name) }
+func isTopic(name string) bool  { return topicName.MatchString(name) }
 
 func (r *reader) source(s *Settings) {
 	s.Source, s.StartLatest = get(r, &r.Source), get(r, &r.Start) == "latest"
