@@ -13,6 +13,10 @@ import (
 
 // checkPool refuses a stored pool that is not this worker's, before anything is created at the broker.
 func (w *Worker) checkPool(ctx context.Context) error {
+	view, err := w.parts.Store.View(ctx)
+	if err := cmp.Or(err, store.Known().CheckPool(view.Format)); err != nil {
+		return err
+	}
 	stored, err := w.parts.Store.Pool(ctx)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil

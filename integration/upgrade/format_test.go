@@ -2,11 +2,13 @@ package upgrade
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/weir/weir/integration/internal/rig"
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/testkit/proxytest"
 )
 
 // raiseFormat does what a later build would for a rule that neither binary can read.
@@ -21,6 +23,14 @@ func TestNewerFormatKeepsOlderBuildsOut(t *testing.T) {
 	const advice = "upgrade this worker or command"
 	p := newPool(t, rig.NATS, "WEIR_LEASE_TTL=5s")
 	old, today := p.startOld(), p.startNew()
+	throughAPI := func(w *rig.Worker) rig.Result {
+		return p.Try([]string{"WEIR_DATABASE_URL=", "WEIR_ADMIN_URL=" + w.URL()}, "pool", "show")
+	}
+	shown := throughAPI(old)
+	rig.Check(t, rig.Want(regexp.MustCompile(`(?s)Format:? +1\n.*`+release+` +1 `).MatchString(shown.Stdout), "the release's API gives %+v", shown))
+	p.asRelease(func() { shown = throughAPI(today) })
+	rig.Check(t, rig.Want(shown.Code == 0, "today's API gives the release's command %+v", shown))
+
 	err := p.raiseFormat()
 	rig.Must(t, rig.Want(err != nil && strings.Contains(err.Error(), "not every worker reads"), "raising the format under live workers: %v", err))
 
@@ -34,6 +44,10 @@ func TestNewerFormatKeepsOlderBuildsOut(t *testing.T) {
 	old.Stop()
 	rig.Check(t, rig.Want(today.Wait() == 1 && strings.Contains(today.Log(), advice), "today's worker did not exit with the advice"))
 
+	// The refusal comes before the broker is touched.
+	down := proxytest.Start(t, "")
+	down.Refuse()
+	p.Env = append(p.Env, "WEIR_NATS_URL=nats://"+down.Addr)
 	wantRefused := func() {
 		for _, command := range [][]string{{"run"}, {"limit", "set", "--default", "1/s"}} {
 			result := p.Try([]string{"WEIR_DEFAULT_LIMIT=2/s"}, command...)

@@ -87,7 +87,7 @@ func (s *Settings) Logger(w io.Writer) *slog.Logger {
 func (s *Settings) Definition() store.Definition {
 	d := store.Definition{
 		Source: "nats:" + s.NATS.Stream, Delay: s.NATS.DelaySubject,
-		TenantFrom: s.Extract.TenantFrom(), Shards: s.Shards, Hash: message.ShardHash, Format: message.Format,
+		TenantFrom: s.Extract.TenantFrom(), Shards: s.Shards, Hash: message.ShardHash, Format: store.FirstFormat,
 	}
 	if s.Source == "kafka" {
 		d.Source, d.Delay = "kafka:"+s.Kafka.Group, s.Kafka.DelayTopic

@@ -98,3 +98,11 @@ func FuzzLargeBodiesAreJudgedLikeSmallOnes(f *testing.F) {
 		}
 	})
 }
+
+func BenchmarkRefuseTenMegabytes(b *testing.B) {
+	h, body := newHandler(Config{Loopback: true}), `{"rules":[`+repeat(10<<20, `{}`)+`]}`
+	b.ReportAllocs()
+	for b.Loop() {
+		b.ReportMetric(float64(send(h, apply, body).Body.Len()), "answer-B")
+	}
+}

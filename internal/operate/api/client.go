@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/store"
 )
 
 var _ admin.Operator = (*Client)(nil)
@@ -14,7 +15,13 @@ func (c *Client) Session(ctx context.Context) (Session, error) {
 }
 
 func (c *Client) Overview(ctx context.Context) (admin.Overview, error) {
-	return getOverview.call(ctx, c, nothing{})
+	o, err := getOverview.call(ctx, c, nothing{})
+	// A worker of the first release names no formats.
+	o.Format = max(o.Format, store.FirstFormat)
+	for i := range o.Workers {
+		o.Workers[i].Format = max(o.Workers[i].Format, store.FirstFormat)
+	}
+	return o, err
 }
 
 func (c *Client) Traffic(ctx context.Context, req admin.TrafficQuery) ([]admin.Minute, error) {
