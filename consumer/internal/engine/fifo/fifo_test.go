@@ -124,10 +124,13 @@ func (g *game) send() {
 	for len(call) == 0 || g.order == fifo.Batched && g.choice() > 0 {
 		it := g.next()
 		want, wantRetryAt := g.due()
+		if it == nil && len(g.appending) > 0 {
+			break // the next may be on its way to the delay log
+		}
 		if _, retryAt := g.queue.Next(g.now, g.order); retryAt != wantRetryAt {
 			g.t.Fatalf("the next retry is at %d; want %d", retryAt, wantRetryAt)
 		}
-		if it == nil && (want == 0 || len(g.appending) > 0) {
+		if it == nil && want == 0 {
 			break
 		}
 		if it == nil || it.Seq() != want {

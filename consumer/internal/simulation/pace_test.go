@@ -1,0 +1,51 @@
+package simulation
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/sinks"
+)
+
+func TestTheSameFloodIsASurgeOnlyToADelayLogThatItWouldKeepBusy(t *testing.T) {
+	for latency, deferred := range map[time.Duration][2]int{0: {2500, 4000}, 30 * time.Millisecond: {100, 1500}} {
+		story(t, "10/s", func(p *pool) {
+			p.work(1)
+			for range 40 { // 2,000 a second
+				p.send("flood", 100)
+				time.Sleep(50 * time.Millisecond)
+			}
+			if n := p.cluster.DelayRecords(); n < deferred[0] || n > deferred[1] {
+				t.Errorf("with appends of %s, %d were deferred while the flood came; want %d to %d", latency, n, deferred[0], deferred[1])
+			}
+			time.Sleep(5 * time.Second)
+			want(p, "deferred after the flood", p.tenant("flood").Counters.Deferred, 3980)
+		}, oneShard, func(s *setup) { s.engine.Buffer, s.appendLatency = 512<<10, latency })
+	}
+}
+
+func TestABatchSinkIsWaitedForOnlyWhileItGetsThroughWhatIsHeld(t *testing.T) {
+	// 16 slots send 320 a second: 2,000 messages in 6 s, and 8,000 in 25.
+	for n, defers := range map[int]bool{2000: false, 8000: true} {
+		story(t, "unlimited", func(p *pool) {
+			var tenant string
+			var at time.Time
+			var latency time.Duration
+			p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
+				if m.Tenant != tenant || !at.Equal(time.Now()) {
+					tenant, at, latency = m.Tenant, time.Now(), 0
+				}
+				latency += 50 * time.Millisecond
+				return latency, nil
+			})
+			p.work(1)
+			for i := range n {
+				p.send(fmt.Sprint("t", i%(n/4)), 1)
+			}
+			time.Sleep(30 * time.Second)
+			want(p, "delivered", p.totals().Delivered, int64(n))
+			want(p, fmt.Sprint("whether any of ", n, " were deferred"), p.totals().Deferred > 0, defers)
+		}, func(s *setup) { s.batches, s.engine.Slots = true, 16 })
+	}
+}
