@@ -22,16 +22,30 @@ type kafkaCluster struct {
 	killed, stopped, elections int
 }
 
-// startKafka keeps Kafka's own time-outs for a long run. A short one notices a dead broker sooner.
-func startKafka(t *testing.T, long bool) *kafkaCluster {
-	a := kafkatest.Apache{Nodes: brokers, FullSpeed: long}
-	if !long {
-		a.Properties = []string{"broker.session.timeout.ms=3000", "broker.heartbeat.interval.ms=500"}
+// The two take turns on one cluster, since starting it is much of the work.
+func TestOnThreeKafkaBrokers(t *testing.T) {
+	t.Parallel()
+	long := stormLasts(t) > 0
+	a, env := kafkatest.Apache{Nodes: brokers, FullSpeed: long}, []string{}
+	if !long { // a dead broker or worker is noticed sooner
+		a.Properties = []string{"broker.session.timeout.ms=3000", "broker.heartbeat.interval.ms=500", "group.min.session.timeout.ms=3000"}
+		env = append(env, "WEIR_KAFKA_SESSION_TIMEOUT=3s")
 	}
-	c := &kafkaCluster{Cluster: kafkatest.StartApache(t, a), t: t}
+	cluster := kafkatest.StartApache(t, a)
+	t.Run("RollingRestartLeavesNoDuplicateInAKafkaSink", func(t *testing.T) { restartUnderAKafkaSink(t, borrow(t, cluster)) })
+	t.Run("Storm", func(t *testing.T) {
+		c := borrow(t, cluster)
+		s := newStorm(t, rig.NewKafka(t, c.Cluster, rig.KafkaKeyed), env...)
+		s.run(c.faults(s))
+	})
+}
+
+func borrow(t *testing.T, cluster *kafkatest.Cluster) *kafkaCluster {
+	c := &kafkaCluster{Cluster: cluster.For(t), t: t}
 	t.Cleanup(func() {
 		t.Logf("Kafka's brokers were killed %d times and stopped %d times, and partitions got a new leader at least %d times",
 			c.killed, c.stopped, c.elections)
+		rig.Check(t, rig.Want(c.killed+c.stopped > 0 && c.elections > 0, "the faults did nothing to Kafka"))
 	})
 	return c
 }

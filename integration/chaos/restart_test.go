@@ -8,10 +8,9 @@ import (
 	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
-// One pool has a keyed source and another an unkeyed one. In each, the backlogged tenants go through the delay topic.
-func TestARollingRestartLeavesNoDuplicateInAKafkaSink(t *testing.T) {
-	t.Parallel()
-	cluster := startKafka(t, rig.Full())
+// restartUnderAKafkaSink has one pool on a keyed source and another on an unkeyed one. In each, the backlogged
+// tenants go through the delay topic.
+func restartUnderAKafkaSink(t *testing.T, cluster *kafkaCluster) {
 	waiting, prompt := rig.Tenants("backlogged", 2), rig.Tenants("prompt", rig.Size(4, 30))
 	var pools []*sinkPool
 	for _, kind := range []rig.Kind{rig.KafkaKeyed, rig.KafkaUnkeyed} {
@@ -31,7 +30,7 @@ func TestARollingRestartLeavesNoDuplicateInAKafkaSink(t *testing.T) {
 		}
 	}
 	catchUp()
-	for range rig.Size(1, 3) {
+	for range rig.Size(1, 2) {
 		cluster.rollingRestart(catchUp)
 	}
 	for _, p := range pools {

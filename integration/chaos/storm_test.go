@@ -83,13 +83,6 @@ func TestStormOnNATS(t *testing.T) {
 	s.run(cluster.faults(s))
 }
 
-func TestStormOnKafka(t *testing.T) {
-	t.Parallel()
-	cluster := startKafka(t, stormLasts(t) > 0)
-	s := newStorm(t, rig.NewKafka(t, cluster.Cluster, rig.KafkaKeyed))
-	s.run(cluster.faults(s))
-}
-
 func stormLasts(t *testing.T) time.Duration {
 	lasts, err := time.ParseDuration(cmp.Or(os.Getenv("WEIR_TEST_CHAOS"), rig.Size("0", "20m")))
 	if err != nil {
