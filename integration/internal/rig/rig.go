@@ -32,7 +32,7 @@ func Main(m *testing.M) {
 	}
 }
 
-// Full reports whether WEIR_TEST_FULL asks for the full sizes and the tight figures, which need an idle machine.
+// Full reports whether WEIR_TEST_FULL asks for the full sizes, which need an idle machine.
 func Full() bool {
 	full, _ := strconv.ParseBool(os.Getenv("WEIR_TEST_FULL"))
 	return full
