@@ -36,12 +36,13 @@ test: programs build
 	$(GO_TEST_TIMED) -p 2 $(TIMED)
 
 # The full sizes and tight figures need an idle machine.
-# make soak SEEDS=1000 CHAOS=5m ARGS='-run Storm'
+# make soak SEEDS=1000 CHAOS=5m ARGS='-run ThreeKafka/Storm'
 SEEDS = 10000
 CHAOS = 20m
 soak: programs build
 	$(ROOMY) WEIR_TEST_SEEDS=$(SEEDS) $(GO_TEST) -count=1 -timeout 4h ./consumer/internal/simulation
 	WEIR_TEST_FULL=1 WEIR_TEST_CHAOS=$(CHAOS) $(GO_TEST_TIMED) -p 1 -v -timeout 4h ./integration/... $(ARGS)
+	WEIR_TEST_FULL=1 $(GO_TEST_TIMED) -v -timeout 4h -run '^$$' -bench . -benchtime=1x ./integration
 
 # Needs an idle Linux machine. WEIR_BENCH_SCALE scales the message counts, and WEIR_BENCH_PROFILE names a directory for profiles.
 # make bench BENCH='Defer|Drain' ARGS='-skip Kafka'

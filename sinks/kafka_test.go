@@ -272,6 +272,25 @@ func TestKafkaKeepsTimesAndCompresses(t *testing.T) {
 	}
 }
 
+// Kafka would take the second message for a repeat of the first, if it came with the same sequence number.
+func TestKafkaReusesNoSequenceAfterALostAnswer(t *testing.T) {
+	r := startKafka(t)
+	var produces atomic.Int32
+	r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.RequestTimedOut}) // kfake stores it all the same
+	r.Fake().ControlKey(kmsg.Produce.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		if produces.Add(1) != 2 {
+			return nil, nil, false
+		}
+		res := req.ResponseKind().(*kmsg.ProduceResponse)
+		res.Topics = []kmsg.ProduceResponseTopic{{Topic: r.topic, Partitions: []kmsg.ProduceResponseTopicPartition{{ErrorCode: kerr.InvalidRecord.Code}}}}
+		return res, nil, true
+	})
+	batch := numbered("acme", 2)
+	wantOutcome(t, r.sink.Send(t.Context(), batch[0]), "rejected")
+	mustDeliver(t, r.sink, batch[1])
+	r.wantOnceInOrder(batch)
+}
+
 func TestKafkaDoesWithoutWhatAClusterRefuses(t *testing.T) {
 	r := startKafka(t)
 	r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.InitProducerID}, Err: kerr.ClusterAuthorizationFailed, Count: -1})

@@ -96,6 +96,7 @@ func newBroker(cfg Config) (*Broker, error) {
 	}
 	b.inbox = &inbox{
 		topicLog: &topicLog{cluster: c, topic: cfg.InboxTopic, cache: newBatchCache(cfg.Shards, 0)}, shards: cfg.Shards,
+		oldest: map[int]time.Time{},
 		// No bound is shared, so that a shard whose handler waits holds up no other.
 		fetcher: newFetcher(c, cfg.Rack, &b.stalls, inboxBatchBytes, math.MaxInt),
 	}
@@ -153,6 +154,11 @@ func (b *Broker) Delete(ctx context.Context) error {
 				return fmt.Errorf("delete topic %q: %w", topic, err)
 			}
 		}
-		return nil
+		// Brokers learn of it a moment later, and until then a starting worker would take the topics for its own.
+		left, err := b.cluster.describeOnce(ctx, 0, topics...)
+		if len(left) > 0 {
+			return fmt.Errorf("the topics are still being deleted: %w", kafka.RequestTimedOut)
+		}
+		return err
 	})
 }

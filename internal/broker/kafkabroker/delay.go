@@ -68,6 +68,9 @@ func (d *delayLog) store(ctx context.Context, shard int, records []broker.Record
 		if err != nil {
 			return nil, err
 		}
+		if base < 0 {
+			return nil, fmt.Errorf("%q took a repeated batch without saying where it is", d.partition(shard))
+		}
 		d.cache.dropFrom(shard, base)
 		if len(offsets) > 0 && base <= offsets[len(offsets)-1] {
 			return nil, fmt.Errorf("%q lost its tail during an append", d.partition(shard))

@@ -29,7 +29,7 @@ type generation struct {
 }
 
 // begin joins the group and finds where each assigned partition goes on.
-func (m *member) begin(ctx context.Context, handle broker.Handler) (*generation, error) {
+func (m *member) begin(ctx context.Context) (*generation, error) {
 	a, err := m.join(ctx)
 	if err != nil {
 		return nil, err
@@ -47,7 +47,7 @@ func (m *member) begin(ctx context.Context, handle broker.Handler) (*generation,
 	}
 	decoders := make(chan struct{}, maxDecoders)
 	for _, p := range a.partitions {
-		in := &intake{source: m.source, partition: p, topicID: a.layout[p.Topic].ID, handle: handle, decoders: decoders}
+		in := &intake{source: m.source, partition: p, topicID: a.layout[p.Topic].ID, decoders: decoders}
 		if mark, ok := g.stored[p]; ok {
 			in.done.Store(&mark)
 		}
@@ -58,13 +58,13 @@ func (m *member) begin(ctx context.Context, handle broker.Handler) (*generation,
 }
 
 // run returns why the generation ended, once every handler has returned and its offset is committed.
-func (g *generation) run(ctx context.Context) error {
+func (g *generation) run(ctx context.Context, handle broker.Handler) error {
 	tasks, running := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return g.keepSeat(running) })
 	tasks.Go(func() error { return g.watch(running) })
 	tasks.Go(func() error { return g.keepCommitting(running) })
 	for _, in := range g.intakes {
-		tasks.Go(func() error { return in.run(running) })
+		tasks.Go(func() error { return in.run(running, handle) })
 	}
 	err := tasks.Wait()
 

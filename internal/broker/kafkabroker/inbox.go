@@ -1,6 +1,7 @@
 package kafkabroker
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -19,8 +20,9 @@ type inbox struct {
 	shards  int
 	fetcher *fetcher
 
-	// ends holds every shard's end as of endsAt, each until it has been used once.
 	mu     sync.Mutex
+	oldest map[int]time.Time
+	// ends holds every shard's end as of endsAt, each until it has been used once.
 	ends   offsets
 	endsAt time.Time
 }
@@ -76,16 +78,30 @@ func (in *inbox) Fetch(ctx context.Context, shard int, offsets []int64) ([][]byt
 
 func (in *inbox) Unread(ctx context.Context, shard int, from broker.Position) (int64, time.Time, error) {
 	if end, err := in.recentEnd(ctx, shard); err != nil || end.Offset == 0 || end == from {
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		delete(in.oldest, shard)
 		return 0, time.Time{}, err
 	}
 	at, end, err := in.resolve(ctx, shard, from)
 	if err != nil || at.Offset == end {
 		return 0, time.Time{}, err
 	}
-	// If the first record is trimmed just now, it has been read, and those behind it are recent.
-	oldest := time.Now()
-	err = in.lookUp(ctx, shard, []int64{at.Offset}, func(_ int, r record) { oldest = time.UnixMilli(r.millis) })
-	return end - at.Offset, oldest, err
+	return end - at.Offset, in.storedAt(ctx, shard, at.Offset), nil
+}
+
+// storedAt only informs a measurement, so it does not wait for a broker that is slow or throttles.
+// It then gives the time that it last found while the shard has had unread records, or else the present.
+func (in *inbox) storedAt(ctx context.Context, shard int, offset int64) time.Time {
+	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+	defer cancel()
+	ch, err := in.fetchOnce(ctx, in.partition(shard), offset, 1)
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if err == nil && len(ch.batches) > 0 {
+		in.oldest[shard] = time.UnixMilli(ch.batches[0].firstTime)
+	}
+	return cmp.Or(in.oldest[shard], time.Now())
 }
 
 // recentEnd lets a pass over all shards cost one request to each broker.

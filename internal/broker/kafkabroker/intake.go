@@ -28,24 +28,36 @@ type intake struct {
 	*source
 	partition partition
 	topicID   int64
-	handle    broker.Handler
 	decoders  chan struct{}
 	// done is the bookmark after the last record that was handled; nil while the group has none.
 	done atomic.Pointer[bookmark]
 }
 
-func (in *intake) run(ctx context.Context) error {
-	start := unchecked(0)
-	if done := in.done.Load(); done != nil {
-		start = done.position
-	}
-	return in.fetcher.follow(ctx, in.partition, in.topicID, start, func(s step) error {
-		if s.jump != 0 {
-			in.jumped(s)
-			return nil
+// run keeps the partition through trouble that leaving the group would not mend. The other partitions go on.
+func (in *intake) run(ctx context.Context, handle broker.Handler) error {
+	task := fmt.Sprintf("taking in %q", in.partition)
+	defer in.stalls.note(task, nil)
+	for {
+		start := unchecked(0)
+		if done := in.done.Load(); done != nil {
+			start = done.position
 		}
-		return in.insist(ctx, s)
-	})
+		err := in.fetcher.follow(ctx, in.partition, in.topicID, start, func(s step) error {
+			if s.jump != 0 {
+				in.jumped(s)
+			} else if err := in.deliver(ctx, s, handle); err != nil {
+				return &readError{err} // if the generation had ended already, its cause is the one kept
+			}
+			in.stalls.note(task, nil)
+			return nil
+		})
+		if _, ours := errors.AsType[*appendError](err); !ours && !errors.Is(err, errUnreadable) {
+			return err
+		}
+		if in.stalls.note(task, err); !wait.For(ctx, handleAgainAfter) {
+			return ctx.Err()
+		}
+	}
 }
 
 func (in *intake) era() int {
@@ -81,27 +93,7 @@ func (in *intake) jumped(s step) {
 	in.done.Store(&next)
 }
 
-// insist keeps the partition through trouble that leaving the group would not mend. The other partitions go on.
-func (in *intake) insist(ctx context.Context, s step) error {
-	task := fmt.Sprintf("taking in %q", in.partition)
-	defer in.stalls.note(task, nil)
-	for {
-		err := in.deliver(ctx, &s)
-		if err == nil {
-			in.done.Store(&bookmark{s.next, in.era()})
-			return nil
-		}
-		if _, ours := errors.AsType[*appendError](err); !ours && !errors.Is(err, errUnreadable) {
-			return &readError{err} // if the generation had ended already, its cause is the one kept
-		}
-		if in.stalls.note(task, err); !wait.For(ctx, handleAgainAfter) {
-			return ctx.Err()
-		}
-	}
-}
-
-// deliver moves s.from past what it has handed over.
-func (in *intake) deliver(ctx context.Context, s *step) error {
+func (in *intake) deliver(ctx context.Context, s step, handle broker.Handler) error {
 	var messages []message.Message
 	var after position
 	size, decoding, origin := 0, false, in.origin()
@@ -109,11 +101,11 @@ func (in *intake) deliver(ctx context.Context, s *step) error {
 		if len(messages) == 0 || ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if err := in.handle(ctx, messages); err != nil {
+		if err := handle(ctx, messages); err != nil {
 			return err
 		}
 		in.done.Store(&bookmark{after, in.era()})
-		messages, size, s.from = nil, 0, after.offset
+		messages, size = nil, 0
 		return nil
 	}
 	for _, b := range s.batches {
@@ -142,5 +134,9 @@ func (in *intake) deliver(ctx context.Context, s *step) error {
 			after, size = position{r.offset + 1, b.epoch}, size+max(r.size, messageOverhead)
 		}
 	}
-	return flush()
+	if err := flush(); err != nil {
+		return err
+	}
+	in.done.Store(&bookmark{s.next, in.era()})
+	return nil
 }

@@ -93,7 +93,7 @@ func (b *Broker) checkPartitions(topic string, info kafkawire.Topic) error {
 	return nil
 }
 
-// create leaves out the settings that Weir merely prefers, one by one, where a hosted cluster
+// create leaves out the settings that Weir merely prefers, where a hosted cluster
 // forbids them. A rehearsal only asks whether it would work.
 func (b *Broker) create(ctx context.Context, topic string, replicas int, rehearsal bool) error {
 	// Kafka frees whole segments, so their size bounds the disk that a trimmed partition still takes.
@@ -101,14 +101,16 @@ func (b *Broker) create(ctx context.Context, topic string, replicas int, rehears
 	if replicas >= 3 {
 		config[minInSync] = "2" // Kafka's default of 1 lets "all replicas" shrink to the leader alone
 	}
-	maps.Copy(config, b.config.TopicConfig)
-	err := b.createWith(ctx, topic, replicas, config, rehearsal)
-	for _, name := range []string{segmentSize, minInSync} {
-		if _, asked := b.config.TopicConfig[name]; !asked && config[name] != "" &&
-			kafkawire.IsAny(err, kafka.PolicyViolation, kafka.InvalidConfiguration, kafka.InvalidRequest) {
-			b.source.log.Warn("the cluster refuses the topic's settings; trying without one", "topic", topic, "without", name, "error", err)
-			delete(config, name)
-			err = b.createWith(ctx, topic, replicas, config, rehearsal)
+	var err error
+	for _, without := range [][]string{nil, {segmentSize}, {minInSync}, {segmentSize, minInSync}} {
+		some := maps.Clone(config)
+		maps.DeleteFunc(some, func(name, _ string) bool { return slices.Contains(without, name) })
+		maps.Copy(some, b.config.TopicConfig)
+		if err = b.createWith(ctx, topic, replicas, some, rehearsal); err == nil && without != nil {
+			b.source.log.Warn("the cluster refuses some of the topic's settings, so they are left out", "topic", topic, "without", without)
+		}
+		if !kafkawire.IsAny(err, kafka.PolicyViolation, kafka.InvalidConfiguration, kafka.InvalidRequest) {
+			break
 		}
 	}
 	switch {

@@ -5,10 +5,13 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"net/http/httptest"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -203,5 +206,22 @@ func TestOlderProtocolVersions(t *testing.T) {
 				t.Errorf("the log's identity is %d", at.Log)
 			}
 		})
+	}
+}
+
+func TestCreationKeepsTheSettingsThatTheClusterAllows(t *testing.T) {
+	t.Parallel()
+	for _, forbidden := range [][]string{{segmentSize}, {minInSync}, {segmentSize, minInSync}} {
+		r := newRig(t, kafkatest.StartFake(t), 1)
+		r.cfg.ReplicationFactor = 3
+		var last atomic.Pointer[[]kmsg.CreateTopicsRequestTopicConfig]
+		r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.CreateTopics}, Err: kerr.PolicyViolation, Count: -1, When: func(req kmsg.Request) bool {
+			configs := req.(*kmsg.CreateTopicsRequest).Topics[0].Configs
+			last.Store(&configs)
+			return slices.ContainsFunc(configs, func(c kmsg.CreateTopicsRequestTopicConfig) bool { return slices.Contains(forbidden, c.Name) })
+		}})
+		if r.open(); len(*last.Load()) != 5-len(forbidden) {
+			t.Errorf("with %q forbidden, the topic got %d of 5 settings", forbidden, len(*last.Load()))
+		}
 	}
 }

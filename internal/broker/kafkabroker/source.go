@@ -141,9 +141,9 @@ func (s *source) Read(ctx context.Context, handle broker.Handler) error {
 	m := &member{source: s}
 	defer m.leave(ctx)
 	for lastWell := time.Now(); ; {
-		g, err := m.begin(ctx, handle)
+		g, err := m.begin(ctx)
 		if err == nil {
-			err = g.run(ctx)
+			err = g.run(ctx, handle)
 			lastWell = time.Now()
 		}
 		if ctx.Err() != nil {
@@ -167,3 +167,4 @@ func (s *source) Read(ctx context.Context, handle broker.Handler) error {
 type readError struct{ err error }
 
 func (e *readError) Error() string { return e.err.Error() }
+func (e *readError) Unwrap() error { return e.err }

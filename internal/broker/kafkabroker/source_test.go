@@ -163,6 +163,10 @@ func TestSourcePicksUpLaterTopicsAndPartitions(t *testing.T) {
 
 	grown, err := r.Admin().UpdatePartitions(t.Context(), 2, r.topic)
 	r.must(errors.Join(err, grown.Error()))
+	brokertest.Eventually(t, "the broker has the new partition", func() bool {
+		topics, err := r.Admin().Metadata(t.Context(), r.topic)
+		return err == nil && len(topics.Topics[r.topic].Partitions) == 2
+	})
 	r.publish(r.topic, 1, 20, 22)
 	wantBodies(t, feed, "20", "21")
 }

@@ -57,6 +57,7 @@ type Cluster struct {
 	topics     map[string]knownTopic
 	// favourite serves the requests that any broker can, so that answers do not flap between brokers' views.
 	favourite                  string
+	failedAt                   map[string]time.Time
 	favouredAt, warnedAt, tidy time.Time
 }
 
@@ -65,7 +66,7 @@ func New(config Config, log *slog.Logger, topics ...string) (*Cluster, error) {
 	config.ClientID, config.Variables = cmp.Or(config.ClientID, "weir"), cmp.Or(config.Variables, "WEIR_KAFKA_")
 	c := &Cluster{
 		Config: config, log: cmp.Or(log, slog.New(slog.DiscardHandler)), always: topics,
-		asking: make(chan struct{}, 1), pools: map[poolKey]*pool{}, topics: map[string]knownTopic{},
+		asking: make(chan struct{}, 1), pools: map[poolKey]*pool{}, topics: map[string]knownTopic{}, failedAt: map[string]time.Time{},
 	}
 	if len(config.Brokers) == 0 {
 		return nil, c.setupError("$BROKERS is empty: list at least one host:port", nil)
@@ -115,19 +116,29 @@ func (c *Cluster) send(ctx context.Context, r Route, talk func(*conn) error) err
 		return c.exchange(ctx, poolKey{r.address, r.use}, requestTimeout+r.wait, talk)
 	}
 	var first error
-	for _, address := range c.candidates() {
-		err := c.exchange(ctx, poolKey{address, Control}, anyBrokerTimeout+r.wait, talk)
-		if c.favour(address, err); err == nil {
-			return nil
+	candidates := c.candidates()
+	for i, address := range candidates {
+		try, cancel := ctx, func() {}
+		if i < len(candidates)-1 {
+			try, cancel = context.WithTimeout(ctx, anyBrokerTimeout+r.wait)
 		}
-		if first = cmp.Or(first, err); ctx.Err() != nil || errors.Is(err, ErrUnsupported) {
+		err := c.exchange(try, poolKey{address, Control}, requestTimeout+r.wait, talk)
+		if cancel(); err == nil || errors.Is(err, ErrUnsupported) {
+			c.favour(address)
+			return err
+		}
+		if !errors.Is(err, context.Canceled) {
+			c.shun(address)
+		}
+		if first = cmp.Or(first, err); ctx.Err() != nil {
 			break
 		}
 	}
 	return first
 }
 
-// candidates lists the favourite, then the brokers that the cluster has named, then the configured ones.
+// candidates lists the favourite, then the brokers that the cluster has named, then the configured
+// ones. Those that have failed lately come last.
 func (c *Cluster) candidates() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -139,16 +150,23 @@ func (c *Cluster) candidates() []string {
 			}
 		}
 	}
+	maps.DeleteFunc(c.failedAt, func(_ string, at time.Time) bool { return time.Since(at) > time.Minute })
+	slices.SortStableFunc(list, func(a, b string) int { return c.failedAt[a].Compare(c.failedAt[b]) })
 	return list
 }
 
-func (c *Cluster) favour(address string, err error) {
+func (c *Cluster) favour(address string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch {
-	case err == nil && c.favourite == "":
+	if delete(c.failedAt, address); c.favourite == "" {
 		c.favourite, c.favouredAt = address, time.Now()
-	case err != nil && c.favourite == address && !errors.Is(err, context.Canceled):
+	}
+}
+
+func (c *Cluster) shun(address string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.failedAt[address] = time.Now(); c.favourite == address {
 		c.favourite = ""
 	}
 }

@@ -13,7 +13,7 @@ import (
 const (
 	// requestTimeout bounds one request, apart from the time that it asks the broker to wait.
 	requestTimeout = 15 * time.Second
-	// anyBrokerTimeout is shorter, since another broker can be asked.
+	// anyBrokerTimeout bounds the whole try at one broker, while another can be asked.
 	anyBrokerTimeout = 5 * time.Second
 	idleTimeout      = 30 * time.Second
 	// maxThrottle bounds how long a broker's word stops a use. If it means more, it says so again.
@@ -48,7 +48,7 @@ type pool struct {
 	mutedUntil time.Time
 }
 
-// exchange runs talk on a connection, which is closed after any error and when ctx ends.
+// exchange runs talk on a connection, which is closed if a request fails and when ctx ends.
 func (c *Cluster) exchange(ctx context.Context, key poolKey, timeout time.Duration, talk func(*conn) error) error {
 	p := c.pool(key)
 	select {
@@ -61,7 +61,7 @@ func (c *Cluster) exchange(ctx context.Context, key poolKey, timeout time.Durati
 	if err != nil {
 		return notSent(err)
 	}
-	if err = cn.within(ctx, timeout, func() error { return talk(cn) }); err != nil {
+	if err = cn.within(ctx, timeout, func() error { return talk(cn) }); err != nil && !errors.Is(err, ErrUnsupported) {
 		cn.Close()
 		if HungUp(err) {
 			// A restarted broker has left all of them dead.
@@ -72,7 +72,7 @@ func (c *Cluster) exchange(ctx context.Context, key poolKey, timeout time.Durati
 		return fmt.Errorf("broker %s: %w", key.address, err)
 	}
 	c.release(p, cn)
-	return nil
+	return err
 }
 
 func (c *Cluster) pool(key poolKey) *pool {
@@ -84,13 +84,16 @@ func (c *Cluster) pool(key poolKey) *pool {
 	return c.pools[key]
 }
 
-// take waits out the broker's throttle, and returns an idle connection or a new one.
+// take waits out the broker's throttle if ctx has the time, and returns an idle connection or a new one.
 func (c *Cluster) take(ctx context.Context, address string, p *pool) (*conn, error) {
 	c.mu.Lock()
-	muted := time.Until(p.mutedUntil)
+	until := p.mutedUntil
 	c.mu.Unlock()
-	if muted > 0 && !wait.For(ctx, muted) {
-		return nil, fmt.Errorf("broker %s throttles client %q, which is over its quota: %w", address, c.ClientID, ctx.Err())
+	if deadline, ok := ctx.Deadline(); ok && deadline.Before(until) {
+		return nil, fmt.Errorf("broker %s throttles client %q, which is over its quota", address, c.ClientID)
+	}
+	if muted := time.Until(until); muted > 0 {
+		wait.For(ctx, muted)
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -130,7 +133,7 @@ func (c *Cluster) release(p *pool, cn *conn) {
 		if cn.usedAt.Sub(c.warnedAt) > time.Minute {
 			c.warnedAt = cn.usedAt
 			c.log.Warn("Kafka throttles this client, which is over its quota; Weir waits, and logs this once a minute",
-				"client_id", c.ClientID, "broker", cn.address, "wait", cn.throttle)
+				"client_id", c.ClientID, "broker", cn.address, "wait", cn.throttle.String())
 		}
 		cn.throttle = 0
 	}

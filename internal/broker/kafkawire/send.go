@@ -19,6 +19,8 @@ type batch struct {
 	data []byte
 	// doubt is set from when a try is sent until a broker says that it stored nothing of any try.
 	doubt, stored bool
+	// everDoubted stays set. Kafka checks records before it looks for a repeat, so a refusal can hide a stored try.
+	everDoubted bool
 }
 
 func (b *batch) release() { b.turn <- struct{}{} }
@@ -73,7 +75,7 @@ func (p *Producer) send(ctx context.Context, b *batch) (*kafka.ProduceResponse, 
 		case IsRefusal(err) || lostPlace(err) || errors.Is(err, kafka.UnsupportedCompressionType):
 			b.doubt = false
 		case !wasNotSent(err) && !storedNothing(err):
-			b.doubt = true
+			b.doubt, b.everDoubted = true, true
 		}
 		return res, err
 	})

@@ -53,7 +53,7 @@ func (p *Producer) place(to Partition, fresh *sequence) (sequence, bool) {
 	return at, ok
 }
 
-// advance moves the partition's sequence past a stored batch. A batch in doubt keeps its producer
+// advance moves the partition's sequence past a stored batch. One that was in doubt keeps its producer
 // id for itself, and the partition goes on under another.
 func (p *Producer) advance(b *batch, count int, err error) {
 	p.mu.Lock()
@@ -62,7 +62,7 @@ func (p *Producer) advance(b *batch, count int, err error) {
 	case err == nil:
 		at.next = int32((int64(at.next) + int64(count)) & math.MaxInt32)
 		p.sequences[b.to] = at
-	case b.doubt || lostPlace(err) || at.producer < 0:
+	case b.everDoubted || lostPlace(err) || at.producer < 0:
 		delete(p.sequences, b.to)
 		if p.fresh != nil && p.fresh.producer == at.producer {
 			p.fresh = nil
