@@ -24,12 +24,18 @@ type Outcome struct {
 
 // Send calls the sink once. The batch is one message, unless the sink takes batches.
 func (sh *Shard) Send(batch []delivery.Message, then func(Outcome)) {
-	ctx := sh.sendCtx
-	sh.r.running.Go(func() {
-		var out Outcome
-		defer sh.r.post(func() { then(out) })
-		sh.r.callSink(ctx, batch, &out)
-	})
+	sh.r.running.Add(1)
+	go sh.r.send(sh.sendCtx, batch, then)
+}
+
+func (r *Runner) send(ctx context.Context, batch []delivery.Message, then func(Outcome)) {
+	defer r.running.Done()
+	var out Outcome
+	defer func() {
+		out := out // only the copy goes to the heap, with the event
+		r.post(func() { then(out) })
+	}()
+	r.callSink(ctx, batch, &out)
 }
 
 // callSink sets the outcome, however the sink returns: it is the user's code, and may panic or
