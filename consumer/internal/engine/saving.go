@@ -186,7 +186,7 @@ func (l *lane) save(set *changeSet) store.TenantCommit {
 		state.MaxBacklog = -1
 	}
 	t := store.TenantCommit{
-		TenantState: store.TenantState{Tenant: l.tenant, Limiter: limiter, State: state.Encode(), KeepUntil: forever, Status: l.status()},
+		TenantState: store.TenantState{Tenant: l.tenant, Limiter: limiter, State: state.Encode(l.s.keeper.Format()), KeepUntil: forever, Status: l.status()},
 		Add:         l.row.gained, LastError: l.row.lastError, LastErrorAt: l.row.lastErrorAt.Time(),
 	}
 	t.Add.Add(l.shard.journal.Settle(l.tenant))

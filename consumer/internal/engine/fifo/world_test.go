@@ -138,7 +138,7 @@ func (o *owner) messageOf(e index.Entry, m *message.Message) *message.Message {
 func (o *owner) successor(choose func() int) *owner {
 	o.t.Helper()
 	next := newOwner(o.t, o.stores)
-	state, err := saved.DecodeLane((&saved.Lane{Queue: o.queue.Save()}).Encode())
+	state, err := saved.DecodeLane((&saved.Lane{Queue: o.queue.Save()}).Encode(store.Known().Newest()))
 	o.must(err)
 	o.progress.Prune()
 	next.progress, err = inbox.Decode(o.progress.Encode(""), "")

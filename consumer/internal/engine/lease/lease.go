@@ -81,6 +81,9 @@ func (k *Keeper) Term() Term { return k.granted }
 // Leave has the worker give up everything, and take nothing more.
 func (k *Keeper) Leave() { k.leaving = true }
 
+// Format is the newest that the pool may store, as of the last view.
+func (k *Keeper) Format() int { return max(k.view.Format, store.FirstFormat) }
+
 // Leads reports whether the worker has the lead's lease.
 func (k *Keeper) Leads() bool { return k.view.Lead == k.id }
 

@@ -9,9 +9,8 @@ import (
 	"github.com/weir/weir/consumer/internal/engine/quota"
 	"github.com/weir/weir/consumer/internal/engine/retry"
 	"github.com/weir/weir/internal/message/codec"
+	"github.com/weir/weir/internal/store"
 )
-
-const format = 1
 
 // Own is what a lane stores that belongs to none of its parts. The lane works on this very struct,
 // so a new field takes two edits: here, and in Lane.fields. While it is not zero, every change of
@@ -31,7 +30,8 @@ type Lane struct {
 	MaxBacklog int64
 }
 
-// fields is the format, for both reading and writing.
+// fields is the format, for both reading and writing. A new field goes last, under
+// `if c.format >= N`, where N is the pool's format that brings it.
 func (l *Lane) fields(c *coder) {
 	list(c, &l.Account.Prepaid)
 	integer(c, &l.Queue.Indexed.Count)
@@ -50,23 +50,29 @@ func (l *Lane) fields(c *coder) {
 	})
 }
 
-func (l *Lane) Encode() []byte {
-	c := coder{w: append(make(codec.Writer, 0, 32), format)}
+// Encode writes the fields that a pool of that format has.
+func (l *Lane) Encode(format int) []byte {
+	c := coder{format: format, w: append(make(codec.Writer, 0, 32), byte(format))}
 	l.fields(&c)
 	return c.w
 }
 
-// DecodeLane reads what Encode wrote.
+// DecodeLane reads what Encode wrote, in any format that this build knows.
 func DecodeLane(data []byte) (l Lane, err error) {
-	c := coder{r: codec.Open(data, format)}
+	c := coder{format: store.Known().Newest()}
+	if len(data) > 0 {
+		c.format = min(max(int(data[0]), store.FirstFormat), c.format)
+	}
+	c.r = codec.Open(data, byte(c.format))
 	l.fields(&c)
 	return l, c.r.Close()
 }
 
 // coder writes fields if it has a w, and else reads them.
 type coder struct {
-	w codec.Writer
-	r codec.Reader
+	format int
+	w      codec.Writer
+	r      codec.Reader
 }
 
 func integer[T ~int64](c *coder, v *T) {

@@ -3,6 +3,7 @@ package saved
 import (
 	"bytes"
 	"encoding/hex"
+	"errors"
 	"math"
 	"reflect"
 	"testing"
@@ -11,6 +12,8 @@ import (
 	"github.com/weir/weir/consumer/internal/engine/fifo"
 	"github.com/weir/weir/consumer/internal/engine/quota"
 	"github.com/weir/weir/consumer/internal/engine/retry"
+	"github.com/weir/weir/internal/message/codec"
+	"github.com/weir/weir/internal/store"
 )
 
 // released is a lane's state as the first release wrote it.
@@ -32,8 +35,14 @@ func TestTheReleasedFormat(t *testing.T) {
 			Retries: map[int64]fifo.Retry{23: {Attempts: 2, NotBefore: 1700000002000000000}},
 		}},
 	}
-	if got, err := DecodeLane(released); err != nil || !reflect.DeepEqual(got, want) || !bytes.Equal(want.Encode(), released) {
-		t.Errorf("read %+v with error %v, and wrote %x", got, err, want.Encode())
+	if got, err := DecodeLane(released); err != nil || !reflect.DeepEqual(got, want) || !bytes.Equal(want.Encode(store.FirstFormat), released) {
+		t.Errorf("read %+v with error %v, and wrote %x", got, err, want.Encode(store.FirstFormat))
+	}
+}
+
+func TestANewerFormatIsNotMisread(t *testing.T) {
+	if _, err := DecodeLane(new(Lane).Encode(store.Known().Newest() + 1)); !errors.Is(err, codec.ErrNewer) {
+		t.Errorf("the error is %v", err)
 	}
 }
 
@@ -65,7 +74,7 @@ func fill(t *testing.T, v reflect.Value, n *int) {
 func TestEveryFieldIsStored(t *testing.T) {
 	var want Lane
 	fill(t, reflect.ValueOf(&want).Elem(), new(int))
-	if got, err := DecodeLane(want.Encode()); err != nil || !reflect.DeepEqual(got, want) {
+	if got, err := DecodeLane(want.Encode(store.Known().Newest())); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("a field is missing from Lane.fields:\n%+v came back as\n%+v, with error %v", want, got, err)
 	}
 }
@@ -75,7 +84,7 @@ func FuzzDecodeLane(f *testing.F) {
 	f.Add(released)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if l, err := DecodeLane(data); err == nil && !math.IsNaN(l.Account.Pace) {
-			if again, err := DecodeLane(l.Encode()); err != nil || !reflect.DeepEqual(l, again) {
+			if again, err := DecodeLane(l.Encode(store.Known().Newest())); err != nil || !reflect.DeepEqual(l, again) {
 				t.Errorf("%+v became %+v, with error %v", l, again, err)
 			}
 		}
