@@ -55,15 +55,8 @@ func (p stoppedPool) openBroker() (broker.Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	kind, name, _ := strings.Cut(p.pool.Source, ":")
-	if kind != s.Source {
-		return nil, fmt.Errorf("the pool reads %s, but WEIR_SOURCE is %s", p.pool.Source, s.Source)
-	}
-	s.Shards = p.pool.Shards
-	if kind == "kafka" {
-		s.Kafka.Group, s.Kafka.DelayTopic = name, p.pool.Delay
-	} else {
-		s.NATS.Stream, s.NATS.DelaySubject = name, p.pool.Delay
+	if err := s.Adopt(p.pool.Definition); err != nil {
+		return nil, err
 	}
 	return wiring.OpenBroker(p.ctx, s, s.Logger(p.stderr))
 }

@@ -41,6 +41,19 @@ func TestKafkaTuning(t *testing.T) {
 	}
 }
 
+func TestAStoredPoolsTopicsWinOverTheEnvironments(t *testing.T) {
+	for inbox, want := range map[string]string{"": "weir-default-inbox", "in": "in"} {
+		stored := loaded(t, Broker, onKafka+"WEIR_KAFKA_GROUP=g|WEIR_DELAY_TOPIC=late|WEIR_SHARDS=3|WEIR_KAFKA_INBOX_TOPIC="+inbox).Definition()
+		s := loaded(t, Broker, onKafka+"WEIR_KAFKA_INBOX_TOPIC=next")
+		if err := s.Adopt(stored); err != nil || s.Kafka.DelayTopic != "late" || s.Kafka.InboxTopic != want || s.Definition() != stored {
+			t.Errorf("%+v gives %+v, %v", stored, s.Kafka, err)
+		}
+		if loaded(t, Broker, onNATS).Adopt(stored) == nil {
+			t.Error("a Kafka pool was adopted on NATS")
+		}
+	}
+}
+
 func TestASinkOnAnotherClusterInheritsNothing(t *testing.T) {
 	const source = onKafka + "WEIR_KAFKA_SASL=plain|WEIR_KAFKA_USER=u|WEIR_KAFKA_PASSWORD=p|WEIR_KAFKA_TLS=on|BROKERS=x|TOKEN=x|CA=x|"
 	if sink := loaded(t, Worker, source+"WEIR_SINK=kafka:out").Sink; sink.OwnCluster || sink.Kafka.User != "u" || sink.Kafka.CurrentTLS == nil {

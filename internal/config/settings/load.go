@@ -2,7 +2,6 @@ package settings
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"log/slog"
@@ -19,7 +18,6 @@ import (
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/message/extract"
 	"github.com/weir/weir/internal/policy"
-	"github.com/weir/weir/internal/store"
 )
 
 // Need says which variables a program depends on. The others are read too, but a mistake in one
@@ -80,41 +78,6 @@ func (s *Settings) Logger(w io.Writer) *slog.Logger {
 		return slog.New(slog.NewJSONHandler(w, options))
 	}
 	return slog.New(slog.NewTextHandler(w, options))
-}
-
-// Definition returns what this worker's pool must be. On Kafka it names the group and not the
-// topics, so that topics can be added.
-func (s *Settings) Definition() store.Definition {
-	d := store.Definition{
-		Source: "nats:" + s.NATS.Stream, Delay: s.NATS.DelaySubject,
-		TenantFrom: s.Extract.TenantFrom(), Shards: s.Shards, Hash: message.ShardHash, Format: store.FirstFormat,
-	}
-	if s.Source == "kafka" {
-		d.Source, d.Delay = "kafka:"+s.Kafka.Group, s.Kafka.DelayTopic
-		// Workers with different inboxes would lose each other's messages. Pools of format 1 store no name for the usual one.
-		if inbox := s.Kafka.InboxTopic; inbox != "weir-"+s.Pool+"-inbox" {
-			d.Delay += ", with the inbox " + inbox
-		}
-	}
-	return d
-}
-
-// Differences says how a stored pool differs from what this worker's must be.
-func (s *Settings) Differences(stored store.Definition) (differences []string) {
-	own := s.Definition()
-	for _, field := range [][3]string{
-		{"source (WEIR_SOURCE, WEIR_NATS_STREAM, WEIR_KAFKA_GROUP)", stored.Source, own.Source},
-		{"WEIR_TENANT_FROM", stored.TenantFrom, own.TenantFrom},
-		{"delay log (WEIR_DELAY_SUBJECT, WEIR_DELAY_TOPIC, WEIR_KAFKA_INBOX_TOPIC)", stored.Delay, own.Delay},
-		{"WEIR_SHARDS", fmt.Sprint(stored.Shards), fmt.Sprint(own.Shards)},
-		{"shard hash", stored.Hash, own.Hash},
-		{"format version", fmt.Sprint(stored.Format), fmt.Sprint(own.Format)},
-	} {
-		if field[1] != field[2] {
-			differences = append(differences, fmt.Sprintf("%s is %q in the pool and %q here", field[0], field[1], field[2]))
-		}
-	}
-	return differences
 }
 
 // settings reads everything, and heeds the mistakes in what is needed.
