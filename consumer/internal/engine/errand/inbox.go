@@ -34,6 +34,7 @@ func (sh *Shard) Follow(from broker.Position, offer func(*Offer)) {
 			// Reading it again is of no use, and the broker's next answer must not clear the problem.
 			sh.r.cfg.Health.Report(sh.Part("format"), fmt.Errorf("held at inbox record %d; upgrade this worker: %w", at.Offset, err))
 			<-sh.ctx.Done()
+			sh.r.cfg.Health.Forget(sh.Part("format"))
 		}
 		if err != nil {
 			return err
