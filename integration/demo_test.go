@@ -178,7 +178,7 @@ func TestDemoTrafficFeedsOtherWorkers(t *testing.T) {
 		letter := p.AwaitDead(1)[0]
 		rig.Check(t, rig.Want(letter.Tenant == demo.Refuser, "the dead letter is %+v", letter))
 		d.interrupt()
-		d.await(`LONGEST WAIT\nmegacorp +[1-9]`)
+		d.await(`LONGEST WAIT(\n.+)*\nmegacorp +[1-9]`)
 	})
 }
 
