@@ -63,7 +63,7 @@ func (g *group) committed(ctx context.Context, topics layout) (bookmarks, error)
 	for _, t := range res.Topics {
 		for _, p := range t.Partitions {
 			if era, same := readMetadata(p.Metadata, topics[t.Name].ID); same && p.CommittedOffset >= 0 {
-				found[partition{Topic: t.Name, Index: p.PartitionIndex}] = bookmark{position{p.CommittedOffset, p.ComittedLeaderEpoch}, era} //nolint:misspell // kafka-go's name
+				found[partition{Topic: t.Name, Index: p.PartitionIndex}] = bookmark{position{p.CommittedOffset, p.ComittedLeaderEpoch}, era}
 			}
 		}
 	}

@@ -214,7 +214,7 @@ func (c *Cluster) Operations(ctx context.Context, topic string) (int32, error) {
 		return 0, err
 	case len(res.Topics) != 1:
 		return 0, ErrMalformed
-	case Code(res.Topics[0].ErrorCode) == kafka.TopicAuthorizationFailed:
+	case kafka.Error(res.Topics[0].ErrorCode) == kafka.TopicAuthorizationFailed:
 		return 0, nil
 	}
 	return res.Topics[0].AuthorizedOperations, nil
