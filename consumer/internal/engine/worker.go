@@ -128,11 +128,13 @@ func join(ctx context.Context, cfg Config) (*session, error) {
 	}
 	s := newSession(ctx, cfg, id, view)
 	if cfg.Joined != nil {
-		if err := cfg.Joined(ctx); err != nil {
-			return nil, err
+		if err = cfg.Joined(ctx); err == nil {
+			rules, version, err = cfg.Store.Rules(ctx, 0)
 		}
-		if rules, version, err = cfg.Store.Rules(ctx, 0); err != nil {
-			return nil, fmt.Errorf("read policies: %w", err)
+		if err != nil {
+			// If this fails too, the session expires.
+			_, _ = cfg.Store.Commit(ctx, &store.Commit{Worker: id, Number: 1, Leave: true})
+			return nil, fmt.Errorf("prepare the policies: %w", err)
 		}
 	}
 	s.setRules(rules, version)
