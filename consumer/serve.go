@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -52,6 +53,8 @@ func (w *Worker) serve() error {
 	return nil
 }
 
+var proxyHeaders = []string{"Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-Ip"}
+
 // Handler serves what the worker's own port would: /healthz, /readyz, /metrics, the API and the
 // dashboard. To mount it under a prefix, use [http.StripPrefix].
 //
@@ -60,7 +63,7 @@ func (w *Worker) serve() error {
 func (w *Worker) Handler() http.Handler {
 	next := w.gated(func(r *http.Request) bool {
 		local, _ := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
-		return isLoopback(local) && r.Header.Get("Forwarded") == "" && r.Header.Get("X-Forwarded-For") == ""
+		return isLoopback(local) && !slices.ContainsFunc(proxyHeaders, func(name string) bool { return r.Header.Get(name) != "" })
 	})
 	return http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.URL.Path, "/") {

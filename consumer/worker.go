@@ -56,7 +56,10 @@ func newWorker(load func(settings.Need) (*settings.Settings, error), options []O
 	}
 	if p.Settings == nil {
 		need := settings.Worker
-		if p.Sink != nil {
+		switch {
+		case p.Broker != nil:
+			need = settings.InMemory
+		case p.Sink != nil:
 			need = settings.OwnSink
 		}
 		if p.Settings, err = load(need); err != nil {

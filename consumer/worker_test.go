@@ -142,7 +142,7 @@ func TestWithoutATokenTheHandlerServesOnlyLoopback(t *testing.T) {
 		local  net.Addr
 		header string
 		want   int
-	}{{loopback, "Accept-Language", 200}, {loopback, "X-Forwarded-For", 403}, {loopback, "Forwarded", 403}, {public, "Accept-Language", 403}, {nil, "Accept-Language", 403}} {
+	}{{loopback, "Accept-Language", 200}, {loopback, "X-Forwarded-For", 403}, {loopback, "Forwarded", 403}, {loopback, "X-Real-IP", 403}, {public, "Accept-Language", 403}, {nil, "Accept-Language", 403}} {
 		// The request stays in memory: only its context names an address.
 		r := httptest.NewRequestWithContext(context.WithValue(t.Context(), http.LocalAddrContextKey, c.local), http.MethodGet, "http://localhost/api/v1/session", nil)
 		r.Header.Set(c.header, "x")

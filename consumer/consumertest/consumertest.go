@@ -59,7 +59,7 @@ func Start(t testing.TB, cfg consumer.Config, sink sinks.Sink) *Pool {
 	if sink == nil {
 		t.Fatal("consumertest: the sink is nil")
 	}
-	cfg.DatabaseURL, cfg.KafkaBrokers, cfg.HTTPAddr = "postgres://memory", []string{"memory"}, "off"
+	cfg.HTTPAddr = "off"
 	if cfg.NATSStream == "" && len(cfg.KafkaTopics) == 0 {
 		cfg.NATSStream = "memory"
 	}

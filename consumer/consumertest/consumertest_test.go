@@ -66,10 +66,13 @@ func TestLimitsRetriesAndReplaysInVirtualTime(t *testing.T) {
 	})
 }
 
-func TestAKafkaConfigNeedsNoCluster(t *testing.T) {
+func TestAKafkaConfigNeedsNoClusterAndNoSecrets(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sink := &recorder{start: time.Now()}
-		pool := consumertest.Start(t, consumer.Config{KafkaTopics: []string{"jobs"}, TenantFrom: "key", DefaultLimit: "unlimited"}, sink)
+		missing := t.TempDir() + "/secret"
+		pool := consumertest.Start(t, consumer.Config{KafkaTopics: []string{"jobs"}, TenantFrom: "key", DefaultLimit: "unlimited", Variables: map[string]string{
+			"WEIR_KAFKA_SASL": "plain", "WEIR_KAFKA_USER": "app", "WEIR_KAFKA_PASSWORD_FILE": missing, "WEIR_ADMIN_TOKEN_FILE": missing,
+		}}, sink)
 		pool.Publish(sinks.Message{Topic: "jobs", Key: []byte("acme"), Body: []byte("a")})
 		if pool.Drain(time.Minute); !slices.Equal(sink.attempts, []string{"acme a at 0s"}) {
 			t.Errorf("attempts: %q", sink.attempts)

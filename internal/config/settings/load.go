@@ -28,6 +28,7 @@ type Need int
 const (
 	Worker   Need = iota // everything
 	OwnSink              // everything but the sink, which the program brings
+	InMemory             // as OwnSink, but no server and no token
 	Broker               // the database, the source, and the rest of the pool's definition
 	Operator             // the pool, and the database or else the admin API
 	Demo                 // the database if one is given, and the HTTP server
@@ -82,12 +83,16 @@ func (s *Settings) Logger(w io.Writer) *slog.Logger {
 
 // settings reads everything, and heeds the mistakes in what is needed.
 func (r *reader) settings(s *Settings, need Need) {
+	offline := need == InMemory
+	if offline {
+		need = OwnSink
+	}
 	heed := func(needs ...Need) { r.ignoring = !slices.Contains(needs, need) }
 	heed(Worker, OwnSink, Broker, Operator, Producer)
 	s.Pool = r.pool()
 
 	remote := need == Operator && !r.DatabaseURL.given()
-	r.ignoring = need == Producer || r.DB != nil
+	r.ignoring = need == Producer || r.DB != nil || offline
 	s.DatabaseURL, s.database = renewable(r, func(r *reader) Secret { return r.database(&r.DatabaseURL) })
 	if remote && !r.AdminURL.given() {
 		r.fail(&r.DatabaseURL, "or %s is required: a Postgres URL, or a worker's such as http://127.0.0.1:8080", r.AdminURL.name)
@@ -106,10 +111,10 @@ func (r *reader) settings(s *Settings, need Need) {
 	uses := func(broker string) bool {
 		return s.Source == broker && need != Operator && need != Demo || need == Worker && s.Sink.Kind == broker && !s.Sink.OwnCluster
 	}
-	r.ignoring = !uses("nats")
+	r.ignoring = !uses("nats") || offline
 	source := s.NATS
 	s.NATS, s.NATS.renewal = renewable(r, func(r *reader) NATS { return r.natsConnection(source) })
-	r.ignoring = !uses("kafka")
+	r.ignoring = !uses("kafka") || offline
 	r.kafkaConnection(&s.Kafka, &r.Kafka)
 	if s.Sink.Kind == "kafka" && !s.Sink.OwnCluster {
 		s.Sink.Kafka = s.Kafka
@@ -120,7 +125,7 @@ func (r *reader) settings(s *Settings, need Need) {
 	heed(Worker, OwnSink, Demo)
 	r.observing(s, need)
 	serving := !r.ignoring
-	r.ignoring = !serving && !remote
+	r.ignoring = !serving && !remote || offline
 	s.Tokens, s.tokens = renewable(r, func(r *reader) Tokens { return r.tokens(serving) })
 	r.ignoring = !remote
 	s.AdminURL = r.adminURL()

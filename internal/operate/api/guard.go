@@ -26,7 +26,7 @@ func Guard(cfg Config, next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 		case !cfg.Loopback:
 			refuse(w, http.StatusForbidden, "without a token the API and dashboard are served on a loopback address only: "+
-				"set WEIR_ADMIN_TOKEN on the worker, or WEIR_HTTP_ADDR=127.0.0.1:8080")
+				"set WEIR_ADMIN_TOKEN on the worker, or have it listen on one (WEIR_HTTP_ADDR=127.0.0.1:8080) and use no proxy")
 		case !isLoopbackHost(r.Host):
 			refuse(w, http.StatusForbidden, "without a token the API and dashboard answer only to localhost or a loopback address: "+
 				"use one in the URL, or set WEIR_ADMIN_TOKEN on the worker")
