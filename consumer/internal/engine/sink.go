@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/weir/weir/consumer/internal/engine/fifo"
 	"github.com/weir/weir/consumer/internal/engine/retry"
 	"github.com/weir/weir/consumer/internal/engine/when"
 	"github.com/weir/weir/internal/store"
@@ -30,11 +31,13 @@ func (s *session) watchSink() {
 	if s.sink.outage.Abandoned(s.now, s.cfg.SinkTimeout) {
 		s.endOutage()
 	}
-	var held int64
+	// Few large messages fill the buffer, and must not make a slow sink look quick. So this counts
+	// no fewer than the small ones that a quarter of it would take.
+	least, held := s.buffer.Size(fifo.Open)/4/fifo.Overhead, int64(0)
 	for _, sh := range s.shards {
 		held += sh.books.Held().Count
 	}
-	s.sink.keepsUp = s.sink.rate.PerSecond(s.now)*turnover.Seconds() > float64(held)
+	s.sink.keepsUp = s.sink.rate.PerSecond(s.now)*turnover.Seconds() > float64(max(least, held))
 }
 
 // backedOff makes the worker not ready if the sink is down, and not if one tenant's endpoint is.

@@ -133,6 +133,8 @@ func join(ctx context.Context, cfg Config) (*session, error) {
 		}
 		if err != nil {
 			// If this fails too, the session expires.
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveGrace)
+			defer cancel()
 			_, _ = cfg.Store.Commit(ctx, &store.Commit{Worker: id, Number: 1, Leave: true})
 			return nil, fmt.Errorf("prepare the policies: %w", err)
 		}

@@ -25,20 +25,40 @@ func TestTheSameFloodIsASurgeOnlyToADelayLogThatItWouldKeepBusy(t *testing.T) {
 	}
 }
 
+// takeForEach makes a call of the batch sink last that long for each of its messages.
+func (p *pool) takeForEach(d time.Duration) {
+	var tenant string
+	var at time.Time
+	var latency time.Duration
+	p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
+		if m.Tenant != tenant || !at.Equal(time.Now()) {
+			tenant, at, latency = m.Tenant, time.Now(), 0
+		}
+		latency += d
+		return latency, nil
+	})
+}
+
+func TestLargeMessagesDoNotMakeASlowSinkWorthWaitingFor(t *testing.T) {
+	story(t, "unlimited", func(p *pool) {
+		p.takeForEach(100 * time.Millisecond) // 32 tenants get 320 a second
+		p.work(1)
+		for i := range 6000 {
+			if p.sendSized(fmt.Sprint("t", i%32), 1, 16_000); i%80 == 0 {
+				time.Sleep(100 * time.Millisecond)
+			}
+		}
+		p.send("quiet", 1)
+		time.Sleep(2 * time.Second)
+		p.wantDelivered("quiet", 1, 1)
+	}, oneShard, func(s *setup) { s.batches = true })
+}
+
 func TestABatchSinkIsWaitedForOnlyWhileItGetsThroughWhatIsHeld(t *testing.T) {
 	// 16 slots send 320 a second: 2,000 messages in 6 s, and 8,000 in 25.
 	for n, defers := range map[int]bool{2000: false, 8000: true} {
 		story(t, "unlimited", func(p *pool) {
-			var tenant string
-			var at time.Time
-			var latency time.Duration
-			p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
-				if m.Tenant != tenant || !at.Equal(time.Now()) {
-					tenant, at, latency = m.Tenant, time.Now(), 0
-				}
-				latency += 50 * time.Millisecond
-				return latency, nil
-			})
+			p.takeForEach(50 * time.Millisecond)
 			p.work(1)
 			for i := range n {
 				p.send(fmt.Sprint("t", i%(n/4)), 1)
@@ -46,6 +66,6 @@ func TestABatchSinkIsWaitedForOnlyWhileItGetsThroughWhatIsHeld(t *testing.T) {
 			time.Sleep(30 * time.Second)
 			want(p, "delivered", p.totals().Delivered, int64(n))
 			want(p, fmt.Sprint("whether any of ", n, " were deferred"), p.totals().Deferred > 0, defers)
-		}, func(s *setup) { s.batches, s.engine.Slots = true, 16 })
+		}, func(s *setup) { s.batches, s.engine.Slots, s.engine.Buffer = true, 16, 10<<20 })
 	}
 }
