@@ -53,6 +53,7 @@ type Message struct {
 
 	// Intake fills the rest.
 	Tenant string
+	Class  string
 	Cost   int64
 	// OrderKey is a hash of the key that orders the message within its tenant; 0 is none.
 	OrderKey uint64
@@ -92,7 +93,8 @@ func (m *Message) ForSink(attempt int, webhook delivery.Webhook) delivery.Messag
 		key = string(own)
 	}
 	return delivery.Message{
-		ID: id, IdempotencyKey: key, Tenant: m.Tenant, Subject: m.Subject, Topic: m.Topic,
-		Key: m.Key, Body: m.Body, Headers: m.Headers, Published: m.Origin.published(), Attempt: attempt, Webhook: webhook,
+		ID: id, IdempotencyKey: key, Tenant: m.Tenant, Class: m.Class, Cost: m.Cost, Subject: m.Subject, Topic: m.Topic,
+		Key: m.Key, Body: m.Body, Headers: m.Headers, Published: m.Origin.published(), Received: time.Unix(0, m.Received),
+		Attempt: attempt, Webhook: webhook,
 	}
 }

@@ -2,6 +2,7 @@
 package policy
 
 import (
+	"math"
 	"time"
 
 	"github.com/weir/weir/throttle"
@@ -64,6 +65,9 @@ type Rule struct {
 	Deleted bool
 }
 
+// Unlimited is a MaxAttempts that is never reached.
+const Unlimited = math.MaxInt32
+
 // Policy is what applies to one tenant at one time. Its slices are shared: do not change them.
 type Policy struct {
 	Limits      throttle.Limits
@@ -77,6 +81,16 @@ type Policy struct {
 	Shadow      bool
 	URL         string
 	Secrets     []string
+	// MaxAttempts is 0 for the worker's own setting, or Unlimited.
+	MaxAttempts int
+	// MaxBackoff is the longest wait between attempts or probes; 0 leaves it to Weir.
+	MaxBackoff time.Duration
+	// PauseAfter is how long an endpoint may fail before its lane is paused; 0 is for ever.
+	PauseAfter time.Duration
+	// TTL is how long after it was published a message overflows; 0 is never.
+	TTL time.Duration
+	// Priority orders a tenant's classes, highest first.
+	Priority int
 	// Plan is the tenant's plan, if any.
 	Plan string
 	// LimitFrom is the rule that Limits came from.

@@ -157,6 +157,12 @@ type TenantStatus struct {
 	WaitingOn WaitingOn
 	// NotBefore is the end of a wait that the sink caused.
 	NotBefore time.Time
+	// FailingSince is when the sink first refused a message that still waits, if it has taken none since.
+	// LastStatus is the HTTP status of its last refusal, or 0.
+	FailingSince time.Time
+	LastStatus   int
+	// Blocker is the ID of the refused message that the others of a strict lane wait behind, if any.
+	Blocker string
 	// Rate is deliveries per second over the last few seconds.
 	Rate float64
 	// Throttle is the share of its limit that an adaptive tenant is using, else 1.
@@ -227,6 +233,8 @@ type OrderKind string
 const (
 	Purge OrderKind = "purge" // drop every waiting message
 	Peek  OrderKind = "peek"  // return the first Count waiting messages
+	Skip  OrderKind = "skip"  // make a dead letter of the first message that was refused; the answer counts it
+	Wake  OrderKind = "wake"  // end the waits that the sink caused
 )
 
 // Order is a request that only the tenant's owner can carry out.

@@ -16,16 +16,20 @@ import (
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/message/delivery"
 	"github.com/weir/weir/internal/message/extract"
+	"github.com/weir/weir/internal/message/receipt"
 	"github.com/weir/weir/internal/operate/health"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/wait"
 )
 
-// Config is everything a worker runs with. All fields but Observer, Joined, Now and Check are required.
+// Config is everything a worker runs with. All fields are required but Receipts, MaxCalls,
+// BusyScope, Observer, Joined, Now and Check.
 type Config struct {
-	Store    store.Worker
-	Broker   broker.Broker
-	Sink     delivery.Sink
+	Store  store.Worker
+	Broker broker.Broker
+	Sink   delivery.Sink
+	// Receipts, if set, has to keep a message's receipts before the message is done.
+	Receipts receipt.Writer
 	Pool     store.Pool
 	Info     store.WorkerInfo
 	Extract  extract.Rules
@@ -35,7 +39,10 @@ type Config struct {
 	// Joined is called each time the pool has admitted the worker. Rules that it stores apply from the first send.
 	Joined func(context.Context) error
 
-	Slots         int
+	// Slots is how many calls may be in flight. Calls that linger raise that, up to MaxCalls.
+	Slots, MaxCalls int
+	// BusyScope is who waits after a busy answer that names no scope.
+	BusyScope     delivery.Scope
 	Buffer        int64
 	Hold          time.Duration
 	SinkTimeout   time.Duration

@@ -4,6 +4,7 @@ package delivery
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -20,6 +21,10 @@ type Message struct {
 	// IdempotencyKey is the producer's own Idempotency-Key header if it set one, else ID.
 	IdempotencyKey string
 	Tenant         string
+	// Class is empty unless WEIR_CLASS_FROM found one.
+	Class string
+	// Cost is the estimate that was reserved from the limits.
+	Cost int64
 	// Subject is set for a message from NATS, Topic for one from Kafka.
 	Subject, Topic string
 	// Key and Body keep the difference between nil and empty.
@@ -27,6 +32,8 @@ type Message struct {
 	Headers   []Header
 	// Published is the source's timestamp, or that of the replay; zero if there is none.
 	Published time.Time
+	// Received is when Weir read the message from the source.
+	Received time.Time
 	// Attempt counts from 1.
 	Attempt int
 	// Webhook comes from the tenant's policy, never from the message.
@@ -61,7 +68,22 @@ type BusyError struct {
 	Err error
 	// RetryAfter is the wait the sink asked for; zero leaves it to the worker's backoff.
 	RetryAfter time.Duration
+	// Scope is who has to wait; empty leaves it to WEIR_BUSY_SCOPE.
+	Scope Scope
 }
+
+// Scope says who waits after a busy answer.
+type Scope string
+
+// The scopes.
+const (
+	ScopeTenant Scope = "tenant" // the message's lane
+	ScopeClass  Scope = "class"  // its class, of all tenants
+	ScopePool   Scope = "pool"   // everybody
+)
+
+// ErrSkip says that the sink chose not to send the message, which is done and costs nothing.
+var ErrSkip = errors.New("skipped by the sink")
 
 func (e *BusyError) Error() string { return e.Err.Error() }
 func (e *BusyError) Unwrap() error { return e.Err }

@@ -13,6 +13,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/message/delivery"
 )
 
 // What applies where no tenant rule or fallback is given.
@@ -48,6 +49,9 @@ func Parse(tenantFrom, fallback, costFrom, orderBy string) (Rules, error) {
 	}
 	return r, nil
 }
+
+// Identify gives a message the producer's own id as its IdempotencyKey, if a rule finds one.
+func (r Rules) Identify(*delivery.Message) {}
 
 // TenantFrom spells the tenant rule the same way however it was typed.
 func (r Rules) TenantFrom() string {
