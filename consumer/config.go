@@ -49,6 +49,13 @@ type Config struct {
 	Shards       int           `weir:"WEIR_SHARDS"`
 	DrainTimeout time.Duration `weir:"WEIR_DRAIN_TIMEOUT"`
 
+	// Receipts is where the outcome of each send is kept, such as "nats:receipts.{tenant}".
+	Receipts string `weir:"WEIR_RECEIPTS"`
+	// ReceiptBody is text such as "64KiB" or "none".
+	ReceiptBody string `weir:"WEIR_RECEIPT_BODY"`
+	// BusyScope is "tenant", "class" or "pool".
+	BusyScope string `weir:"WEIR_BUSY_SCOPE"`
+
 	// HTTPAddr is where Run serves [Worker.Handler].
 	HTTPAddr    string `weir:"WEIR_HTTP_ADDR"`
 	AdminToken  string `weir:"WEIR_ADMIN_TOKEN" json:"-"`

@@ -16,6 +16,7 @@ import (
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/config/settings"
 	"github.com/weir/weir/internal/config/wiring"
+	"github.com/weir/weir/internal/message/receipt"
 	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/operate/api"
 	"github.com/weir/weir/internal/operate/health"
@@ -44,6 +45,7 @@ type Worker struct {
 	used atomic.Bool
 
 	broker        broker.Broker
+	receipts      receipt.Writer
 	pool          store.Pool
 	defaultStored bool
 	closers       []func()
@@ -111,7 +113,7 @@ func (w *Worker) Run(ctx context.Context) error {
 		try  func(context.Context) error
 	}{
 		{"store", w.migrate}, {"store", w.checkPool}, {"store", w.checkDefault},
-		{"sink", w.openSink}, {"broker", w.openBroker}, {"store", w.definePool},
+		{"sink", w.openSink}, {"receipts", w.openReceipts}, {"broker", w.openBroker}, {"store", w.definePool},
 	} {
 		if err := w.persist(ctx, step.part, step.try); err != nil || ctx.Err() != nil {
 			return err
@@ -179,6 +181,17 @@ func (w *Worker) openSink(ctx context.Context) error {
 	return err
 }
 
+func (w *Worker) openReceipts(ctx context.Context) error {
+	if w.parts.Settings.Receipts.Kind == "" {
+		return nil
+	}
+	receipts, release, err := wiring.OpenReceipts(ctx, w.parts.Settings, w.parts.Log)
+	if err == nil {
+		w.receipts, w.closers = receipts, append(w.closers, release)
+	}
+	return err
+}
+
 func (w *Worker) openBroker(ctx context.Context) (err error) {
 	if w.parts.Broker != nil {
 		w.broker = w.parts.Broker(w.parts.Settings)
@@ -195,6 +208,7 @@ func (w *Worker) engineConfig() engine.Config {
 		Store: w.parts.Store, Broker: w.broker, Sink: w.parts.Sink, Pool: w.pool, Extract: s.Extract,
 		Info:   store.WorkerInfo{Name: processName(), Version: version.String(), TTL: s.LeaseTTL},
 		Health: w.health, Observer: w.metrics, Log: w.parts.Log, Joined: w.storeDefault,
+		Receipts: w.receipts, BusyScope: s.BusyScope, MaxCalls: s.MaxCalls,
 		Slots: s.Slots, Buffer: s.Buffer, Hold: s.Hold, SinkTimeout: s.SinkTimeout, MaxAttempts: s.MaxAttempts,
 		DrainTimeout: s.DrainTimeout, DelayMaxBytes: s.DelayMaxBytes, RowRate: engine.DefaultRowRate,
 		Retention: store.Retention{Minutes: s.CounterRetention, DeadLetters: s.DeadLetterRetention},

@@ -52,8 +52,8 @@ func (s *countingStore) ReplayDeadLetters(ctx context.Context, filter store.Dead
 
 // Start runs a worker that delivers to sink, and logs to t, until the test ends. Call it inside [synctest.Test].
 //
-// cfg can be the one that the program uses: its connections and its port are left out. It needs
-// no more than a DefaultLimit.
+// cfg can be the one that the program uses: its connections, its receipts and its port are left out.
+// It needs no more than a DefaultLimit.
 func Start(t testing.TB, cfg consumer.Config, sink sinks.Sink) *Pool {
 	t.Helper()
 	if sink == nil {

@@ -52,16 +52,18 @@ func (s *site) abandon(b *Broker) {
 
 func TestRefusals(t *testing.T) {
 	for want, arrange := range map[string]func(*site){
-		"WEIR_NATS_STREAM":       func(s *site) { s.cfg.Stream = "typo" },
-		"WEIR_NATS_URL":          func(s *site) { s.cfg.URL = "nats://me:hunter2%zz@127.0.0.1:1" },
-		"WEIR_NATS_CREDS":        func(s *site) { s.cfg.Creds = fixed("hunter2") },
-		"matches none":           func(s *site) { s.cfg.Subjects = []string{"order.new"} },
-		"would read again":       func(s *site) { s.cfg.Subjects, s.cfg.SinkSubject = []string{"orders.new"}, "orders.{tenant}" },
-		"publishes to Weir's":    func(s *site) { s.cfg.SinkSubject = "weir.p.delay.{tenant}" },
-		"captures Weir's":        func(s *site) { s.cfg.DelaySubject = "orders.later" },
-		"WEIR_DELAY_SUBJECT mak": func(s *site) { s.open(); s.cfg.DelaySubject = "other" },
-		"ack policy":             func(s *site) { s.createConsumer(jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy}) },
-		"has the filters":        func(s *site) { s.createConsumer(jetstream.ConsumerConfig{FilterSubject: "orders.old"}) },
+		"WEIR_NATS_STREAM": func(s *site) { s.cfg.Stream = "typo" },
+		"WEIR_NATS_URL":    func(s *site) { s.cfg.URL = "nats://me:hunter2%zz@127.0.0.1:1" },
+		"WEIR_NATS_CREDS":  func(s *site) { s.cfg.Creds = fixed("hunter2") },
+		"matches none":     func(s *site) { s.cfg.Subjects = []string{"order.new"} },
+		"would read again": func(s *site) { s.cfg.Subjects, s.cfg.SinkSubject = []string{"orders.new"}, "orders.{tenant}" },
+		"WEIR_RECEIPTS publishes to orders.{tenant}, which": func(s *site) { s.cfg.ReceiptSubject = "orders.{tenant}" },
+		"WEIR_RECEIPTS publishes to Weir's":                 func(s *site) { s.cfg.ReceiptSubject = "weir.p.delay.{tenant}" },
+		"publishes to Weir's":                               func(s *site) { s.cfg.SinkSubject = "weir.p.delay.{tenant}" },
+		"captures Weir's":                                   func(s *site) { s.cfg.DelaySubject = "orders.later" },
+		"WEIR_DELAY_SUBJECT mak":                            func(s *site) { s.open(); s.cfg.DelaySubject = "other" },
+		"ack policy":                                        func(s *site) { s.createConsumer(jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy}) },
+		"has the filters":                                   func(s *site) { s.createConsumer(jetstream.ConsumerConfig{FilterSubject: "orders.old"}) },
 		"push consumer": func(s *site) {
 			_, err := s.js.CreatePushConsumer(s.Context(), "orders", jetstream.ConsumerConfig{Durable: "weir-p", DeliverSubject: "out"})
 			s.must(err)

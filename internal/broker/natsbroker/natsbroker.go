@@ -40,13 +40,15 @@ type Config struct {
 	LeaseTTL    time.Duration
 	// SinkSubject is where a NATS sink publishes, if there is one. It may hold {tenant}.
 	SinkSubject string
-	Log         *slog.Logger
+	// ReceiptSubject is the same for receipts.
+	ReceiptSubject string
+	Log            *slog.Logger
 }
 
 // Broker implements broker.Broker.
 type Broker struct {
 	*client
-	sinkSubject string
+	outputs []output
 	// payload is max_payload as of the last check.
 	payload atomic.Int64
 	source  *source
@@ -83,7 +85,7 @@ func newBroker(cfg Config) (*Broker, error) {
 		return nil, err
 	}
 	c := &client{conn: js.Conn(), js: js, release: release, api: apiPrefix(cfg.Domain), log: log, spare: make(chan *mailbox, maxSpare)}
-	b := &Broker{client: c, sinkSubject: cfg.SinkSubject}
+	b := &Broker{client: c, outputs: cfg.outputs()}
 	b.inbox = &inbox{&logStream{client: c, name: name + "-inbox", prefix: "weir." + cfg.Pool + ".inbox.", variable: "WEIR_POOL"}}
 	b.delay = newDelayLog(cfg.Shards, &logStream{
 		client: c, name: name + "-delay", variable: "WEIR_DELAY_SUBJECT",

@@ -10,6 +10,14 @@ import (
 
 const tenantField = "{tenant}"
 
+// output is a subject that a worker publishes to, and the variable that names it.
+type output struct{ variable, subject string }
+
+func (c Config) outputs() []output {
+	all := []output{{"WEIR_SINK", c.SinkSubject}, {"WEIR_RECEIPTS", c.ReceiptSubject}}
+	return slices.DeleteFunc(all, func(o output) bool { return o.subject == "" })
+}
+
 // normalFilters returns equal lists for filters that mean the same; none means all.
 func normalFilters(filters []string) []string {
 	if slices.Contains(filters, ">") {
@@ -27,8 +35,10 @@ func (b *Broker) checkSubjects(source jetstream.StreamConfig) error {
 			return mistake("stream %s of WEIR_NATS_STREAM captures Weir's own subjects %s, which is a loop: "+
 				"narrow its subjects, or change %s", source.Name, own.subjects(), own.variable)
 		}
-		if _, ok := intersect(b.sinkSubject, own.subjects()); ok {
-			return mistake("WEIR_SINK publishes to Weir's own subjects %s, which is a loop: choose another subject", own.subjects())
+		for _, out := range b.outputs {
+			if _, ok := intersect(out.subject, own.subjects()); ok {
+				return mistake("%s publishes to Weir's own subjects %s, which is a loop: choose another subject", out.variable, own.subjects())
+			}
 		}
 	}
 	if _, ok := intersect(b.delay.subjects(), b.inbox.subjects()); ok {
@@ -49,7 +59,7 @@ func (b *Broker) checkSubjects(source jetstream.StreamConfig) error {
 // those that it cannot see, such as another account's.
 func (b *Broker) checkUpstream(ctx context.Context, source jetstream.StreamConfig) error {
 	for _, from := range append(slices.Clone(source.Sources), source.Mirror) {
-		if from == nil || from.External != nil || b.sinkSubject == "" || len(from.SubjectTransforms) > 0 {
+		if from == nil || from.External != nil || len(b.outputs) == 0 || len(from.SubjectTransforms) > 0 {
 			continue
 		}
 		upstream, err := b.streamInfo(ctx, from.Name)
@@ -66,9 +76,11 @@ func (b *Broker) checkUpstream(ctx context.Context, source jetstream.StreamConfi
 }
 
 func (b *Broker) checkLoop(stream string, read []string) error {
-	if both := common(b.sinkSubject, read); len(both) > 0 {
-		return mistake("WEIR_SINK publishes to %s, which Weir would read again from stream %s, in a loop: "+
-			"choose another subject, or leave it out with WEIR_NATS_SUBJECTS", both[0], stream)
+	for _, out := range b.outputs {
+		if both := common(out.subject, read); len(both) > 0 {
+			return mistake("%s publishes to %s, which Weir would read again from stream %s, in a loop: "+
+				"choose another subject, or leave it out with WEIR_NATS_SUBJECTS", out.variable, both[0], stream)
+		}
 	}
 	return nil
 }

@@ -57,17 +57,26 @@ func parts(s *settings.Settings, mistakes settings.Mistakes, need settings.Need)
 		}},
 		{s.Source, []string{"WEIR_POOL", "WEIR_SOURCE", "WEIR_SHARDS", "WEIR_DELAY_", brokerVariables(s.Source)}, inspectBroker},
 	}
-	if need == settings.OwnSink {
-		return all
+	if need != settings.OwnSink {
+		all = append(all, part{"sink", append(waysTo(s.Sink), "WEIR_SINK"), inspectSink})
 	}
-	needs := []string{"WEIR_SINK"}
-	switch s.Sink.Kind {
-	case "nats", "kafka":
-		needs = append(needs, brokerVariables(s.Sink.Kind))
+	if s.Receipts.Kind != "" {
+		all = append(all, part{"receipts", append(waysTo(s.Receipts), "WEIR_RECEIPTS"), inspectReceipts})
+	}
+	return all
+}
+
+// waysTo returns the prefixes of the variables that say how to reach a sink's server.
+func waysTo(sink settings.Sink) []string {
+	switch sink.Kind {
+	case "nats":
+		return []string{"WEIR_NATS_"}
+	case "kafka":
+		return []string{"WEIR_KAFKA_", "WEIR_SINK_KAFKA_"}
 	case "postgres":
-		needs = append(needs, "WEIR_DATABASE_URL")
+		return []string{"WEIR_DATABASE_URL", "WEIR_SINK_DATABASE_URL"}
 	}
-	return append(all, part{"sink", needs, inspectSink})
+	return nil
 }
 
 func brokerVariables(kind string) string { return "WEIR_" + strings.ToUpper(kind) + "_" }

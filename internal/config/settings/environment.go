@@ -67,6 +67,10 @@ type Variables struct {
 	SinkTimeout     duration     `envconfig:"WEIR_SINK_TIMEOUT" default:"30s" range:"1ms to 1h"`
 	MaxAttempts     number       `envconfig:"WEIR_MAX_ATTEMPTS" default:"10" range:"1 to 10000"`
 
+	Receipts    text `envconfig:"WEIR_RECEIPTS"`
+	ReceiptBody size `envconfig:"WEIR_RECEIPT_BODY" default:"1KiB" range:"0B to 64MiB" zero:"none, off"`
+	BusyScope   text `envconfig:"WEIR_BUSY_SCOPE" default:"tenant" oneof:"tenant, class, pool"`
+
 	Slots               number   `envconfig:"WEIR_SLOTS" default:"512" range:"1 to 100000"`
 	Buffer              size     `envconfig:"WEIR_BUFFER" default:"64MiB" range:"64KiB to 1TiB"`
 	Hold                duration `envconfig:"WEIR_HOLD" default:"1s" range:"1ms to 10m"`

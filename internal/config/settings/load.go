@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/message/delivery"
 	"github.com/weir/weir/internal/message/extract"
 	"github.com/weir/weir/internal/policy"
 )
@@ -108,16 +109,21 @@ func (r *reader) settings(s *Settings, need Need) {
 	if heed(Worker); need == Worker || need == Broker {
 		s.Sink, s.Sink.renewal = renewable(r, func(r *reader) Sink { return r.sink(s) })
 	}
+	if heed(Worker, OwnSink); !r.ignoring && !offline {
+		r.receipts(s)
+	}
 	uses := func(broker string) bool {
-		return s.Source == broker && need != Operator && need != Demo || need == Worker && s.Sink.Kind == broker && !s.Sink.OwnCluster
+		return s.Source == broker && need != Operator && need != Demo || need == Worker && s.Sink.isOn(broker) || s.Receipts.isOn(broker)
 	}
 	r.ignoring = !uses("nats") || offline
 	source := s.NATS
 	s.NATS, s.NATS.renewal = renewable(r, func(r *reader) NATS { return r.natsConnection(source) })
 	r.ignoring = !uses("kafka") || offline
 	r.kafkaConnection(&s.Kafka, &r.Kafka)
-	if s.Sink.Kind == "kafka" && !s.Sink.OwnCluster {
-		s.Sink.Kafka = s.Kafka
+	for _, sink := range []*Sink{&s.Sink, &s.Receipts} {
+		if sink.isOn("kafka") {
+			sink.Kafka = s.Kafka
+		}
 	}
 
 	heed(Worker, OwnSink)
@@ -191,6 +197,9 @@ func (r *reader) rules(source string, worker bool) extract.Rules {
 	return rules
 }
 
+// defaultMaxCalls applies unless WEIR_SLOTS is set: whoever sets that relies on it as a bound.
+const defaultMaxCalls = 4096
+
 func (r *reader) tuning(s *Settings) {
 	if limits := get(r, &r.DefaultLimit); r.DefaultLimit.given() && r.DefaultLimit.err == nil {
 		s.Default.Limit = &limits
@@ -200,6 +209,10 @@ func (r *reader) tuning(s *Settings) {
 	}
 	s.SinkTimeout, s.MaxAttempts, s.DrainTimeout = get(r, &r.SinkTimeout), get(r, &r.MaxAttempts), get(r, &r.DrainTimeout)
 	s.Slots, s.Buffer, s.Hold, s.LeaseTTL = get(r, &r.Slots), get(r, &r.Buffer), get(r, &r.Hold), get(r, &r.LeaseTTL)
+	if s.MaxCalls = defaultMaxCalls; r.Slots.given() {
+		s.MaxCalls = s.Slots
+	}
+	s.BusyScope = delivery.Scope(get(r, &r.BusyScope))
 	s.CounterRetention, s.DeadLetterRetention = get(r, &r.CounterRetention), get(r, &r.DeadLetterRetention)
 }
 

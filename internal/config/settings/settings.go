@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/nats-io/nats.go"
 
+	"github.com/weir/weir/internal/message/delivery"
 	"github.com/weir/weir/internal/message/extract"
 	"github.com/weir/weir/internal/policy"
 )
@@ -43,6 +44,13 @@ type Settings struct {
 	MaxAttempts  int
 	DrainTimeout time.Duration
 
+	// Receipts has no Kind if none are kept. ReceiptBody is how many bytes of an answer they keep, and 0 without them.
+	Receipts    Sink
+	ReceiptBody int
+	BusyScope   delivery.Scope
+
+	// MaxCalls is how far calls that linger may raise those in flight above Slots.
+	MaxCalls int
 	Slots    int
 	Buffer   int64
 	Hold     time.Duration

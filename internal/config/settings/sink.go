@@ -24,30 +24,36 @@ func (r *reader) sink(s *Settings) Sink {
 	text := strings.TrimSpace(r.required(&r.Sink, sinkForms))
 	kind, target, _ := strings.Cut(text, ":")
 	kind, target = strings.ToLower(strings.TrimSpace(kind)), strings.TrimSpace(target)
-	sink := Sink{Kind: kind, Target: Secret(target)}
-	sample := strings.ReplaceAll(target, tenantSlot, "t")
-	switch {
-	case kind == "http" || kind == "https":
-		if err := policy.CheckURL(kind + ":" + sample); err != nil {
+	if kind == "http" || kind == "https" {
+		if err := policy.CheckURL(kind + ":" + strings.ReplaceAll(target, tenantSlot, "t")); err != nil {
 			r.fail(&r.Sink, "is wrong: %v", err)
 		}
 		return r.httpSink(kind + ":" + target)
+	}
+	return r.batchSink(s, &r.Sink, sinkForms, kind, target)
+}
+
+// batchSink reads the forms of v that name a broker, Postgres or standard output.
+func (r *reader) batchSink(s *Settings, v *text, forms, kind, target string) Sink {
+	sink := Sink{Kind: kind, Target: Secret(target)}
+	sample := strings.ReplaceAll(target, tenantSlot, "t")
+	switch {
 	case kind == "stdout" && target == "":
 	case target == "" || !slices.Contains([]string{"nats", "kafka", "postgres"}, kind):
-		r.fail(&r.Sink, "is not one of %s", sinkForms)
+		r.fail(v, "is not one of %s", forms)
 		return Sink{}
 	case strings.HasPrefix(target, "//"):
-		r.fail(&r.Sink, "takes a subject, topic or table, as in %s:orders; the server goes in %s, %s or %s",
+		r.fail(v, "takes a subject, topic or table, as in %s:orders; the server goes in %s, %s or %s",
 			kind, r.NATSURL.name, r.Kafka.Brokers.name, r.SinkDatabaseURL.name)
 	case kind == "nats" && !isSubject(sample, false):
-		r.fail(&r.Sink, "needs a subject without wildcards or spaces after nats:")
+		r.fail(v, "needs a subject without wildcards or spaces after nats:")
 	case kind == "kafka" && !isTopic(sample):
-		r.fail(&r.Sink, "is wrong: %s", topicRule)
+		r.fail(v, "is wrong: %s", topicRule)
 	case kind == "kafka" && r.anyGiven("WEIR_SINK_KAFKA_"):
 		sink.OwnCluster = true
 		r.kafkaConnection(&sink.Kafka, &r.SinkKafka)
 	case kind == "kafka" && s.Source == "kafka" && loops(target, s.Kafka):
-		r.fail(&r.Sink, "can name one of %s or the inbox or delay topic, which would be a loop", r.KafkaTopics.name)
+		r.fail(v, "can name one of %s or the inbox or delay topic, which would be a loop", r.KafkaTopics.name)
 	case kind == "postgres":
 		if sink.DatabaseURL = r.database(&r.SinkDatabaseURL); sink.DatabaseURL == "" && r.DB == nil {
 			sink.DatabaseURL = r.database(&r.DatabaseURL)
@@ -55,6 +61,9 @@ func (r *reader) sink(s *Settings) Sink {
 	}
 	return sink
 }
+
+// isOn reports whether the sink is reached by the variables of that broker.
+func (s Sink) isOn(broker string) bool { return s.Kind == broker && !s.OwnCluster }
 
 // loops reports whether some tenant's name turns the sink's topic into one that Weir reads.
 func loops(topic string, k Kafka) bool {

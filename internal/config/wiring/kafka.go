@@ -52,14 +52,14 @@ func openKafkaBroker(ctx context.Context, s *settings.Settings, log *slog.Logger
 	return b, nil
 }
 
-func openKafka(s *settings.Settings, log *slog.Logger) (sinks.Sink, func(), error) {
-	cluster, err := kafkawire.New(KafkaSinkCluster(s.Sink), log)
+func openKafka(to output, log *slog.Logger) (sinks.BatchSink, func(), error) {
+	cluster, err := kafkawire.New(KafkaSinkCluster(to.Sink), log)
 	if err != nil {
 		return nil, nil, err
 	}
-	sink, err := sinks.NewKafkaCompressed(cluster.Client(), string(s.Sink.Target), compressions[s.Sink.Kafka.Compression])
+	sink, err := sinks.NewKafkaCompressed(cluster.Client(), string(to.Target), compressions[to.Kafka.Compression])
 	if err != nil {
-		return nil, nil, badSink(err)
+		return nil, nil, to.bad(err)
 	}
 	return sink, cluster.Close, nil
 }

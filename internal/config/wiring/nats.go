@@ -62,7 +62,8 @@ func apart(n settings.NATS) settings.NATS {
 func NATSConfig(s *settings.Settings, log *slog.Logger) natsbroker.Config {
 	return natsbroker.Config{
 		Server: NATSServer(s.NATS), Stream: s.NATS.Stream, Subjects: s.NATS.Subjects, DelaySubject: s.NATS.DelaySubject,
-		Pool: s.Pool, Shards: s.Shards, StartLatest: s.StartLatest, LeaseTTL: s.LeaseTTL, SinkSubject: sinkBesideSource(s), Log: log,
+		Pool: s.Pool, Shards: s.Shards, StartLatest: s.StartLatest, LeaseTTL: s.LeaseTTL, Log: log,
+		SinkSubject: besideSource(s, s.Sink), ReceiptSubject: besideSource(s, s.Receipts),
 	}
 }
 
@@ -74,15 +75,15 @@ func openNATSBroker(ctx context.Context, s *settings.Settings, log *slog.Logger)
 	return b, nil
 }
 
-func openNATS(s *settings.Settings, log *slog.Logger) (sinks.Sink, func(), error) {
-	js, release, err := natsbroker.Connect(NATSServer(s.NATS), "weir-"+s.Pool+"-sink", log)
+func openNATS(s *settings.Settings, to output, log *slog.Logger) (sinks.BatchSink, func(), error) {
+	js, release, err := natsbroker.Connect(NATSServer(s.NATS), "weir-"+s.Pool+"-"+strings.ToLower(strings.TrimPrefix(to.variable, "WEIR_")), log)
 	if err != nil {
 		return nil, nil, err
 	}
-	sink, err := sinks.NewNATS(js, string(s.Sink.Target))
+	sink, err := sinks.NewNATS(js, string(to.Target))
 	if err != nil {
 		release()
-		return nil, nil, badSink(err)
+		return nil, nil, to.bad(err)
 	}
 	return sink, func() {
 		_ = sink.(io.Closer).Close() // It fails only if the connection is closed already.

@@ -53,21 +53,21 @@ func openDatabase(url func() settings.Secret) (*pgxpool.Pool, error) {
 	return pgxpool.NewWithConfig(context.Background(), config)
 }
 
-func openPostgres(ctx context.Context, s *settings.Settings) (sink sinks.Sink, release func(), err error) {
+func openPostgres(ctx context.Context, s *settings.Settings, to output) (sink sinks.BatchSink, release func(), err error) {
 	db, release := s.DB, func() {}
-	if s.Sink.DatabaseURL != "" {
-		if db, err = openDatabase(func() settings.Secret { return s.Sink.Current().DatabaseURL }); err != nil {
-			return nil, nil, badSink(err)
+	if to.DatabaseURL != "" {
+		if db, err = openDatabase(func() settings.Secret { return to.Current().DatabaseURL }); err != nil {
+			return nil, nil, to.bad(err)
 		}
 		release = db.Close
 	}
 	if err := db.Ping(ctx); err != nil {
 		release()
-		return nil, nil, fmt.Errorf("connect to the sink's database: %w", err)
+		return nil, nil, fmt.Errorf("connect to the database of %s: %w", to.variable, err)
 	}
-	if sink, err = sinks.NewPostgres(ctx, db, string(s.Sink.Target)); err != nil {
+	if sink, err = sinks.NewPostgres(ctx, db, string(to.Target)); err != nil {
 		release()
-		return nil, nil, badSink(err)
+		return nil, nil, to.bad(err)
 	}
 	return sink, release, nil
 }

@@ -30,12 +30,12 @@ func OpenBroker(ctx context.Context, s *settings.Settings, log *slog.Logger) (br
 	return openNATSBroker(ctx, s, log)
 }
 
-// sinkBesideSource returns the target of a sink on the source's own broker, which must not feed the source.
-func sinkBesideSource(s *settings.Settings) string {
-	if s.Sink.Kind != s.Source || s.Sink.OwnCluster {
+// besideSource returns the target of a sink on the source's own broker, which must not feed the source.
+func besideSource(s *settings.Settings, sink settings.Sink) string {
+	if sink.Kind != s.Source || sink.OwnCluster {
 		return ""
 	}
-	return string(s.Sink.Target)
+	return string(sink.Target)
 }
 
 // IsSetupError reports whether only an operator can mend err, so that trying again is of no use.
