@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,8 +54,45 @@ func (a *Admin) SetPlan(ctx context.Context, tenant, plan string) error {
 	return a.set(ctx, policy.Tenant, tenant, policy.Settings{Plan: &plan})
 }
 
-func (a *Admin) set(ctx context.Context, kind policy.Kind, name string, s policy.Settings) error {
-	_, err := call(ctx, a, a.op.SetRule, admin.SetRule{RuleName: admin.RuleName{Kind: kind, Name: name}, Settings: s})
+// UnlimitedAttempts is a Retries.MaxAttempts that is never reached.
+const UnlimitedAttempts = -1
+
+// Retries says how long Weir persists with a tenant's refused messages. Durations are rounded up
+// to whole seconds.
+type Retries struct {
+	// MaxAttempts is from 1 to 10,000, or UnlimitedAttempts.
+	MaxAttempts int
+	// MaxBackoff is the longest wait between attempts or probes.
+	MaxBackoff time.Duration
+	// PauseAfter is how long the endpoint may fail before the tenant is paused.
+	PauseAfter time.Duration
+}
+
+// SetRetries replaces a tenant's own Retries. A zero field is left to its plan or the default.
+func (a *Admin) SetRetries(ctx context.Context, tenant string, r Retries) error {
+	s := policy.Settings{MaxBackoffSeconds: wholeSeconds(r.MaxBackoff), PauseAfterSeconds: wholeSeconds(r.PauseAfter)}
+	if r.MaxAttempts != 0 {
+		s.MaxAttempts = new(policy.Attempts(r.MaxAttempts))
+	}
+	return a.set(ctx, policy.Tenant, tenant, s, "max-attempts", "max-backoff", "pause-after")
+}
+
+// SetTTL has a tenant's messages overflow this long after they were published, rounded up to
+// whole seconds. Zero leaves that to its plan or the default.
+func (a *Admin) SetTTL(ctx context.Context, tenant string, ttl time.Duration) error {
+	return a.set(ctx, policy.Tenant, tenant, policy.Settings{TTLSeconds: wholeSeconds(ttl)}, "ttl")
+}
+
+// wholeSeconds rounds away from zero, so that no duration turns into "none". It is nil for zero.
+func wholeSeconds(d time.Duration) *int64 {
+	if d == 0 {
+		return nil
+	}
+	return new(int64(d/time.Second) + int64(cmp.Compare(d%time.Second, 0)))
+}
+
+func (a *Admin) set(ctx context.Context, kind policy.Kind, name string, s policy.Settings, unset ...string) error {
+	_, err := call(ctx, a, a.op.SetRule, admin.SetRule{RuleName: admin.RuleName{Kind: kind, Name: name}, Settings: s, Unset: unset})
 	return err
 }
 

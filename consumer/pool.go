@@ -77,7 +77,18 @@ func (w *Worker) checkDefault(ctx context.Context) error {
 	if rule, ok := rules.Get(policy.Key{Kind: policy.Default}); ok {
 		w.warnOverridden(rule.Settings)
 	}
-	return nil
+	return w.checkReaders(ctx)
+}
+
+// checkReaders refuses a worker whose default the running ones could not read. The store would
+// refuse it too, but only after the worker had joined.
+func (w *Worker) checkReaders(ctx context.Context) error {
+	view, err := w.parts.Store.View(ctx)
+	needed := store.Known().Needed([]policy.Rule{w.ownDefault()})
+	if older := view.OlderThan(needed); len(older) > 0 {
+		return refuse(fmt.Sprint("this worker's default policy cannot be stored: ", store.Known().OlderWorkers(needed, older)))
+	}
+	return err
 }
 
 // storeDefault makes the worker's default the pool's, so that all workers and commands use the same.

@@ -20,6 +20,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/weir/weir/consumer"
+	operate "github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/operate/api"
 	"github.com/weir/weir/sinks"
 	"github.com/weir/weir/throttle"
 )
@@ -81,6 +83,19 @@ func TestAdminDoesTheSameInProcessAndOverTheAPI(t *testing.T) {
 		}
 		if admin.SetLimit(ctx, tenant, throttle.Limits{{Count: -1, Period: time.Second}}) == nil || admin.Pause(ctx, "") == nil || admin.SetPlan(ctx, tenant, "tin") == nil {
 			t.Errorf("%s: a wrong call has passed", tenant)
+		}
+
+		check(admin.SetTTL(ctx, tenant, 0)) // with no rule to take it from
+		check(admin.SetTTL(ctx, tenant, time.Hour))
+		check(admin.SetRetries(ctx, tenant, consumer.Retries{MaxAttempts: 3, PauseAfter: time.Hour}))
+		check(admin.SetRetries(ctx, tenant, consumer.Retries{MaxAttempts: consumer.UnlimitedAttempts, MaxBackoff: time.Millisecond}))
+		client := must(api.NewClient(url, "a token of some length"))
+		p := must(client.Policy(ctx, operate.PolicyQuery{Tenant: tenant}))
+		if client.Close(); fmt.Sprint(p.MaxAttempts, p.MaxBackoffSeconds, p.PauseAfterSeconds, p.TTLSeconds) != "unlimited 1 0 3600" {
+			t.Errorf("%s has the policy %+v", tenant, p)
+		}
+		if admin.SetTTL(ctx, tenant, -time.Millisecond) == nil {
+			t.Errorf("%s has a negative time to live", tenant)
 		}
 
 		refusing.Store(true)

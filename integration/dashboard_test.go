@@ -48,6 +48,7 @@ func TestDashboard(t *testing.T) {
 
 	findTheNoisyTenant(b)
 	raiseItsLimit(b, p)
+	setItsRetries(b, p)
 	pausePeekAndPurge(b, p)
 
 	b.press("nav", "Dead letters")
@@ -112,6 +113,17 @@ func raiseItsLimit(b *browser, p *rig.Pool) {
 	})
 	limit := p.Tenant("noisy").Limit
 	rig.Check(b.t, rig.Want(limit == "20/s", "the stored limit is %s", limit))
+}
+
+func setItsRetries(b *browser, p *rig.Pool) {
+	evaluate[bool](b, `document.querySelector('.limit details').open = true`)
+	b.fill("[name=max_attempts]", "Unlimited")
+	b.enter("[name=max_backoff_seconds]", "15")
+	b.awaitText(".notice", "such as 15m")
+	b.enter("[name=max_backoff_seconds]", "15 min")
+	b.awaitText(".changes", "unlimited")
+	stored := p.Try(nil, "limit", "list").Stdout
+	rig.Check(b.t, rig.Want(strings.Contains(stored, "max-attempts=unlimited max-backoff=15m"), "the rules are:\n%s", stored))
 }
 
 func pausePeekAndPurge(b *browser, p *rig.Pool) {

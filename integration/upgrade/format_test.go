@@ -59,3 +59,18 @@ func TestNewerFormatKeepsOlderBuildsOut(t *testing.T) {
 	p.asRelease(wantRefused)
 	wantRefused()
 }
+
+func TestANewRuleFieldWaitsForTheLastReleasedWorker(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, rig.NATS)
+	old := p.startOld()
+	p.startNew()
+	set := func() rig.Result { return p.Try(nil, "limit", "set", "acme", "--ttl", "2m") }
+	refused := set()
+	rig.Check(t, rig.Want(refused.Code == 1 && strings.Contains(refused.Stderr, "("+release+")"), "beside the release: %+v", refused))
+	rig.Check(t, rig.Want(p.Overview().Format == store.FirstFormat, "a refused rule raised the format"))
+
+	old.Stop()
+	taken := set()
+	rig.Check(t, rig.Want(taken.Code == 0 && p.Overview().Format == store.SecondFormat, "after the release has left: %+v", taken))
+}

@@ -31,7 +31,11 @@ func (f *setFlags) add(cmd *cobra.Command) {
 	flags.Var(into("duration", &r.ForSeconds, parseLifetime), "for", "let the change expire after this long, such as 2h")
 	flags.Var(optional("int", &r.MaxBacklog, units.Int), "max-backlog", "messages that may wait; 0 keeps everything")
 	flags.Var(optional("duration", &r.MaxAgeSeconds, rulefile.ParseSeconds), "max-age", "how long a message may wait; 0 keeps everything")
-	flags.Var(optional("string", &r.Overflow, rulefile.ParseOverflow), "overflow", "what becomes of a message past either: dead-letter (unless set) or drop")
+	flags.Var(optional("duration", &r.TTLSeconds, rulefile.ParseSeconds), "ttl", "how long after it was published a message may be sent; 0 keeps everything")
+	flags.Var(optional("string", &r.Overflow, rulefile.ParseOverflow), "overflow", "what becomes of a message past its backlog, age or ttl: dead-letter (unless set) or drop")
+	flags.Var(optional("int", &r.MaxAttempts, rulefile.ParseAttempts), "max-attempts", "attempts before a message becomes a dead letter, or unlimited")
+	flags.Var(optional("duration", &r.MaxBackoffSeconds, rulefile.ParseSeconds), "max-backoff", "the longest wait between attempts or probes")
+	flags.Var(optional("duration", &r.PauseAfterSeconds, rulefile.ParseSeconds), "pause-after", "pause a tenant whose endpoint has failed for this long; 0 never does")
 	flags.VarPF(optional("bool", &r.Adaptive, units.Bool), "adaptive", "", "slow down when the sink struggles; --adaptive=false ends it").NoOptDefVal = "true"
 	flags.VarPF(optional("bool", &r.Shadow, units.Bool), "shadow", "", "deliver at once and count what would have waited; --shadow=false ends it").NoOptDefVal = "true"
 	// The service checks the URL: an error here would repeat it, with any password.
@@ -130,10 +134,12 @@ func otherFields(s policy.Settings) string {
 	parts = appendField(parts, "concurrency", s.Concurrency)
 	parts = appendField(parts, "weight", s.Weight)
 	parts = appendField(parts, "max-backlog", s.MaxBacklog)
-	if s.MaxAgeSeconds != nil {
-		parts = append(parts, "max-age="+age(*s.MaxAgeSeconds))
-	}
+	parts = appendSeconds(parts, "max-age", s.MaxAgeSeconds)
+	parts = appendSeconds(parts, "ttl", s.TTLSeconds)
 	parts = appendField(parts, "overflow", s.Overflow)
+	parts = appendField(parts, "max-attempts", s.MaxAttempts)
+	parts = appendSeconds(parts, "max-backoff", s.MaxBackoffSeconds)
+	parts = appendSeconds(parts, "pause-after", s.PauseAfterSeconds)
 	parts = appendField(parts, "adaptive", s.Adaptive)
 	parts = appendField(parts, "shadow", s.Shadow)
 	parts = appendField(parts, "url", s.URL)
@@ -141,6 +147,13 @@ func otherFields(s policy.Settings) string {
 		parts = append(parts, fmt.Sprint("secrets=", len(s.Secrets)))
 	}
 	return strings.Join(parts, " ")
+}
+
+func appendSeconds(parts []string, name string, seconds *int64) []string {
+	if seconds == nil {
+		return parts
+	}
+	return append(parts, name+"="+age(*seconds))
 }
 
 func appendField[T any](parts []string, name string, value *T) []string {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -50,6 +51,32 @@ func TestLimitSetChangesOnlyWhatIsGiven(t *testing.T) {
 		if got.Limit != "unlimited" || got.Concurrency != policy.DefaultConcurrency || got.MaxAgeSeconds != 0 || got.Weight != 3 {
 			t.Errorf("after --unset: %+v", got)
 		}
+	})
+}
+
+func TestRetryFields(t *testing.T) {
+	bothWays(t, func(t *testing.T, p *pool) {
+		format := func() int { return asJSON[admin.Overview](p, "pool").Format }
+		p.ok("limit set --default 1/s --max-age 3d")
+		p.fails("attempts is 0", "limit set acme --max-attempts 0")
+		p.fails("or unlimited", "limit set acme --max-attempts lots")
+		p.fails("whole number of seconds", "limit set acme --max-backoff 500ms")
+		equal(t, "format before any is used", format(), 1)
+
+		const fields = "ttl=2m max-attempts=unlimited max-backoff=15m pause-after=5d"
+		contains(t, p.ok("plan set hooks --max-attempts Unlimited --max-backoff 900s --pause-after 5d --ttl 2min"), fields)
+		contains(t, p.ok("limit history hooks"), fields)
+		equal(t, "format", format(), 2)
+		shown := func() string {
+			got := p.policy("acme")
+			return fmt.Sprint(int(got.MaxAttempts), got.MaxBackoffSeconds, got.PauseAfterSeconds, got.TTLSeconds)
+		}
+		equal(t, "by default", shown(), "0 0 0 0")
+		p.ok("limit set acme --plan hooks --max-attempts 3 --max-backoff 1m --pause-after 0 --ttl 0")
+		equal(t, "its own", shown(), "3 60 0 0")
+		p.ok("limit set acme --unset max-attempts,max_backoff,pause-after,ttl")
+		equal(t, "the plan's", shown(), "-1 900 432000 120")
+		contains(t, p.ok("limit get acme"), "unlimited", "15m", "5d", "2m")
 	})
 }
 

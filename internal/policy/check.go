@@ -25,6 +25,7 @@ const (
 	maxBacklog    = 1_000_000_000_000
 	maxAgeSeconds = 10 * 365 * 24 * 60 * 60
 	maxTextBytes  = 2048
+	maxAttempts   = 10_000
 
 	// capReserve is how much of its rate a cap must be able to give at once. Workers hold what they
 	// were dealt for a few exchanges, and all that they hold must fit the cap at one instant.
@@ -138,6 +139,9 @@ func (s Settings) check() []error {
 		within("weight", s.Weight, 1, MaxWeight),
 		within("maximum backlog", s.MaxBacklog, 0, maxBacklog),
 		within("maximum age in seconds", s.MaxAgeSeconds, 0, maxAgeSeconds),
+		within("maximum backoff in seconds", s.MaxBackoffSeconds, 1, maxAgeSeconds),
+		within("time to pause after in seconds", s.PauseAfterSeconds, 0, maxAgeSeconds),
+		within("time to live in seconds", s.TTLSeconds, 0, maxAgeSeconds),
 		CheckSecrets(s.Secrets),
 	}
 	if s.Limit != nil {
@@ -150,6 +154,9 @@ func (s Settings) check() []error {
 	}
 	if o := s.Overflow; o != nil && *o != OverflowDead && *o != OverflowDrop {
 		problems = append(problems, fmt.Errorf("overflow is %.40q, not %s or %s", *o, OverflowDead, OverflowDrop))
+	}
+	if n := s.MaxAttempts; n != nil && *n != UnlimitedAttempts && (*n < 1 || *n > maxAttempts) {
+		problems = append(problems, fmt.Errorf("maximum attempts is %d, not from 1 to %d or unlimited (-1)", *n, maxAttempts))
 	}
 	if s.URL != nil {
 		problems = append(problems, CheckURL(*s.URL))

@@ -3,6 +3,7 @@ package policy
 
 import (
 	"math"
+	"strconv"
 	"time"
 
 	"github.com/weir/weir/throttle"
@@ -33,6 +34,19 @@ const (
 	OverflowDrop Overflow = "drop"
 )
 
+// Attempts is how often a message may be refused before it is a dead letter.
+type Attempts int
+
+// UnlimitedAttempts is how a rule says Unlimited.
+const UnlimitedAttempts Attempts = -1
+
+func (a Attempts) String() string {
+	if a == UnlimitedAttempts {
+		return "unlimited"
+	}
+	return strconv.Itoa(int(a))
+}
+
 // Settings are the fields a rule sets. Nil leaves a field to the rule below. Stored as JSON.
 type Settings struct {
 	Limit         *throttle.Limits `json:"limit,omitempty"`
@@ -46,6 +60,11 @@ type Settings struct {
 	Shadow        *bool            `json:"shadow,omitempty"`
 	URL           *string          `json:"url,omitempty"`
 	Secrets       []string         `json:"secrets,omitempty"`
+
+	MaxAttempts       *Attempts `json:"max_attempts,omitempty" doc:"-1 is unlimited."`
+	MaxBackoffSeconds *int64    `json:"max_backoff_seconds,omitempty"`
+	PauseAfterSeconds *int64    `json:"pause_after_seconds,omitempty"`
+	TTLSeconds        *int64    `json:"ttl_seconds,omitempty"`
 }
 
 // Key identifies a rule within a pool. Environment, Default and Cap have no Name.
@@ -89,8 +108,6 @@ type Policy struct {
 	PauseAfter time.Duration
 	// TTL is how long after it was published a message overflows; 0 is never.
 	TTL time.Duration
-	// Priority orders a tenant's classes, highest first.
-	Priority int
 	// Plan is the tenant's plan, if any.
 	Plan string
 	// LimitFrom is the rule that Limits came from.

@@ -155,8 +155,10 @@ func FuzzPattern(f *testing.F) {
 func full(n int) Settings {
 	text := fmt.Sprint(n)
 	return Settings{
-		perSecond(int64(n)).Limit, &text, &n, &n, new(int64(n)), new(int64(n)), new([]Overflow{OverflowDead, OverflowDrop}[n%2]),
-		new(n == 1), new(n == 1), new("https://u:hunter2@h/" + text + "?k=hunter2"), []string{secret + strings.Repeat("AAAA", n)},
+		Limit: perSecond(int64(n)).Limit, Plan: &text, Concurrency: &n, Weight: &n, MaxBacklog: new(int64(n)), MaxAgeSeconds: new(int64(n)),
+		Overflow: new([]Overflow{OverflowDead, OverflowDrop}[n%2]), Adaptive: new(n == 1), Shadow: new(n == 1),
+		URL: new("https://u:hunter2@h/" + text + "?k=hunter2"), Secrets: []string{secret + strings.Repeat("AAAA", n)},
+		MaxAttempts: new(Attempts(n)), MaxBackoffSeconds: new(int64(2 * n)), PauseAfterSeconds: new(int64(3 * n)), TTLSeconds: new(int64(4 * n)),
 	}
 }
 
@@ -170,8 +172,20 @@ func TestEveryFieldMergesAndCompares(t *testing.T) {
 			t.Errorf("field %d", i)
 		}
 	}
-	want := &Policy{*full(1).Limit, 1, 1, false, 1, time.Second, OverflowDrop, true, true, *full(1).URL, full(1).Secrets, "", Key{Kind: Default}}
+	want := &Policy{
+		Limits: *full(1).Limit, Concurrency: 1, Weight: 1, MaxBacklog: 1, MaxAge: time.Second, Overflow: OverflowDrop, Adaptive: true, Shadow: true,
+		URL: *full(1).URL, Secrets: full(1).Secrets, LimitFrom: Key{Kind: Default},
+		MaxAttempts: 1, MaxBackoff: 2 * time.Second, PauseAfter: 3 * time.Second, TTL: 4 * time.Second,
+	}
 	if got := setOf(rule(Default, "", full(1))).Resolve("a", t0); !reflect.DeepEqual(got, want) {
+		t.Errorf("policy = %+v", got)
+	}
+}
+
+func TestARuleCanLiftWhatTheOneBelowSets(t *testing.T) {
+	lifted := Settings{MaxAttempts: new(UnlimitedAttempts), PauseAfterSeconds: new(int64(0)), TTLSeconds: new(int64(0))}
+	got := setOf(rule(Default, "", full(1)), rule(Tenant, "a", lifted)).Resolve("a", t0)
+	if got.MaxAttempts != Unlimited || got.PauseAfter != 0 || got.TTL != 0 || got.MaxBackoff != 2*time.Second {
 		t.Errorf("policy = %+v", got)
 	}
 }
@@ -204,7 +218,10 @@ func TestCheck(t *testing.T) {
 		"overflow": tenant(Settings{Overflow: new(Overflow("x"))}), "http://": tenant(Settings{URL: new("ftp://u:hunter2@h")}),
 		"malformed": tenant(Settings{URL: new("http://u:hunter2%@h")}), "no host": tenant(Settings{URL: new("http:///hunter2")}),
 		"secret 2": tenant(Settings{Secrets: []string{secret, "hunter2"}}), "limit": tenant(perSecond(0)),
-		"whole URL": tenant(full(1).Redacted()), "is the placeholder": tenant(full(1).Redacted()),
+		"attempts is 0": tenant(Settings{MaxAttempts: new(Attempts(0))}), "attempts is -2": tenant(Settings{MaxAttempts: new(Attempts(-2))}),
+		"backoff": tenant(Settings{MaxBackoffSeconds: new(int64(0))}), "pause after": tenant(Settings{PauseAfterSeconds: new(int64(-1))}),
+		"time to live": tenant(Settings{TTLSeconds: new(int64(1e10))}),
+		"whole URL":    tenant(full(1).Redacted()), "is the placeholder": tenant(full(1).Redacted()),
 	} {
 		if err := r.Check(); err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("want %q, got %v", cause, err)

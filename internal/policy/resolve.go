@@ -113,13 +113,19 @@ func (p *Policy) fill(s Settings) {
 	p.Concurrency = max(valueOr(s.Concurrency, DefaultConcurrency), 1)
 	p.Weight = max(valueOr(s.Weight, 1), 1)
 	p.MaxBacklog = valueOr(s.MaxBacklog, 0)
-	p.MaxAge = time.Duration(valueOr(s.MaxAgeSeconds, 0)) * time.Second
+	p.MaxAge = duration(s.MaxAgeSeconds)
 	p.Overflow = valueOr(s.Overflow, OverflowDead)
 	p.Adaptive = valueOr(s.Adaptive, false)
 	p.Shadow = valueOr(s.Shadow, false)
 	p.URL = valueOr(s.URL, "")
 	p.Secrets = s.Secrets
+	p.MaxBackoff, p.PauseAfter, p.TTL = duration(s.MaxBackoffSeconds), duration(s.PauseAfterSeconds), duration(s.TTLSeconds)
+	if p.MaxAttempts = int(valueOr(s.MaxAttempts, 0)); p.MaxAttempts == int(UnlimitedAttempts) {
+		p.MaxAttempts = Unlimited
+	}
 }
+
+func duration(seconds *int64) time.Duration { return time.Duration(valueOr(seconds, 0)) * time.Second }
 
 func valueOr[T any](v *T, otherwise T) T {
 	if v == nil {

@@ -23,6 +23,11 @@ func (s Settings) Merge(over Settings) Settings {
 		Shadow:        cmp.Or(over.Shadow, s.Shadow),
 		URL:           cmp.Or(over.URL, s.URL),
 		Secrets:       s.Secrets,
+
+		MaxAttempts:       cmp.Or(over.MaxAttempts, s.MaxAttempts),
+		MaxBackoffSeconds: cmp.Or(over.MaxBackoffSeconds, s.MaxBackoffSeconds),
+		PauseAfterSeconds: cmp.Or(over.PauseAfterSeconds, s.PauseAfterSeconds),
+		TTLSeconds:        cmp.Or(over.TTLSeconds, s.TTLSeconds),
 	}
 	if len(over.Secrets) > 0 {
 		merged.Secrets = over.Secrets
@@ -36,6 +41,8 @@ func (s Settings) Equal(o Settings) bool {
 		same(s.Plan, o.Plan) && same(s.Concurrency, o.Concurrency) && same(s.Weight, o.Weight) &&
 		same(s.MaxBacklog, o.MaxBacklog) && same(s.MaxAgeSeconds, o.MaxAgeSeconds) &&
 		same(s.Overflow, o.Overflow) && same(s.Adaptive, o.Adaptive) && same(s.Shadow, o.Shadow) &&
+		same(s.MaxAttempts, o.MaxAttempts) && same(s.MaxBackoffSeconds, o.MaxBackoffSeconds) &&
+		same(s.PauseAfterSeconds, o.PauseAfterSeconds) && same(s.TTLSeconds, o.TTLSeconds) &&
 		same(s.URL, o.URL) && slices.Equal(s.Secrets, o.Secrets)
 }
 

@@ -13,6 +13,9 @@ import (
 // every Definition, which the first release compares with its own.
 const FirstFormat = 1
 
+// SecondFormat holds every record and rule that was added after the first release.
+const SecondFormat = 2
+
 // Format is one step in what a pool may store: new records, or new features of rules.
 type Format struct {
 	// Adds names it for operators, such as "sending hours".
@@ -26,7 +29,11 @@ type Format struct {
 type Formats []Format
 
 // Known returns the formats that this build reads. docs/compatibility.md says how to add one.
-func Known() Formats { return Formats{} }
+func Known() Formats {
+	return Formats{
+		{Adds: "the fields and limits that the first release lacks", NeededBy: policy.Rule.BeyondFirstRelease},
+	}
+}
 
 // Newest is the number of the last format.
 func (fs Formats) Newest() int { return FirstFormat + len(fs) }

@@ -157,6 +157,16 @@ type View struct {
 	Shards []ShardRow
 }
 
+// OlderThan returns the live workers that cannot read the format.
+func (v View) OlderThan(format int) (older []WorkerInfo) {
+	for _, w := range v.Workers {
+		if w.Format < format && w.Live(v.Now) {
+			older = append(older, w.WorkerInfo)
+		}
+	}
+	return older
+}
+
 // WorkerRow is a session. Its leases last until it leaves or is evicted.
 type WorkerRow struct {
 	ID WorkerID

@@ -153,6 +153,11 @@ func (c *collector) settings(f *fields) policy.Settings {
 		Overflow:      optional(f, colOverflow, ParseOverflow),
 		Adaptive:      optional(f, colAdaptive, units.Bool),
 		Shadow:        optional(f, colShadow, units.Bool),
+
+		MaxAttempts:       optional(f, colMaxAttempts, ParseAttempts),
+		MaxBackoffSeconds: optional(f, colMaxBackoff, ParseSeconds),
+		PauseAfterSeconds: optional(f, colPauseAfter, ParseSeconds),
+		TTLSeconds:        optional(f, colTTL, ParseSeconds),
 	}
 	if plan := f.row[colPlan]; plan != "" {
 		s.Plan = new(strings.Clone(plan))

@@ -92,13 +92,33 @@ func writeCSV(b *bytes.Buffer, rows []row) error {
 	if slices.ContainsFunc(rows, func(r row) bool { return !isASCII(r[colTenant] + r[colPlan] + r[colURL]) }) {
 		b.WriteString("\ufeff")
 	}
-	records := [][]string{columnNames[:colSecrets]}
+	exported := exportedColumns(rows)
+	records := [][]string{(*row)(&columnNames).only(exported)}
 	for i := range rows {
 		r := &rows[i]
 		r[colTenant], r[colPlan], r[colURL] = toSheet(r[colTenant]), toSheet(r[colPlan]), toSheet(r[colURL])
-		records = append(records, r[:colSecrets])
+		records = append(records, r.only(exported))
 	}
 	return csv.NewWriter(b).WriteAll(records)
+}
+
+// exportedColumns are those of the first release, and the later ones that some row uses. So that
+// release can still apply the export of a pool that it can read.
+func exportedColumns(rows []row) (exported []column) {
+	for col := range colSecrets {
+		if col <= colExpires || slices.ContainsFunc(rows, func(r row) bool { return r[col] != "" }) {
+			exported = append(exported, col)
+		}
+	}
+	return exported
+}
+
+func (r *row) only(wanted []column) []string {
+	cells := make([]string, len(wanted))
+	for i, col := range wanted {
+		cells[i] = r[col]
+	}
+	return cells
 }
 
 func isASCII(text string) bool { return utf8.RuneCountInString(text) == len(text) }

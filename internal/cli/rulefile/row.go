@@ -28,6 +28,10 @@ const (
 	colShadow
 	colURL
 	colExpires
+	colMaxAttempts
+	colMaxBackoff
+	colPauseAfter
+	colTTL
 	colSecrets
 	colNote
 	columns
@@ -35,12 +39,15 @@ const (
 
 var columnNames = [columns]string{
 	"kind", "tenant", "limit", "plan", "concurrency", "weight", "max_backlog", "max_age",
-	"overflow", "adaptive", "shadow", "url", "expires", "secrets", "note",
+	"overflow", "adaptive", "shadow", "url", "expires",
+	"max_attempts", "max_backoff", "pause_after", "ttl",
+	"secrets", "note",
 }
 
 var aliases = map[string]column{
 	"name": colTenant, "tenantid": colTenant, "tenantname": colTenant, "limits": colLimit, "ratelimit": colLimit,
 	"maxbacklog": colMaxBacklog, "maxage": colMaxAge, "expiresat": colExpires, "secret": colSecrets,
+	"maxattempts": colMaxAttempts, "maxbackoff": colMaxBackoff, "pauseafter": colPauseAfter,
 	"notes": colNote, "comment": colNote, "comments": colNote, "description": colNote, "remarks": colNote,
 }
 
@@ -110,9 +117,8 @@ func rowOf(r policy.Rule) row {
 		colKind: string(r.Kind), colTenant: r.Name, colLimit: cell(s.Limit), colPlan: cell(s.Plan),
 		colConcurrency: cell(s.Concurrency), colWeight: cell(s.Weight), colMaxBacklog: cell(s.MaxBacklog),
 		colOverflow: cell(s.Overflow), colAdaptive: cell(s.Adaptive), colShadow: cell(s.Shadow), colURL: cell(s.URL),
-	}
-	if s.MaxAgeSeconds != nil {
-		out[colMaxAge] = units.FormatDuration(time.Duration(*s.MaxAgeSeconds) * time.Second)
+		colMaxAge: secondsCell(s.MaxAgeSeconds), colTTL: secondsCell(s.TTLSeconds), colMaxAttempts: cell(s.MaxAttempts),
+		colMaxBackoff: secondsCell(s.MaxBackoffSeconds), colPauseAfter: secondsCell(s.PauseAfterSeconds),
 	}
 	if r.Temporary {
 		out[colExpires] = r.ExpiresAt.UTC().Format(time.RFC3339Nano)
@@ -125,6 +131,13 @@ func cell[T any](v *T) string {
 		return ""
 	}
 	return fmt.Sprint(*v)
+}
+
+func secondsCell(seconds *int64) string {
+	if seconds == nil {
+		return ""
+	}
+	return units.FormatDuration(time.Duration(*seconds) * time.Second)
 }
 
 // cells yields those that are not empty.

@@ -108,6 +108,7 @@ func TestRefusals(t *testing.T) {
 		{CSV, "tenant,weight\nTotal,9", "totals"},
 		{CSV, "tenant,weight,shadow\na,0,maybe", `shadow "maybe" is not yes or no; weight is 0`},
 		{CSV, "tenant,weight,expires\na,1,01/02/2030", "year first"},
+		{CSV, "tenant,max_attempts,ttl\na,many,2", `or unlimited; ttl "2" has no unit`},
 		{CSV, "kind,tenant\npause,a", `kind "pause"`},
 		{CSV, "tenant,limit\na," + secret, "order of the columns"},
 		{CSV, "tenant,secrets\na," + secret + "!", "signing secret 1"},
@@ -163,6 +164,7 @@ func TestFloodsOfMistakesGetShortErrors(t *testing.T) {
 
 func TestExportLeavesOutSecrets(t *testing.T) {
 	stored := read(t, YAML, "- {tenant: a, limit: 1/s, plan: p, concurrency: 2, weight: 3, max_backlog: 0, max_age: 90s, overflow: Drop, "+
+		"Max Attempts: Unlimited, max-backoff: 15 min, pause_after: 5d, TTL: 0, "+
 		"adaptive: no, shadow: on, url: 'https://u:hunter2@h/p?k=hunter2', expires: 1.5s, secrets: ["+secret+"]}")
 	for _, f := range formats {
 		text := written(t, f, append(stored, policy.Rule{Key: policy.Key{Kind: policy.Pause}}))
@@ -173,6 +175,18 @@ func TestExportLeavesOutSecrets(t *testing.T) {
 		got[0].Settings = got[0].Settings.WithSecretsOf(stored[0].Settings)
 		if !equal(got, stored) || len(got[0].Settings.Secrets) != 1 || len(read(t, f, written(t, f, nil))) != 0 {
 			t.Errorf("%s came back as %s", text, written(t, f, got))
+		}
+	}
+}
+
+func TestExportHasLaterColumnsOnlyIfTheyAreUsed(t *testing.T) {
+	const first = "kind,tenant,limit,plan,concurrency,weight,max_backlog,max_age,overflow,adaptive,shadow,url,expires"
+	for file, want := range map[string]string{
+		"tenant,limit,ttl\na,1/s,":           first + "\ntenant,a,1/s,,,,,,,,,,\n",
+		"tenant,limit,ttl\na,1/s,\nb,,120 s": first + ",ttl\ntenant,a,1/s,,,,,,,,,,,\ntenant,b,,,,,,,,,,,,2m\n",
+	} {
+		if got := written(t, CSV, read(t, CSV, file)); got != want {
+			t.Errorf("%q was exported as %q", file, got)
 		}
 	}
 }
@@ -208,6 +222,7 @@ func FuzzNamesComeBack(f *testing.F) {
 
 func FuzzRead(f *testing.F) {
 	f.Add("sep=;\nkind;tenant;limit;expires\nplan;a;1/s;2h")
+	f.Add("tenant,max_attempts,ttl\na,unlimited,2m\nb,3,0")
 	f.Add(`[{"tenant": "a", "max_age": "1h", "url": "http://h/p"}]`)
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, format := range formats {

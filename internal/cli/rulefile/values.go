@@ -2,6 +2,7 @@ package rulefile
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"strings"
 	"time"
@@ -28,6 +29,18 @@ func ParseSeconds(text string) (int64, error) {
 		err = errors.New("is not a whole number of seconds")
 	}
 	return int64(d / time.Second), err
+}
+
+// ParseAttempts reads a number of attempts, or "unlimited".
+func ParseAttempts(text string) (policy.Attempts, error) {
+	if strings.EqualFold(strings.TrimSpace(text), policy.UnlimitedAttempts.String()) {
+		return policy.UnlimitedAttempts, nil
+	}
+	n, err := ParseInt(text)
+	if err != nil {
+		err = fmt.Errorf("%w: give a number of attempts, or unlimited", err)
+	}
+	return policy.Attempts(n), err
 }
 
 // ParseOverflow reads a way to overflow.

@@ -32,6 +32,11 @@ type Policy struct {
 	Shadow        bool            `json:"shadow"`
 	URL           string          `json:"url" doc:"Without its credentials and query."`
 	Secrets       int             `json:"secrets" doc:"How many signing secrets it has."`
+
+	MaxAttempts       policy.Attempts `json:"max_attempts" doc:"-1 is unlimited, and 0 leaves it to the workers' WEIR_MAX_ATTEMPTS."`
+	MaxBackoffSeconds int64           `json:"max_backoff_seconds" doc:"0 leaves it to Weir."`
+	PauseAfterSeconds int64           `json:"pause_after_seconds" doc:"0 never pauses."`
+	TTLSeconds        int64           `json:"ttl_seconds" doc:"0 keeps everything."`
 }
 
 func (s *Service) Policy(ctx context.Context, q PolicyQuery) (Policy, error) {
@@ -64,6 +69,11 @@ func policyOf(rules *policy.Set, tenant string, now time.Time) Policy {
 		Paused: p.Paused, MaxBacklog: p.MaxBacklog, MaxAgeSeconds: int64(p.MaxAge / time.Second),
 		Overflow: p.Overflow, Adaptive: p.Adaptive, Shadow: p.Shadow,
 		URL: policy.RedactURL(p.URL), Secrets: len(p.Secrets),
+		MaxAttempts: policy.Attempts(p.MaxAttempts), MaxBackoffSeconds: int64(p.MaxBackoff / time.Second),
+		PauseAfterSeconds: int64(p.PauseAfter / time.Second), TTLSeconds: int64(p.TTL / time.Second),
+	}
+	if p.MaxAttempts == policy.Unlimited {
+		shown.MaxAttempts = policy.UnlimitedAttempts
 	}
 	if source, ok := rules.Get(p.LimitFrom); ok {
 		shown.WorstCase, shown.LimitFrom, shown.LimitUntil = p.Limits.Describe(), new(nameOf(source.Key)), source.ExpiresAt.UTC()

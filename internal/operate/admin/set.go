@@ -61,7 +61,7 @@ func (s *Service) SetRule(ctx context.Context, req SetRule) (RuleSet, error) {
 func (req SetRule) applyTo(rules *policy.Set, now time.Time) (policy.Rule, error) {
 	key := req.key(req.ForSeconds > 0)
 	old, exists := current(rules, key, now)
-	if given := !req.Equal(policy.Settings{}) || exists && (key.Temporary || len(req.Unset) > 0); !given {
+	if given := !req.Equal(policy.Settings{}) || len(req.Unset) > 0 || exists && key.Temporary; !given {
 		return old, Invalid.errorf("nothing to set for %s: give a limit or another field", req.RuleName)
 	}
 	kept := old.Settings
@@ -73,6 +73,8 @@ func (req SetRule) applyTo(rules *policy.Set, now time.Time) (policy.Rule, error
 		unset(&kept)
 	}
 	r := policy.Rule{Key: key, Settings: kept.Merge(req.Settings).WithSecretsOf(kept)}
+	// With no rule, the fields are unset already.
+	r.Deleted = !exists && r.Settings.Equal(policy.Settings{})
 	if key.Temporary {
 		r.ExpiresAt = now.Add(time.Duration(req.ForSeconds) * time.Second).Truncate(time.Millisecond)
 	}
@@ -91,6 +93,11 @@ var unsetters = map[string]func(*policy.Settings){
 	"shadow":      func(s *policy.Settings) { s.Shadow = nil },
 	"url":         func(s *policy.Settings) { s.URL = nil },
 	"secrets":     func(s *policy.Settings) { s.Secrets = nil },
+
+	"max-attempts": func(s *policy.Settings) { s.MaxAttempts = nil },
+	"max-backoff":  func(s *policy.Settings) { s.MaxBackoffSeconds = nil },
+	"pause-after":  func(s *policy.Settings) { s.PauseAfterSeconds = nil },
+	"ttl":          func(s *policy.Settings) { s.TTLSeconds = nil },
 }
 
 func (req SetRule) notes(rules *policy.Set, r policy.Rule, now time.Time) []string {

@@ -149,7 +149,7 @@ func TestPoolSeries(t *testing.T) {
 			`weir_pool_backlog_messages 31`, `weir_pool_held_messages 5`, `weir_pool_backlog_bytes 950`, `weir_pool_backlog_max_bytes 5000`,
 			`weir_pool_backlog_oldest_seconds 30`, `weir_pool_backlog_tenants 2`, `weir_pool_tenants 3`,
 			`weir_pool_lag_source_messages 70`, `weir_pool_lag_inbox_records 5`, `weir_pool_lag_inbox_seconds 1.5`, `weir_pool_lag_slots_tenants 3`,
-			`weir_pool_format 1`, `weir_pool_format_workers{format="1"} 1`,
+			`weir_pool_format 1`, `weir_pool_format_workers{format="2"} 1`,
 			`weir_pool_workers 1`, `weir_pool_shards{state="owned"} 3`, `weir_pool_shards{state="unowned"} 1`, `weir_pool_shards_stalled 1`,
 			`weir_tenant_messages_received_total{tenant="acme"} 1`, `weir_tenant_messages_delivered_total{tenant="acme"} 2`,
 			`weir_tenant_messages_dead_total{tenant="acme"} 4`, `weir_tenant_backlog_messages{tenant="acme"} 30`,

@@ -86,6 +86,7 @@ func ruleWaitsForOlderWorkers(p mixed) {
 	p.three.failsSaying(p.three.tryEdit(tenantRule("other", 1), weighing(2)), store.ErrOlderWorkers, "format 2 (a weight of 2)", "worker (v1)")
 	p.three.wantRules(0)
 	p.three.wantFormats(1, 1, 3)
+	same(p.three, len(p.three.view().OlderThan(2)), 1)
 
 	older.leave()
 	p.three.edit(weighing(2))

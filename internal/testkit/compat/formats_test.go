@@ -162,6 +162,17 @@ func TestStoredPolicy(t *testing.T) {
 	wantEqual(t, want, got)
 }
 
+func TestStoredRetries(t *testing.T) {
+	want := policy.Settings{
+		MaxAttempts: new(policy.UnlimitedAttempts), MaxBackoffSeconds: new(int64(900)), PauseAfterSeconds: new(int64(432000)), TTLSeconds: new(int64(120)),
+	}
+	today, err := json.Marshal(want)
+	ok(t, err)
+	var got policy.Settings
+	ok(t, json.Unmarshal(sample(t, "policy-retries-2.json", today), &got))
+	wantEqual(t, want, got)
+}
+
 var tenants = []string{"acme", "_unknown", "acme:sms", "A-b_9", "a.b *>", "100%", "Café 1", "租户", "🙂\n"}
 
 func TestSubjectTokens(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 func TestNewRuleFieldsNeedANewFormat(t *testing.T) {
 	first := strings.Fields("Limit Plan Concurrency Weight MaxBacklog MaxAgeSeconds Overflow Adaptive Shadow URL Secrets")
 	for field := range reflect.TypeFor[policy.Settings]().Fields() {
-		var rule policy.Rule
+		rule := policy.Rule{Key: policy.Key{Kind: policy.Default}}
 		switch value := reflect.ValueOf(&rule.Settings).Elem().FieldByIndex(field.Index); value.Kind() {
 		case reflect.Pointer:
 			value.Set(reflect.New(field.Type.Elem()))

@@ -7,6 +7,30 @@ import { facts, panel } from './widgets.js';
 
 const durations = { 'From now on': 0, 'For 15 minutes': 900, 'For 1 hour': 3600, 'For 8 hours': 28800, 'For 1 day': 86400 };
 
+const units = { d: 86400, h: 3600, m: 60, min: 60, s: 1 };
+const duration = {
+  expected: 'a whole number of s, m, h or d, such as 15m',
+  read(text) {
+    const [, count, unit] = text.match(/^(\d+)\s*([a-z]+)$/) ?? [];
+    return text === '0' ? 0 : count * units[unit];
+  },
+  write(seconds) {
+    const unit = Object.keys(units).find(u => seconds % units[u] === 0);
+    return seconds ? `${seconds / units[unit]}${unit}` : '';
+  },
+};
+const attempts = {
+  expected: 'a whole number, or unlimited',
+  read: text => (text === 'unlimited' ? -1 : Number(text.match(/^\d+$/)?.[0])),
+  write: n => (n < 0 ? 'unlimited' : String(n || '')),
+};
+const retries = {
+  max_attempts: { label: 'Most attempts', kind: attempts },
+  max_backoff_seconds: { label: 'Longest backoff', kind: duration },
+  pause_after_seconds: { label: 'Pause after failing for', kind: duration },
+  ttl_seconds: { label: 'Time to live', kind: duration },
+};
+
 // limitPanel returns a function that draws the panel, and remembers how the last edit went.
 export function limitPanel(app, tenant) {
   let outcome = null;
@@ -36,17 +60,26 @@ export function limitPanel(app, tenant) {
       h('label', 'Applies', h('select', { name: 'lasts' }, Object.entries(durations).map(([label, value]) => h('option', { value }, label)))),
       h('button.primary', 'Save'),
       policy.limit_until && policy.limit_from.kind === 'tenant' && h('button', { type: 'button', onclick: endTemporary }, 'End temporary rule'),
-      h('p.muted', { id: 'limit-hint' }, 'Such as ', h('code', '100/s'), ', ', h('code', '2/s burst=10'), ' or ', h('code', '20/s + 10000/day fixed'), '.')),
+      h('p.muted', { id: 'limit-hint' }, 'Such as ', h('code', '100/s'), ', ', h('code', '2/s burst=10'), ' or ', h('code', '20/s + 10000/day fixed'), '.'),
+      h('details', h('summary', 'Retries and expiry'), h('div', Object.entries(retries).map(([name, { label, kind }]) =>
+        h('label', label, h('input', { name, placeholder: kind.write(policy[name]), autocomplete: 'off' })))))),
     h('div', { role: 'status' }, outcome && h('div.notice', { class: outcome.tone }, outcome.lines.map(line => h('p', format.sentence(line))))),
     describe(policy)));
 }
 
-// save leaves out a limit that was not touched when the concurrency was, so that it stays the plan's or the default's.
-async function save(rule, { limit, concurrency, lasts }) {
-  const request = { ...rule, for_seconds: Number(lasts.value) };
-  if (concurrency.value) request.concurrency = concurrency.valueAsNumber;
-  if (!concurrency.value || limit.value !== limit.defaultValue) request.limit = limit.value;
-  const result = await post('rules/set', request);
+// save leaves out a limit that was not touched when another field was, so that it stays the plan's or the default's.
+async function save(rule, inputs) {
+  const { limit, concurrency, lasts } = inputs;
+  const fields = {};
+  if (concurrency.value) fields.concurrency = concurrency.valueAsNumber;
+  for (const [name, { label, kind }] of Object.entries(retries)) {
+    const text = inputs[name].value.trim().toLowerCase();
+    if (!text) continue;
+    fields[name] = kind.read(text);
+    if (!Number.isSafeInteger(fields[name])) throw new Error(`${label} must be ${kind.expected}.`);
+  }
+  if (Object.keys(fields).length === 0 || limit.value !== limit.defaultValue) fields.limit = limit.value;
+  const result = await post('rules/set', { ...rule, ...fields, for_seconds: Number(lasts.value) });
   return [result.changed ? 'Saved. It applies to the waiting messages too.' : 'Nothing changed.', ...result.notes];
 }
 
@@ -64,6 +97,7 @@ const describe = p => facts([
   ['Shared cap', p.shared_cap && `${p.shared_cap}, with weight ${p.weight}`],
   ['Most backlog', p.max_backlog && `${format.number(p.max_backlog)}, then ${p.overflow}`],
   ['Most age', p.max_age_seconds && `${format.span(p.max_age_seconds)}, then ${p.overflow}`],
+  ...Object.entries(retries).map(([name, { label, kind }]) => [label, kind.write(p[name])]),
   ['Adaptive', p.adaptive && 'Slows down when the sink struggles'],
   ['Shadow mode', p.shadow && 'Nothing waits; what would have is counted'],
   ['URL', p.url],
@@ -73,7 +107,7 @@ function whatChanged({ kind, before = {}, after, temporary }) {
   if (kind === 'pause') return after ? 'Paused' : 'Resumed';
   if (!after) return temporary ? 'Temporary rule ended' : 'Rule deleted';
   const fields = Object.keys({ ...before, ...after }).filter(field => String(before[field]) !== String(after[field]));
-  const changes = fields.map(field => `${field.replaceAll('_', ' ')} ${after[field] ?? 'unset'}`).join(', ') || 'renewed';
+  const changes = fields.map(field => `${field.replaceAll('_', ' ')} ${field === 'max_attempts' && after[field] < 0 ? 'unlimited' : after[field] ?? 'unset'}`).join(', ') || 'renewed';
   return format.sentence(changes) + (temporary ? ', for a time' : '');
 }
 
