@@ -108,10 +108,17 @@ func (a *Admin) Pause(ctx context.Context, tenant string) error {
 	return err
 }
 
-// Resume ends a tenant's pause.
+// Resume ends a tenant's pause, and any wait that its endpoint has caused.
 func (a *Admin) Resume(ctx context.Context, tenant string) error {
 	_, err := call(ctx, a, a.op.Resume, admin.Target{Tenant: tenant})
 	return err
+}
+
+// Skip makes a dead letter of a tenant's first message that the sink has refused, so that those
+// behind it go on. It reports whether there was one. It needs a running worker.
+func (a *Admin) Skip(ctx context.Context, tenant string) (bool, error) {
+	skipped, err := call(ctx, a, a.op.Skip, admin.Skip{Tenant: tenant})
+	return skipped.Count > 0, err
 }
 
 // Tenant is what applies to a tenant now, and what its worker last reported of it.
@@ -125,6 +132,12 @@ type Tenant struct {
 	WaitingOn string
 	// ETA is how long until the last of them can start. It is negative if that cannot be known.
 	ETA time.Duration
+	// FailingSince is when the sink first refused a message that still waits, if it has taken none
+	// since. LastStatus is the HTTP status of the last such refusal, or 0.
+	FailingSince time.Time
+	LastStatus   int
+	// Blocker is the ID of a refused message that the others wait behind, to keep their order.
+	Blocker string
 
 	Received, Delivered, Dead, Dropped int64
 	LastError                          string
@@ -136,6 +149,21 @@ func (a *Admin) Tenant(ctx context.Context, tenant string) (Tenant, error) {
 	if err != nil {
 		return Tenant{}, err
 	}
+	return tenantOf(t), nil
+}
+
+// Failing returns, by name, the tenants that have been failing for at least that long: up to the
+// 10,000 with the most waiting.
+func (a *Admin) Failing(ctx context.Context, atLeast time.Duration) (map[string]Tenant, error) {
+	page, err := call(ctx, a, a.op.ListTenants, admin.TenantQuery{Failing: true, FailingSeconds: atLeast.Seconds(), Page: admin.Page{Limit: admin.MaxLimit}})
+	failing := make(map[string]Tenant, len(page.Tenants))
+	for _, t := range page.Tenants {
+		failing[t.Tenant] = tenantOf(t)
+	}
+	return failing, err
+}
+
+func tenantOf(t admin.Tenant) Tenant {
 	eta := time.Duration(-1)
 	if t.ETASeconds != nil {
 		eta = time.Duration(min(*t.ETASeconds, 9e9) * float64(time.Second)) // a Duration ends at 9.2e9 s
@@ -143,7 +171,8 @@ func (a *Admin) Tenant(ctx context.Context, tenant string) (Tenant, error) {
 	return Tenant{
 		Limit: t.Limit, Plan: t.Plan, Paused: t.Paused, Waiting: t.Backlog + t.Held, WaitingOn: string(t.WaitingOn), ETA: eta,
 		Received: t.Received, Delivered: t.Delivered, Dead: t.Dead, Dropped: t.Dropped, LastError: t.LastError,
-	}, nil
+		FailingSince: t.FailingSince, LastStatus: t.LastStatus, Blocker: t.Blocker,
+	}
 }
 
 // DeadLetter is a message that will not be delivered unless it is replayed.

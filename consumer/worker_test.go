@@ -109,6 +109,9 @@ func TestAdminDoesTheSameInProcessAndOverTheAPI(t *testing.T) {
 		refusing.Store(false)
 		check(admin.Replay(ctx, dead[0].ID))
 		eventually(t, "the replay", func() bool { return state().Delivered == 1 })
+		if failing := must(admin.Failing(ctx, 0)); len(failing) > 0 || must(admin.Skip(ctx, tenant)) {
+			t.Errorf("with nothing refused, %s had a message to skip, or these are failing: %v", tenant, failing)
+		}
 	}
 	if err := must(consumer.NewAdmin(url, "wrong")).Pause(ctx, "local"); !strings.Contains(fmt.Sprint(err), "token") {
 		t.Errorf("with a wrong token: %v", err)

@@ -95,6 +95,15 @@ groups:
           summary: "Most sends of pool {{ $labels.pool }} fail"
           runbook_url: "{{ $externalLabels.weir_docs }}docs/runbooks.md#weirsinkfailing"
 
+      - alert: WeirTenantsFailing
+        expr: max by (pool) (weir_pool_failing_tenants) > 0
+        for: 15m
+        labels:
+          severity: ticket
+        annotations:
+          summary: "Pool {{ $labels.pool }} has tenants whose messages are all refused: {{ $value }}"
+          runbook_url: "{{ $externalLabels.weir_docs }}docs/runbooks.md#weirtenantsfailing"
+
       - alert: WeirDelayLogFilling
         expr: max by (pool) (weir_pool_backlog_bytes / weir_pool_backlog_max_bytes) > 0.8
         for: 5m

@@ -92,6 +92,8 @@ tests:
       - {series: 'weir_worker_start_latency_seconds_bucket{pool="late", le="+Inf"}', values: 0+100x20}
       - {series: 'weir_worker_sends_total{pool="failing", outcome="delivered"}', values: 0+10x20}
       - {series: 'weir_worker_sends_total{pool="failing", outcome="failed"}', values: 0+20x20}
+      - {series: 'weir_pool_failing_tenants{pool="refused"}', values: 3x20}
+      - {series: 'weir_pool_failing_tenants{pool="mended"}', values: 1x9 0 1x9}
       - {series: 'weir_pool_backlog_bytes{pool="filling"}', values: 81x20}
       - {series: 'weir_pool_backlog_max_bytes{pool="filling"}', values: 100x20}
       - {series: 'weir_pool_messages_dead_total{pool="dead"}', values: 0x10 1x9}
@@ -111,6 +113,7 @@ tests:
           - {labels: '{alertname="WeirLagging", pool="slow-source", severity="ticket"}', value: 1}
           - {labels: '{alertname="WeirQuietTenantsSlow", pool="late", severity="ticket"}', value: 1}
           - {labels: '{alertname="WeirSinkFailing", pool="failing", severity="ticket"}', value: 1}
+          - {labels: '{alertname="WeirTenantsFailing", pool="refused", severity="ticket"}', value: 1}
           - {labels: '{alertname="WeirDelayLogFilling", pool="filling", severity="ticket"}', value: 1}
           - {labels: '{alertname="WeirDeadLetters", pool="dead", severity="ticket"}', value: 1}
           - {labels: '{alertname="WeirMetricsStale", pool="no-store", severity="ticket"}', value: 1}

@@ -18,7 +18,7 @@ import (
 func tenantCommand() *cobra.Command {
 	return group("tenant", "See whose messages wait and why, and act on them",
 		tenantListCommand(), tenantShowCommand(), tenantPauseCommand(), tenantResumeCommand(),
-		tenantPeekCommand(), tenantPurgeCommand(), tenantUsageCommand())
+		tenantPeekCommand(), tenantSkipCommand(), tenantPurgeCommand(), tenantUsageCommand())
 }
 
 func tenantListCommand() *cobra.Command {
@@ -26,7 +26,7 @@ func tenantListCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "list",
 		Short:   "List the tenants that have had messages, largest backlog first",
-		Example: "  weir tenant list --waiting\n  weir tenant list --search acme --sort name --json",
+		Example: "  weir tenant list --waiting\n  weir tenant list --failing=1h\n  weir tenant list --search acme --sort name --json",
 		Args:    arguments(0, 0),
 		RunE: operate(func(c *call) error {
 			page, err := c.op.ListTenants(c.ctx, q)
@@ -34,11 +34,19 @@ func tenantListCommand() *cobra.Command {
 				return err
 			}
 			defer c.noteMore(len(page.Tenants), q.Offset, page.Total)
+			if q.Failing {
+				return show(c.output, page.Tenants, printFailing)
+			}
 			return show(c.output, page.Tenants, printTenants)
 		}),
 	}
 	cmd.Flags().StringVar(&q.Search, "search", "", "only names that contain this text")
 	cmd.Flags().BoolVar(&q.Waiting, "waiting", false, "only tenants with a backlog")
+	cmd.Flags().VarPF(parsedFlag{"duration", func(text string) error {
+		d, err := units.Duration(text)
+		q.Failing, q.FailingSeconds = true, d.Seconds()
+		return err
+	}}, "failing", "", "only tenants whose messages the sink refuses; --failing=1h, only those for at least that long").NoOptDefVal = "0"
 	cmd.Flags().StringVar((*string)(&q.Sort), "sort", string(store.ByBacklog), fmt.Sprint("one of ", admin.TenantSorts))
 	cmd.Flags().BoolVar(&q.Reverse, "reverse", false, "reverse the order")
 	addPageFlags(cmd, &q.Page)
@@ -53,6 +61,14 @@ func printTenants(o *output, tenants []admin.Tenant) {
 		}
 	}, "No tenants.")
 }
+
+func printFailing(o *output, tenants []admin.Tenant) {
+	table(o, "TENANT,FAILING SINCE,STATUS,WAITING,WAITING ON,LAST ERROR", tenants, func(t admin.Tenant) []string {
+		return []string{t.Tenant, moment(t.FailingSince), lastStatus(t), number(t.Backlog + t.Held), string(t.WaitingOn), clip(t.LastError, 60)}
+	}, "No tenants are failing.")
+}
+
+func lastStatus(t admin.Tenant) string { return when(t.LastStatus != 0, fmt.Sprint(t.LastStatus)) }
 
 func rate(perSecond float64) string { return humanize.CommafWithDigits(perSecond, 2) + "/s" }
 
@@ -94,6 +110,9 @@ func printTenant(o *output, t admin.Tenant) {
 		"Held", number(t.Held),
 		"Oldest", oldest(t),
 		"Waiting on", string(t.WaitingOn),
+		"Failing since", moment(t.FailingSince),
+		"Last status", lastStatus(t),
+		"Blocked by", when(t.Blocker != "", "message "+t.Blocker+"; `weir tenant skip` makes it a dead letter"),
 		"ETA", eta(t),
 		"Shard", number(t.Shard),
 		"Last error", when(t.LastError != "", moment(t.LastErrorAt)+" "+t.LastError),
@@ -124,9 +143,10 @@ func tenantPauseCommand() *cobra.Command {
 
 func tenantResumeCommand() *cobra.Command {
 	return pauseCommand(&cobra.Command{
-		Use:     "resume TENANT|--all",
-		Short:   "End a pause",
-		Long:    "End a tenant's pause or the pool's. Tenants paused by name stay paused after --all.",
+		Use:   "resume TENANT|--all",
+		Short: "End a pause",
+		Long: `End a tenant's pause or the pool's. Tenants paused by name stay paused after --all.
+A tenant that waits on its endpoint, for a backoff or a Retry-After, is tried again at once.`,
 		Example: "  weir tenant resume acme\n  weir tenant resume --all",
 	}, false)
 }
@@ -208,6 +228,33 @@ func tenantPeekCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().IntVarP(&n, "count", "n", admin.DefaultPeek, fmt.Sprint("how many, up to ", admin.MaxPeek))
+	addTimeoutFlag(cmd, &timeout)
+	return cmd
+}
+
+func tenantSkipCommand() *cobra.Command {
+	var timeout time.Duration
+	cmd := &cobra.Command{
+		Use:   "skip TENANT",
+		Short: "Make a dead letter of the message that blocks a tenant",
+		Long: `Make a dead letter of a tenant's first message that the sink has refused, so that those
+behind it go on. It can be replayed later. This needs a running worker.`,
+		Example: "  weir tenant skip acme",
+		Args:    oneTenant,
+		RunE: operate(func(c *call) error {
+			skipped, err := c.op.Skip(c.ctx, admin.Skip{Tenant: c.args[0], TimeoutSeconds: timeout.Seconds()})
+			if err != nil {
+				return err
+			}
+			return show(c.output, skipped, func(o *output, n admin.Count) {
+				if n.Count == 0 {
+					o.line("Nothing was skipped: no refused message is waiting.")
+				} else {
+					o.line("Skipped %s, which `weir dlq list` now shows.", count(n.Count, "message"))
+				}
+			})
+		}),
+	}
 	addTimeoutFlag(cmd, &timeout)
 	return cmd
 }

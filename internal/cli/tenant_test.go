@@ -124,6 +124,41 @@ func TestPeekAndPurge(t *testing.T) {
 	})
 }
 
+func TestFailingTenants(t *testing.T) {
+	bothWays(t, func(t *testing.T, p *pool) {
+		p.join()
+		since := time.Now().Add(-2 * time.Hour).UTC().Truncate(time.Second)
+		long, short := waiting("long", 9), waiting("short", 5)
+		long.Status.FailingSince, long.Status.LastStatus, long.Status.Blocker = since, 503, "0a1b"
+		short.Status.FailingSince = time.Now().Add(time.Minute) // by a clock that is ahead
+		p.commitShard(store.ShardCommit{Tenants: []store.TenantCommit{long, short, waiting("well", 50)}})
+		for flag, want := range map[string]string{"--failing": "long short ", "--failing=1h": "long ", "--failing=3h": "", "": "well long short "} {
+			var names string
+			for _, tenant := range asJSON[[]admin.Tenant](p, "tenant list "+flag) {
+				names += tenant.Tenant + " "
+			}
+			equal(t, "listed with "+flag, names, want)
+		}
+		p.fails("no unit", "tenant list --failing=5")
+		contains(t, p.ok("tenant list --failing"), moment(since), "503")
+		contains(t, p.ok("tenant show long"), moment(since), "503", "message 0a1b")
+		contains(t, p.ok("tenant show long --json"), `"failing_since": "`+moment(since), `"last_status": 503`, `"blocker": "0a1b"`)
+
+		p.fails("has had no message", "tenant skip Long")
+		for n, want := range []string{"Nothing was skipped", "Skipped 1 message"} {
+			skip := p.background("tenant skip long --timeout 1m")
+			order := p.nextOrder()
+			equal(t, "order", order, store.Order{ID: order.ID, Kind: store.Skip, Tenant: "long"})
+			p.commitShard(store.ShardCommit{Answers: []store.Answer{{Order: order.ID, Count: int64(n)}}})
+			contains(t, skip().stdout, want)
+		}
+		p.ok("tenant resume long")
+		order := p.nextOrder()
+		equal(t, "order", order, store.Order{ID: order.ID, Kind: store.Wake, Tenant: "long"})
+		equal(t, "format", asJSON[admin.Overview](p, "pool").Format, store.FirstFormat)
+	})
+}
+
 func TestUnansweredPurgeIsWithdrawn(t *testing.T) {
 	bothWays(t, func(t *testing.T, p *pool) {
 		p.join()

@@ -108,8 +108,10 @@ type TenantQuery struct {
 	Search string
 	// Waiting keeps only tenants with a backlog.
 	Waiting bool
-	Sort    TenantSort
-	Reverse bool
+	// FailingBy, unless zero, keeps only tenants with a FailingSince at or before it.
+	FailingBy time.Time
+	Sort      TenantSort
+	Reverse   bool
 	Page
 }
 

@@ -237,6 +237,15 @@ const (
 	Wake  OrderKind = "wake"  // end the waits that the sink caused
 )
 
+// Format is the oldest whose workers know the kind. Older ones are never handed such an order,
+// so placing it leaves the pool's format alone.
+func (k OrderKind) Format() int {
+	if k == Purge || k == Peek {
+		return FirstFormat
+	}
+	return SecondFormat
+}
+
 // Order is a request that only the tenant's owner can carry out.
 type Order struct {
 	ID     int64

@@ -53,7 +53,7 @@ type Worker interface {
 	// skipped; the others enter the history under by, and raise the version. A rule that needs
 	// a newer format raises the pool's, or fails with ErrOlderWorkers.
 	EditRules(ctx context.Context, by string, rules []policy.Rule) error
-	// Orders returns the orders without an answer, oldest first.
+	// Orders returns the orders without an answer whose kind this build knows, oldest first.
 	Orders(ctx context.Context) ([]Order, error)
 
 	// PutBlob keeps a message that is too large for the broker. It does nothing if the ID is

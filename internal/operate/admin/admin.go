@@ -40,10 +40,13 @@ type Tenants interface {
 	Tenant(context.Context, TenantName) (Tenant, error)
 	ListTenants(context.Context, TenantQuery) (TenantPage, error)
 	Pause(context.Context, Target) (Pauses, error)
+	// Resume also ends the waits that a named tenant's endpoint has caused.
 	Resume(context.Context, Target) (Pauses, error)
-	// Peek and Purge wait for the tenant's owner.
+	// Peek, Purge and Skip wait for the tenant's owner.
 	Peek(context.Context, Peek) ([]Message, error)
 	Purge(context.Context, Purge) (Count, error)
+	// Skip counts 1, or 0 if no message of the tenant's has been refused.
+	Skip(context.Context, Skip) (Count, error)
 }
 
 // DeadLetters finds, replays and deletes dead letters.

@@ -126,6 +126,22 @@ func TestRuleThatOlderWorkersCannotReadIsAConflict(t *testing.T) {
 	}
 }
 
+func TestAnOlderOwnerIsGivenNoNewKindOfOrder(t *testing.T) {
+	db := memstore.New()
+	s := New(db)
+	set(t, s, acme, "1/s", 0)
+	storetest.Join(t, db.As(nil), time.Hour, 0, 1, 2, 3)
+	_, err := s.Skip(t.Context(), Skip{Tenant: "acme"})
+	if refusal, ok := errors.AsType[*Error](err); !ok || refusal.Cause != Conflict || !strings.Contains(err.Error(), "upgrade or stop worker") {
+		t.Errorf("skip: %v", err)
+	}
+	_, err = s.Resume(t.Context(), Target{Tenant: "acme"})
+	check(t, err)
+	if orders, err := db.Orders(t.Context()); len(orders) > 0 || err != nil {
+		t.Errorf("the orders are %v, %v", orders, err)
+	}
+}
+
 func TestTrafficHasEveryMinute(t *testing.T) {
 	db, pool := defined(t)
 	worker, _, err := db.Join(t.Context(), pool, store.WorkerInfo{TTL: time.Hour})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/message"
@@ -31,6 +32,12 @@ type Peek struct {
 type Purge struct {
 	Tenant         string  `json:"tenant"`
 	DryRun         bool    `json:"dry_run,omitempty" doc:"Only count them."`
+	TimeoutSeconds float64 `json:"timeout_seconds,omitempty" doc:"How long to wait for the owner: 10 unless given, 60 at most."`
+}
+
+// Skip asks to make a dead letter of a tenant's first message that was refused.
+type Skip struct {
+	Tenant         string  `json:"tenant"`
 	TimeoutSeconds float64 `json:"timeout_seconds,omitempty" doc:"How long to wait for the owner: 10 unless given, 60 at most."`
 }
 
@@ -87,6 +94,45 @@ func (s *Service) Purge(ctx context.Context, req Purge) (Count, error) {
 	}
 	answer, err := s.ask(ctx, store.Order{Kind: store.Purge, Tenant: req.Tenant}, req.TimeoutSeconds)
 	return Count{answer.Count}, err
+}
+
+func (s *Service) Skip(ctx context.Context, req Skip) (Count, error) {
+	t, err := s.Tenant(ctx, TenantName{req.Tenant})
+	if err != nil {
+		return Count{}, err
+	}
+	view, err := s.view(ctx)
+	if err != nil {
+		return Count{}, err
+	}
+	if t.Shard < len(view.Shards) {
+		if owner, ok := liveWorker(view, view.Shards[t.Shard].Owner); ok && owner.Format < store.Skip.Format() {
+			return Count{}, Conflict.errorf("the tenant's worker cannot skip a message: first upgrade or stop %s (%s)", owner.Name, owner.Version)
+		}
+	}
+	if !understood(view, store.Skip) {
+		return Count{}, Unanswered.errorf("no worker that can skip a message is running")
+	}
+	answer, err := s.ask(ctx, store.Order{Kind: store.Skip, Tenant: req.Tenant}, req.TimeoutSeconds)
+	return Count{answer.Count}, err
+}
+
+// wake has the tenant's owner try its endpoint again at once. Nobody waits for the answer.
+func (s *Service) wake(ctx context.Context, tenant string) error {
+	view, err := s.view(ctx)
+	if err != nil || !understood(view, store.Wake) {
+		return err
+	}
+	if _, err := s.store.PlaceOrder(ctx, store.Order{Kind: store.Wake, Tenant: tenant}); err != nil {
+		return fmt.Errorf("the pause has ended, but a backoff may go on: %w", err)
+	}
+	return nil
+}
+
+// understood reports whether the pool has workers that know the kind, or can have no others.
+// Otherwise its database may not take such an order yet.
+func understood(view store.View, kind store.OrderKind) bool {
+	return view.Format >= kind.Format() || slices.ContainsFunc(view.Workers, func(w store.WorkerRow) bool { return w.Format >= kind.Format() })
 }
 
 // ask places an order and waits for its answer. It always withdraws the order, so that a purge

@@ -25,7 +25,11 @@ func (s *Service) Pause(ctx context.Context, t Target) (Pauses, error) {
 }
 
 func (s *Service) Resume(ctx context.Context, t Target) (Pauses, error) {
-	return s.setPause(ctx, t, false)
+	result, err := s.setPause(ctx, t, false)
+	if err == nil && t.Tenant != "" {
+		err = s.wake(ctx, t.Tenant)
+	}
+	return result, err
 }
 
 func (s *Service) setPause(ctx context.Context, t Target, paused bool) (Pauses, error) {

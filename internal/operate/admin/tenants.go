@@ -40,6 +40,10 @@ type Tenant struct {
 	AllowedRate   *float64        `json:"allowed_rate" doc:"Deliveries per second that its limit of the shortest period allows, at its mean cost. Null if it has none."`
 	Throttle      float64         `json:"throttle" doc:"The share of its limit that an adaptive tenant is using, else 1."`
 
+	FailingSince time.Time `json:"failing_since,omitzero" doc:"When the sink first refused a message that still waits, if it has taken none since."`
+	LastStatus   int       `json:"last_status,omitempty" doc:"The HTTP status of the last such refusal."`
+	Blocker      string    `json:"blocker,omitempty" doc:"The ID of a refused message that the tenant's others wait behind, to keep their order."`
+
 	store.Counters
 	LastError   string    `json:"last_error,omitempty"`
 	LastErrorAt time.Time `json:"last_error_at,omitzero"`
@@ -53,10 +57,12 @@ var TenantSorts = []store.TenantSort{
 
 // TenantQuery asks for a page of the tenants that have had messages.
 type TenantQuery struct {
-	Search  string           `query:"search" doc:"Text that the name contains, in any case."`
-	Waiting bool             `query:"waiting" doc:"Only tenants with a backlog."`
-	Sort    store.TenantSort `query:"sort" doc:"backlog (unless given), name, oldest, eta, rate, received, delivered or dead. Names go from A, the rest from the most."`
-	Reverse bool             `query:"reverse"`
+	Search         string           `query:"search" doc:"Text that the name contains, in any case."`
+	Waiting        bool             `query:"waiting" doc:"Only tenants with a backlog."`
+	Sort           store.TenantSort `query:"sort" doc:"backlog (unless given), name, oldest, eta, rate, received, delivered or dead. Names go from A, the rest from the most."`
+	Reverse        bool             `query:"reverse"`
+	Failing        bool             `query:"failing" doc:"Only tenants with a failing_since."`
+	FailingSeconds float64          `query:"failing_seconds" doc:"Only tenants that have been failing for at least this long."`
 	Page
 }
 
@@ -107,12 +113,33 @@ func (s *Service) ListTenants(ctx context.Context, q TenantQuery) (TenantPage, e
 	if !slices.Contains(TenantSorts, q.Sort) {
 		return TenantPage{}, Invalid.errorf("cannot sort by %.40q: choose one of %v", q.Sort, TenantSorts)
 	}
-	rows, total, err := s.store.Tenants(ctx, store.TenantQuery{Search: q.Search, Waiting: q.Waiting, Sort: q.Sort, Reverse: q.Reverse, Page: page})
+	failingBy, err := s.failingBy(ctx, q)
+	if err != nil {
+		return TenantPage{}, err
+	}
+	rows, total, err := s.store.Tenants(ctx, store.TenantQuery{
+		Search: q.Search, Waiting: q.Waiting, FailingBy: failingBy, Sort: q.Sort, Reverse: q.Reverse, Page: page,
+	})
 	if err != nil {
 		return TenantPage{}, fmt.Errorf("list tenants: %w", err)
 	}
 	tenants, err := s.describe(ctx, rows)
 	return TenantPage{Tenants: tenants, Total: total}, err
+}
+
+// failingBy is the latest failing_since that the query selects, or zero if it selects by none.
+func (s *Service) failingBy(ctx context.Context, q TenantQuery) (time.Time, error) {
+	if !(q.FailingSeconds >= 0 && q.FailingSeconds <= maxTemporary.Seconds()) {
+		return time.Time{}, Invalid.errorf("the time for which tenants have been failing must be between 0 and 10 years")
+	}
+	if !q.Failing && q.FailingSeconds == 0 {
+		return time.Time{}, nil
+	}
+	view, err := s.view(ctx)
+	if q.FailingSeconds == 0 {
+		return view.Now.Add(maxTemporary), err // all, however far a worker's clock is ahead
+	}
+	return view.Now.Add(-time.Duration(q.FailingSeconds * float64(time.Second))), err
 }
 
 // Describe shows rows of the store as Tenant does, with one read of the pool for all of them.
@@ -140,6 +167,7 @@ func newTenant(row store.Tenant, p *policy.Policy, view store.View) Tenant {
 	t := Tenant{
 		Tenant: row.Tenant, Limit: limitText(p), Plan: p.Plan, Concurrency: p.Concurrency, Paused: p.Paused,
 		Backlog: status.Backlog, Held: status.Held, Throttle: cmp.Or(status.Throttle, 1), Counters: row.Counters,
+		FailingSince: status.FailingSince.UTC(), LastStatus: status.LastStatus, Blocker: asText(status.Blocker),
 		LastError: asText(row.LastError), LastErrorAt: row.LastErrorAt.UTC(), UpdatedAt: row.UpdatedAt.UTC(),
 	}
 	t.AllowedRate = allowedRate(p.Limits, row.Counters)

@@ -80,6 +80,10 @@ func (c *Client) Purge(ctx context.Context, req admin.Purge) (admin.Count, error
 	return purge.call(ctx, c, req)
 }
 
+func (c *Client) Skip(ctx context.Context, req admin.Skip) (admin.Count, error) {
+	return skip.call(ctx, c, req)
+}
+
 func (c *Client) ListDeadLetters(ctx context.Context, req admin.DeadQuery) (admin.DeadPage, error) {
 	return listDead.call(ctx, c, req)
 }

@@ -51,6 +51,7 @@ var (
 	pause       = write[admin.Target, admin.Pauses]{"/tenant/pause", "pause", "Pause a tenant or the pool", maxBody}
 	resume      = write[admin.Target, admin.Pauses]{"/tenant/resume", "resume", "Resume a tenant or the pool", maxBody}
 	purge       = write[admin.Purge, admin.Count]{"/tenant/purge", "purge-tenant", "Drop a tenant's waiting messages", maxBody}
+	skip        = write[admin.Skip, admin.Count]{"/tenant/skip", "skip-message", "Make a dead letter of a tenant's first refused message", maxBody}
 
 	listDead   = read[admin.DeadQuery, admin.DeadPage]{"/dead-letters", "list-dead-letters", "List dead letters"}
 	getDead    = read[admin.DeadID, admin.DeadLetter]{"/dead-letter", "get-dead-letter", "Show a dead letter with its message"}
@@ -79,6 +80,7 @@ func serveRoutes(api huma.API, op admin.Operator, pool string) {
 	pause.serve(api, op.Pause)
 	resume.serve(api, op.Resume)
 	purge.serve(api, op.Purge)
+	skip.serve(api, op.Skip)
 
 	listDead.serve(api, op.ListDeadLetters)
 	getDead.serve(api, op.DeadLetter)

@@ -17,13 +17,15 @@ const (
 	// the time, unless that would make them rest for longer than maxRest.
 	censusShare = 10
 	maxRest     = time.Minute
+	// failingFor keeps a refusal that the next attempt mends out of the count of failing tenants.
+	failingFor = time.Minute
 )
 
 // census is what takes a scan of the tenants or the dead letters to find out.
 type census struct {
-	known, waiting, deadLetters int64
-	oldestSeconds               float64
-	paused                      bool
+	known, waiting, failing, deadLetters int64
+	oldestSeconds                        float64
+	paused                               bool
 	// tenants are the top few and the watch list, each once.
 	tenants []admin.Tenant
 }
@@ -47,6 +49,11 @@ func (r censusReader) read(ctx context.Context) (*census, error) {
 	if c.waiting = oldest.Total; len(oldest.Tenants) > 0 {
 		c.oldestSeconds = oldest.Tenants[0].OldestSeconds
 	}
+	failing, err := r.Admin.ListTenants(ctx, admin.TenantQuery{FailingSeconds: failingFor.Seconds(), Page: one})
+	if err != nil {
+		return nil, err
+	}
+	c.failing = failing.Total
 	if _, c.deadLetters, err = r.Store.DeadLetters(ctx, store.DeadFilter{}, store.Page(one)); err != nil {
 		return nil, err
 	}
@@ -94,6 +101,7 @@ func (r censusReader) readTenants(ctx context.Context, c *census) (err error) {
 var (
 	knownTenants   = gauge("weir_pool_tenants", "Tenants that have had a message.")
 	backlogTenants = gauge("weir_pool_backlog_tenants", "Tenants with a backlog.")
+	failingTenants = gauge("weir_pool_failing_tenants", "Tenants whose messages the sink has only refused, for a minute or more.")
 	backlogOldest  = gauge("weir_pool_backlog_oldest_seconds", "The age of the oldest message of a tenant with a backlog.")
 	deadLetters    = gauge("weir_pool_dead_letters", "Dead letters that wait to be replayed or deleted.")
 	paused         = gauge("weir_pool_paused", "1 while the whole pool is paused.")
@@ -111,6 +119,7 @@ var (
 func (c *census) report(out *samples, withTenants bool) {
 	out.count(knownTenants, c.known)
 	out.count(backlogTenants, c.waiting)
+	out.count(failingTenants, c.failing)
 	out.add(backlogOldest, c.oldestSeconds)
 	out.count(deadLetters, c.deadLetters)
 	out.add(paused, truth(c.paused))

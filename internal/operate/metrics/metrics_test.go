@@ -163,6 +163,21 @@ func TestPoolSeries(t *testing.T) {
 	})
 }
 
+func TestATenantCountsAsFailingAfterAMinute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		acme := tenant("acme", 1, 1)
+		acme.Status.FailingSince = time.Now()
+		s, w := running(t, acme, tenant("b", 1, 1))
+		m := serve(t, s, onLoopback, 10)
+		m.want(`weir_pool_failing_tenants 0`)
+		time.Sleep(time.Minute)
+		m.want(`weir_pool_failing_tenants 1`)
+		w.Store(time.Now(), store.ShardCommit{Tenants: []store.TenantCommit{tenant("acme", 0, 0)}})
+		time.Sleep(minRest)
+		m.want(`weir_pool_failing_tenants 0`)
+	})
+}
+
 func TestLagOutlastsItsLead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, w := running(t)

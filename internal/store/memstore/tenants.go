@@ -100,6 +100,9 @@ func (s *Store) Tenants(ctx context.Context, q store.TenantQuery) ([]store.Tenan
 	var matches []*tenant
 	search := input.Fold(q.Search)
 	for name, t := range s.tenants {
+		if since := t.Status.FailingSince; !q.FailingBy.IsZero() && (since.IsZero() || since.After(q.FailingBy)) {
+			continue
+		}
 		if (!q.Waiting || t.Status.Backlog > 0) && (search == "" || strings.Contains(input.Fold(name), search)) {
 			matches = append(matches, t)
 		}

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -129,6 +130,17 @@ func (st *statement) putTenants(c *store.Commit) {
 		column(ts, func(t row) pgtype.Timestamptz { return nullable(t.Status.DrainAt) }),
 		column(ts, func(t row) []byte { return append([]byte(nil), t.LastError...) }), // null if empty
 		column(ts, func(t row) pgtype.Timestamptz { return nullable(t.LastErrorAt) }))
+
+	ts = slices.DeleteFunc(ts, func(t row) bool {
+		return t.Status.FailingSince.IsZero() && t.Status.LastStatus == 0 && t.Status.Blocker == ""
+	})
+	if len(ts) > 0 {
+		st.call("put_failures",
+			column(ts, func(t row) string { return t.Tenant }),
+			column(ts, func(t row) pgtype.Timestamptz { return nullable(t.Status.FailingSince) }),
+			column(ts, func(t row) int { return t.Status.LastStatus }),
+			column(ts, func(t row) []byte { return []byte(t.Status.Blocker) }))
+	}
 }
 
 func (st *statement) editJournals(c *store.Commit) {

@@ -89,6 +89,17 @@ func TestContractOnTheFirstReleasesSchema(t *testing.T) {
 	wantSetupError(t, withFormat2(shared).EditRules(t.Context(), "", pause), "weir migrate")
 }
 
+func TestTheFirstReleaseSeesNoNewKindOfOrder(t *testing.T) {
+	s := migrated(t, pgtest.URL(t), "p")
+	for _, kind := range []store.OrderKind{store.Skip, store.Wake, store.Peek} {
+		_, err := s.PlaceOrder(t.Context(), store.Order{Kind: kind, Tenant: "acme"})
+		must(t, err)
+	}
+	if seen := number(t, s, `SELECT count(*) FROM weir.orders WHERE pool = 'p' AND answer IS NULL`); seen != 1 {
+		t.Errorf("its query finds %d orders", seen)
+	}
+}
+
 func TestMigrationGivesWayToCommits(t *testing.T) {
 	s := released(t)
 	w, backup := storetest.Join(t, s, longTTL, 0), hold(t, s)

@@ -2,34 +2,43 @@ package postgres
 
 import (
 	"context"
+	"slices"
 
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/internal/input"
 )
 
+// hiddenOpen is the answer of an open order that the first release must not see: see migrations/0006_failures.sql.
+const hiddenOpen = -1
+
 func (s *Store) PlaceOrder(ctx context.Context, o store.Order) (id int64, err error) {
 	if err := input.CheckOrder(o); err != nil {
 		return 0, err
 	}
+	var answer *int64
+	if o.Kind.Format() > store.FirstFormat {
+		answer = new(int64(hiddenOpen))
+	}
 	b := s.beginEdit(store.FirstFormat)
 	b.Queue(`UPDATE weir.versions SET version = version + 1 WHERE pool = $1`, s.pool)
-	b.Queue(`INSERT INTO weir.orders (pool, kind, tenant, count) VALUES ($1, $2, $3, $4) RETURNING id`,
-		s.pool, string(o.Kind), o.Tenant, o.Count).QueryRow(into(&id))
+	b.Queue(`INSERT INTO weir.orders (pool, kind, tenant, count, answer) VALUES ($1, $2, $3, $4, $5) RETURNING id`,
+		s.pool, string(o.Kind), o.Tenant, o.Count, answer).QueryRow(into(&id))
 	err = b.commit(ctx, s.db)
 	return id, failed("place an order", err)
 }
 
 func (s *Store) Orders(ctx context.Context) (orders []store.Order, err error) {
 	b := newBatch(beginSnapshot)
-	b.Queue(`SELECT id, kind, tenant, count FROM weir.orders WHERE pool = $1 AND answer IS NULL ORDER BY id`, s.pool).
+	b.Queue(`SELECT id, kind, tenant, count FROM weir.orders WHERE pool = $1 AND coalesce(answer, $2) = $2 ORDER BY id`, s.pool, hiddenOpen).
 		Query(collect(&orders, func(o *store.Order) []any { return []any{&o.ID, (*string)(&o.Kind), &o.Tenant, &o.Count} }))
 	err = b.commit(ctx, s.db)
+	orders = slices.DeleteFunc(orders, func(o store.Order) bool { return o.Kind.Format() > s.formats.Newest() })
 	return orders, failed("read the orders", err)
 }
 
 func (s *Store) Answer(ctx context.Context, order int64) (a store.Answer, err error) {
-	err = s.db.QueryRow(ctx, `SELECT id, answer, messages FROM weir.orders WHERE pool = $1 AND id = $2 AND answer IS NOT NULL`,
-		s.pool, order).Scan(&a.Order, &a.Count, &a.Messages)
+	err = s.db.QueryRow(ctx, `SELECT id, answer, messages FROM weir.orders WHERE pool = $1 AND id = $2 AND answer <> $3`,
+		s.pool, order, hiddenOpen).Scan(&a.Order, &a.Count, &a.Messages)
 	return a, failed("read an answer", err)
 }
 

@@ -12,15 +12,27 @@ import (
 )
 
 const (
-	stateColumns  = `tenant, limiter, state, keep_until, backlog, held, cost, oldest, waiting_on, not_before, rate, throttle, drain_at`
+	stateColumns = `tenant, limiter, state, keep_until, backlog, held, cost, oldest, waiting_on, not_before, rate, throttle, drain_at,
+		CASE WHEN failure_at = updated_at THEN failing_since END,
+		CASE WHEN failure_at = updated_at THEN last_status ELSE 0 END,
+		CASE WHEN failure_at = updated_at THEN blocker END`
 	tenantColumns = stateColumns + `, shard, last_error, last_error_at, updated_at, (counters).*`
 )
+
+// withLaterColumns lets a query of tenants run on the first release's schema, as commands must.
+// A name that the table lacks is then found in the outer query, where it is null.
+func withLaterColumns(query string) string {
+	return `SELECT found.*
+		FROM (SELECT NULL::timestamptz AS failure_at, NULL::timestamptz AS failing_since, 0 AS last_status, NULL::bytea AS blocker) later,
+			LATERAL (` + query + `) found`
+}
 
 func stateFields(t *store.TenantState) []any {
 	st := &t.Status
 	return []any{
 		&t.Tenant, &t.Limiter, &t.State, optional(&t.KeepUntil), &st.Backlog, &st.Held, &st.Cost,
 		optional(&st.Oldest), (*string)(&st.WaitingOn), optional(&st.NotBefore), &st.Rate, &st.Throttle, optional(&st.DrainAt),
+		optional(&st.FailingSince), &st.LastStatus, (*rawText)(&st.Blocker),
 	}
 }
 
@@ -33,7 +45,7 @@ func (s *Store) LoadShard(ctx context.Context, shard int, now time.Time) (sh sto
 	b := newBatch(beginSnapshot, noJIT)
 	b.Queue(`SELECT summary, state FROM weir.shards WHERE pool = $1 AND shard = $2 AND shard >= 0`, s.pool, shard).
 		QueryRow(into(&sh.ShardSummary, &sh.State))
-	b.Queue(`SELECT `+stateColumns+` FROM weir.tenants WHERE pool = $1 AND shard = $2 AND shard >= 0 AND keep_until > $3`,
+	b.Queue(withLaterColumns(`SELECT `+stateColumns+` FROM weir.tenants WHERE pool = $1 AND shard = $2 AND shard >= 0 AND keep_until > $3`),
 		s.pool, shard, now).Query(collect(&sh.Tenants, stateFields))
 	b.Queue(`SELECT number, entries FROM weir.journal WHERE pool = $1 AND shard = $2 ORDER BY number`, s.pool, shard).
 		Query(collect(&sh.Journal, func(p *store.JournalPage) []any { return []any{&p.Number, &p.Entries} }))
@@ -46,7 +58,7 @@ func (s *Store) Tenant(ctx context.Context, name string) (t store.Tenant, err er
 	if !input.IsText(name) {
 		return t, store.ErrNotFound
 	}
-	err = s.db.QueryRow(ctx, `SELECT `+tenantColumns+` FROM weir.tenants WHERE pool = $1 AND tenant = $2`, s.pool, name).
+	err = s.db.QueryRow(ctx, withLaterColumns(`SELECT `+tenantColumns+` FROM weir.tenants WHERE pool = $1 AND tenant = $2`), s.pool, name).
 		Scan(tenantFields(&t)...)
 	return t, failed("read a tenant", err)
 }
@@ -79,16 +91,17 @@ func (s *Store) Tenants(ctx context.Context, q store.TenantQuery) (page []store.
 		by = ` ORDER BY key DESC, name`
 	}
 	const matches = ` FROM weir.tenants
-		WHERE pool = $1 AND ($2 = '' OR strpos(coalesce(folded, tenant), $2) > 0) AND (NOT $3 OR backlog > 0)`
+		WHERE pool = $1 AND ($2 = '' OR strpos(coalesce(folded, tenant), $2) > 0) AND (NOT $3 OR backlog > 0)
+			AND ($4::timestamptz IS NULL OR failure_at = updated_at AND failing_since <= $4)`
 	search := input.Fold(q.Search)
 	b := newBatch(beginSnapshot, noJIT)
-	b.Queue(`SELECT count(*)`+matches, s.pool, search, q.Waiting).QueryRow(into(&total))
+	b.Queue(withLaterColumns(`SELECT count(*)`+matches), s.pool, search, q.Waiting, nullable(q.FailingBy)).QueryRow(into(&total))
 	// Sort the keys alone, and fetch whole rows only for the page.
-	b.Queue(`
+	b.Queue(withLaterColumns(`
 		SELECT `+tenantColumns+`
-		FROM (SELECT `+order.key+` AS key, tenant AS name`+matches+by+` OFFSET $4 LIMIT $5) page,
-			LATERAL (SELECT * FROM weir.tenants WHERE pool = $1 AND tenant = page.name OFFSET 0) t`+by,
-		s.pool, search, q.Waiting, q.Offset, q.Limit).Query(collect(&page, tenantFields))
+		FROM (SELECT `+order.key+` AS key, tenant AS name`+matches+by+` OFFSET $5 LIMIT $6) page,
+			LATERAL (SELECT * FROM weir.tenants WHERE pool = $1 AND tenant = page.name OFFSET 0) t`+by),
+		s.pool, search, q.Waiting, nullable(q.FailingBy), q.Offset, q.Limit).Query(collect(&page, tenantFields))
 	err = b.commit(ctx, s.db)
 	return page, total, failed("list tenants", err)
 }

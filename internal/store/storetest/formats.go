@@ -40,6 +40,7 @@ func runFormats(t *testing.T, open Builds) {
 		"OlderBuildIsRefused":           olderBuildIsRefused,
 		"LapsedOlderWorker":             lapsedOlderWorker,
 		"RaisingRacesJoining":           raisingRacesJoining,
+		"OrdersThatOlderWorkersLack":    ordersThatOlderWorkersLack,
 	} {
 		t.Run(name, func(t *testing.T) { test(openMixed(t, open)) })
 	}
@@ -79,6 +80,26 @@ func newerWorkersAloneRaiseNothing(p mixed) {
 	p.one.join()
 	p.one.edit(weighing(3))
 	p.one.wantFormats(1, 2, 1)
+}
+
+func ordersThatOlderWorkersLack(p mixed) {
+	f, ctx := p.two, p.two.Context()
+	p.one.join()
+	w := f.join(0)
+	placed := []store.Order{{Kind: store.Skip, Tenant: "a"}, {Kind: store.Purge, Tenant: "a"}, {Kind: store.Wake, Tenant: "b"}}
+	for i, o := range placed {
+		placed[i].ID = got(f.s.PlaceOrder(ctx, o)).must(f)
+	}
+	got(f.s.Orders(ctx)).is(f, placed)
+	got(p.one.s.Orders(ctx)).is(f, placed[1:2])
+	f.fails(got(f.s.Answer(ctx, placed[0].ID)).err, store.ErrNotFound)
+	f.wantFormats(1, 1, 2)
+
+	answers := []store.Answer{{Order: placed[0].ID, Count: 1}, {Order: placed[2].ID}, {Order: placed[0].ID}}
+	w.Store(noon, store.ShardCommit{Answers: answers})
+	got(f.s.Answer(ctx, placed[0].ID)).is(f, answers[0])
+	got(f.s.Answer(ctx, placed[2].ID)).is(f, answers[1])
+	got(f.s.Orders(ctx)).is(f, placed[1:2])
 }
 
 func ruleWaitsForOlderWorkers(p mixed) {

@@ -17,6 +17,7 @@ func Run(t *testing.T, open Builds) {
 	known := func(t *testing.T) store.Store { return open(t)(store.Known()) }
 	RunFirstFormat(t, known)
 	t.Run("SumsSaturate", func(t *testing.T) { sumsSaturate(&fixture{T: t, s: known(t)}) })
+	t.Run("Failures", func(t *testing.T) { failures(&fixture{T: t, s: known(t)}) })
 	runFormats(t, open)
 }
 

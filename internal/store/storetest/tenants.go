@@ -52,6 +52,23 @@ func tenantRow(f *fixture) {
 	got(page, err).is(f, []store.Tenant{want})
 }
 
+func failures(f *fixture) {
+	ctx, w := f.Context(), f.join(0)
+	long, short := counted("long", times(1)), counted("short", times(1))
+	long.KeepUntil, long.Status = forever, store.TenantStatus{Held: 2, FailingSince: noon.Add(-time.Hour), LastStatus: 503, Blocker: foreign}
+	short.Status = store.TenantStatus{Backlog: 1, FailingSince: noon}
+	w.Store(noon, withTenants(0, long, counted("well", times(1)), short))
+	same(f, got(f.s.Tenant(ctx, "long")).must(f).Status, long.Status)
+	same(f, got(f.s.LoadShard(ctx, 0, noon)).must(f).Tenants, []store.TenantState{long.TenantState})
+	f.wantTenants(store.TenantQuery{FailingBy: noon}, "long", "short")
+	f.wantTenants(store.TenantQuery{FailingBy: noon.Add(-time.Second)}, "long")
+	f.wantTenants(store.TenantQuery{FailingBy: noon, Waiting: true}, "short")
+
+	w.Store(noon.Add(time.Second), withTenants(0, counted("long", times(1))))
+	same(f, got(f.s.Tenant(ctx, "long")).must(f).Status, store.TenantStatus{})
+	f.wantTenants(store.TenantQuery{FailingBy: forever}, "short")
+}
+
 func tenantOrders(f *fixture) {
 	a := counted("a", store.Counters{Received: 1, Delivered: 3, Dead: 2})
 	a.Status = store.TenantStatus{Backlog: 2, Oldest: noon, DrainAt: noon, Rate: 1}

@@ -1,4 +1,4 @@
-// Peeking at, pausing and purging one tenant.
+// What can be done to one tenant.
 
 import { get, post } from './api.js';
 import { attempt, dialog, toast } from './dialog.js';
@@ -12,6 +12,23 @@ export function tenantControls(app, tenant, paused) {
     h('button', { onclick: attempt(() => peek(tenant)) }, 'Peek'),
     app.isAdmin && h('button', { class: paused && 'primary', onclick: attempt(() => setPause(app, tenant, !paused)) }, paused ? 'Resume' : 'Pause'),
     app.isAdmin && h('button.risky', { onclick: attempt(() => purge(app, tenant)) }, 'Purge…'),
+  ];
+}
+
+// A paused tenant is not offered a retry, which would also end its pause.
+export function failureControls(app, { tenant, paused, blocker }) {
+  const retry = async () => {
+    await post('tenant/resume', { tenant });
+    toast('Its endpoint is being tried again.');
+  };
+  const skip = async () => {
+    const { count } = await post('tenant/skip', { tenant });
+    toast(count > 0 ? 'The message is now a dead letter.' : 'No refused message is waiting.');
+    app.refresh();
+  };
+  return [
+    !paused && h('button', { onclick: attempt(retry) }, 'Try now'), ' ',
+    blocker && h('button.risky', { onclick: attempt(skip) }, 'Skip that message'),
   ];
 }
 

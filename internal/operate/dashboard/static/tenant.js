@@ -2,7 +2,7 @@
 
 import { get } from './api.js';
 import { backlogChart, rangePicker, ratesChart } from './charts.js';
-import { tenantControls } from './controls.js';
+import { failureControls, tenantControls } from './controls.js';
 import { h } from './dom.js';
 import * as format from './format.js';
 import { History, rangeOf } from './history.js';
@@ -32,12 +32,21 @@ export function tenantPage(app) {
         h('div.title', h('h1', name(tenant)), h('span.muted', `shard ${t.shard}`), rangePicker(app), tenantControls(app, tenant, ownPause)),
         h('p.card.why', h('span.muted', 'Waiting on'), waitingOn(t),
           app.pool.paused ? 'The whole pool is paused. Resume it on the overview.' : whyWaiting(t)),
+        failing(app, t),
         stats(app, t),
         h('div.charts', rates(range, range.points, 'Messages a second'), backlog(range, range.points, 'Held back on purpose')),
         h('div.columns', limit(policy), h('div.stack', lastError(app, t), counters(t), changesPanel(edits))),
       ];
     },
   };
+}
+
+function failing(app, t) {
+  if (!t.failing_since && !t.blocker) return null;
+  return h('div.notice.bad.failing',
+    t.failing_since && h('p', `Failing since ${format.moment(t.failing_since)}.`, t.last_status && ` The last answer was ${t.last_status}.`),
+    t.blocker && h('p', 'To keep their order, its other messages wait behind message ', h('code', t.blocker), '.'),
+    app.isAdmin && h('p', failureControls(app, t)));
 }
 
 function stats(app, t) {

@@ -9,13 +9,13 @@ export function tenantsPage(app) {
   return {
     title: 'Tenants',
     load() {
-      const { search, waiting, sort, reverse } = app.params;
-      return get('tenants', { search: search?.trim(), waiting, sort, reverse, offset: offsetOf(app.params), limit: pageSize });
+      const { search, waiting, failing, sort, reverse } = app.params;
+      return get('tenants', { search: search?.trim(), waiting, failing, sort, reverse, offset: offsetOf(app.params), limit: pageSize });
     },
     view: ({ tenants, total }) => [
       h('div.title', h('h1', 'Tenants')),
       h('section.card.panel',
-        h('header.filters', searchBox(app, 'search', 'Search by name'), toggle(app, 'waiting', 'With a backlog')),
+        h('header.filters', searchBox(app, 'search', 'Search by name'), toggle(app, 'waiting', 'With a backlog'), toggle(app, 'failing', 'Failing')),
         tenants.length > 0 ? table(columns.map(c => sortable(app, c)), tenants, t => t.tenant) : nobody(app, total),
         pager(app, tenants.length, total)),
     ],
@@ -24,6 +24,7 @@ export function tenantsPage(app) {
 
 function nobody(app, total) {
   if (total > 0) return empty('The list ends before this page');
+  if (app.params.failing) return empty(app.params.search || app.params.waiting ? 'No failing tenant matches' : 'Nobody is failing');
   if (app.params.search) return empty('No tenant matches', 'Only tenants that have had a message are listed.');
   if (app.params.waiting) return empty('Nobody has a backlog');
   return empty('No tenants yet', 'A tenant appears here with its first message.');

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -54,7 +55,7 @@ func CheckDefinition(d store.Definition) error {
 
 // CheckOrder refuses an order that no owner could carry out.
 func CheckOrder(o store.Order) error {
-	if o.Kind != store.Purge && o.Kind != store.Peek {
+	if !slices.Contains([]store.OrderKind{store.Purge, store.Peek, store.Skip, store.Wake}, o.Kind) {
 		return fmt.Errorf("unknown kind of order %q", o.Kind)
 	}
 	return message.CheckTenant(o.Tenant)
