@@ -240,7 +240,7 @@ func limitHistoryCommand() *cobra.Command {
 func changedRule(c admin.Change) string {
 	switch {
 	case c.Kind == policy.Pause && c.Name == "":
-		return "pause of the pool"
+		return "pause of the pool" + when(!c.ExpiresAt.IsZero(), " (until "+moment(c.ExpiresAt)+")")
 	case !c.ExpiresAt.IsZero():
 		return fmt.Sprintf("%s (until %s)", c.RuleName, moment(c.ExpiresAt))
 	}

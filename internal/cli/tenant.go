@@ -2,9 +2,7 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -110,6 +108,7 @@ func printTenant(o *output, t admin.Tenant) {
 		"Held", number(t.Held),
 		"Oldest", oldest(t),
 		"Waiting on", string(t.WaitingOn),
+		"Paused by", holds(t.PausedBy),
 		"Failing since", moment(t.FailingSince),
 		"Last status", lastStatus(t),
 		"Blocked by", when(t.Blocker != "", "message "+t.Blocker+"; `weir tenant skip` makes it a dead letter"),
@@ -129,75 +128,6 @@ func counterFields(c store.Counters) []string {
 		"Dropped", when(c.Dropped > 0, number(c.Dropped)),
 		"Lost", when(c.Lost > 0, number(c.Lost)),
 		"Shadowed", when(c.Shadowed > 0, number(c.Shadowed)),
-	}
-}
-
-func tenantPauseCommand() *cobra.Command {
-	return pauseCommand(&cobra.Command{
-		Use:     "pause TENANT|--all",
-		Short:   "Hold a tenant's messages, or everybody's",
-		Long:    "Stop sending for a tenant or the pool. Messages keep arriving, and wait in the backlog.",
-		Example: "  weir tenant pause acme\n  weir tenant pause --all",
-	}, true)
-}
-
-func tenantResumeCommand() *cobra.Command {
-	return pauseCommand(&cobra.Command{
-		Use:   "resume TENANT|--all",
-		Short: "End a pause",
-		Long: `End a tenant's pause or the pool's. Tenants paused by name stay paused after --all.
-A tenant that waits on its endpoint, for a backoff or a Retry-After, is tried again at once.`,
-		Example: "  weir tenant resume acme\n  weir tenant resume --all",
-	}, false)
-}
-
-func pauseCommand(cmd *cobra.Command, pause bool) *cobra.Command {
-	all := cmd.Flags().Bool("all", false, "the pool, in place of a tenant")
-	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		switch {
-		case *all == (len(args) > 0):
-			return usageError(cmd, errors.New("name either a tenant or --all"))
-		case *all:
-			return nil
-		}
-		return oneTenant(cmd, args)
-	}
-	cmd.RunE = operate(func(c *call) error {
-		target, change := admin.Target{Tenant: strings.Join(c.args, ""), All: *all}, c.op.Resume
-		if pause {
-			change = c.op.Pause
-		}
-		result, err := change(c.ctx, target)
-		if err != nil {
-			return err
-		}
-		if pause {
-			defer c.noteUnknown(target.Tenant)
-		}
-		return show(c.output, result, func(o *output, p admin.Pauses) { printPauses(o, target, pause, p) })
-	})
-	return cmd
-}
-
-func printPauses(o *output, target admin.Target, pause bool, p admin.Pauses) {
-	who := fmt.Sprintf("Tenant %q", target.Tenant)
-	if target.All {
-		who = "The pool"
-	}
-	switch {
-	case pause:
-		o.line("%s is paused%s.", who, when(!p.Changed, " already"))
-		return
-	case p.Changed:
-		o.line("%s is resumed.", who)
-	default:
-		o.line("%s had no pause of its own.", who)
-	}
-	if p.PoolPaused {
-		o.line("The pool is still paused: `weir tenant resume --all` ends that.")
-	}
-	if target.All && p.TenantsPaused > 0 {
-		o.line("Still paused by name: %s.", count(p.TenantsPaused, "tenant"))
 	}
 }
 

@@ -62,6 +62,42 @@ func TestPauses(t *testing.T) {
 	})
 }
 
+func TestPausesByPatternAndForATime(t *testing.T) {
+	bothWays(t, func(t *testing.T, p *pool) {
+		p.ok("limit set --default 10/s")
+		p.join()
+		p.commitShard(store.ShardCommit{Tenants: []store.TenantCommit{waiting("a:campaign", 5), waiting("a:otp", 5), waiting("b:campaign", 5)}})
+		paused := func() (names string) {
+			for _, tenant := range asJSON[[]admin.Tenant](p, "tenant list --sort name") {
+				names += when(tenant.Paused, tenant.Tenant+" ")
+			}
+			return names
+		}
+		p.ok("tenant pause --exact *:campaign")
+		equal(t, "paused by one name", paused(), "")
+		equal(t, "format", asJSON[admin.Overview](p, "pool").Format, 1)
+		equal(t, "note", run(t.Context(), "tenant", "pause", "*:campaign").stderr, "")
+		equal(t, "paused by pattern", paused(), "a:campaign b:campaign ")
+		equal(t, "format", asJSON[admin.Overview](p, "pool").Format, 2)
+		contains(t, run(t.Context(), "tenant", "pause", "*:Campaign").stderr, "no tenant that has had a message matches")
+		equal(t, "resuming one", p.ok("tenant resume a:campaign"), "Tenant \"a:campaign\" had no pause of its own.\nStill paused by pattern: \"*:campaign\".\n")
+		p.ok("limit apply --prune", p.file("rules.csv", "kind,limit\ndefault,10/s\n"))
+		contains(t, p.ok("tenant show a:campaign"), `pattern "*:campaign"`)
+		equal(t, "left by name", asJSON[admin.Pauses](p, "tenant resume *:campaign").TenantsPaused, 0)
+		equal(t, "resumed", paused(), "")
+
+		p.fails("is zero", "tenant pause a:otp --for 0")
+		p.ok("tenant pause a:otp")
+		until := asJSON[admin.Pauses](p, "tenant pause a:otp --for 2h").Until
+		holds := asJSON[admin.Tenant](p, "tenant show a:otp").PausedBy
+		if left := time.Until(until); left < 110*time.Minute || left > 121*time.Minute || len(holds) != 1 || !holds[0].Until.Equal(until) {
+			t.Errorf("paused until %v by %+v", until, holds)
+		}
+		contains(t, p.ok("tenant resume a:otp"), "is resumed")
+		equal(t, "resumed early", paused(), "")
+	})
+}
+
 func TestAwkwardNames(t *testing.T) {
 	bothWays(t, func(t *testing.T, p *pool) {
 		names := []string{"a/b", ".", "..", "../pool", "100%", "%2F", "a b+c", "a&tenant=b", "a;b,c", "?#", "арбуз", "<script>", "x\x1b[2J\ny\tz"}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/weir/weir/internal/operate/admin"
@@ -25,6 +26,16 @@ func (c *call) noteUnknown(tenant string) {
 		c.note("note: no worker has run in pool %q yet; if one should have, check WEIR_POOL", c.settings.Pool)
 	case tenant != "":
 		c.note("note: tenant %q has had no message yet; `weir tenant list` shows those that have", tenant)
+	}
+}
+
+// noteUnmatched says if no tenant so far matches the pattern.
+func (c *call) noteUnmatched(pattern string) {
+	longest := slices.MaxFunc(strings.Split(pattern, "*"), func(a, b string) int { return len(a) - len(b) })
+	page, err := c.op.ListTenants(c.ctx, admin.TenantQuery{Search: longest, Page: admin.Page{Limit: admin.DefaultLimit}})
+	matches := func(t admin.Tenant) bool { return policy.Matches(pattern, t.Tenant) }
+	if err == nil && page.Total == int64(len(page.Tenants)) && !slices.ContainsFunc(page.Tenants, matches) {
+		c.note("note: no tenant that has had a message matches %q; `weir tenant list` shows those that have", pattern)
 	}
 }
 

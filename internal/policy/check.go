@@ -68,7 +68,7 @@ func (r Rule) checkName() error {
 		return message.CheckTenant(r.Name)
 	case Plan:
 		return checkNameOf(Plan, r.Name)
-	case Pattern:
+	case Pattern, PausePattern:
 		if !strings.Contains(r.Name, "*") {
 			return errors.New("a pattern needs a *")
 		}
@@ -103,7 +103,7 @@ func (r Rule) checkFields() error {
 		return errors.New("the cap takes a limit and nothing else")
 	case r.Kind == Cap:
 		return checkCap(*s.Limit)
-	case r.Kind == Pause && !s.Equal(Settings{}):
+	case r.Kind.IsPause() && !s.Equal(Settings{}):
 		return errors.New("a pause takes no settings")
 	}
 	return nil

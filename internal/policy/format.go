@@ -25,5 +25,6 @@ func (r Rule) BeyondFirstRelease() bool {
 	}
 	s.Limit, s.Plan, s.Concurrency, s.Weight, s.MaxBacklog, s.MaxAgeSeconds = nil, nil, nil, nil, nil, nil
 	s.Overflow, s.Adaptive, s.Shadow, s.URL, s.Secrets = nil, nil, nil, nil, nil
-	return !reflect.ValueOf(s).IsZero() || !slices.Contains(firstKinds, r.Kind)
+	return !reflect.ValueOf(s).IsZero() || !slices.Contains(firstKinds, r.Kind) ||
+		r.Kind == Pause && r.Temporary // it could neither show nor end that
 }

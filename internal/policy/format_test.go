@@ -22,7 +22,10 @@ func TestWhatTheFirstReleaseReads(t *testing.T) {
 		}
 	}
 	unknown := Settings{Limit: &throttle.Limits{(*perSecond(1).Limit)[0], {Count: 1, Period: 1e9, Algorithm: 99}}}
-	for _, r := range []Rule{rule("class", "otp", Settings{}), rule(Cap, "", unknown), rule(Plan, "p", Settings{TTLSeconds: new(int64(0))})} {
+	for _, r := range []Rule{
+		rule(PausePattern, "*:sms", Settings{}), rule(Pause, "a", Settings{}).until(1),
+		rule(Cap, "", unknown), rule(Plan, "p", Settings{TTLSeconds: new(int64(0))}),
+	} {
 		if !r.BeyondFirstRelease() {
 			t.Errorf("%+v is within it", r)
 		}

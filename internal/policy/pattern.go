@@ -18,6 +18,9 @@ func compile(name string) pattern {
 	return pattern{name: name, parts: parts, literals: utf8.RuneCountInString(name) - (len(parts) - 1)}
 }
 
+// Matches reports whether a pattern of that name applies to the tenant.
+func Matches(name, tenant string) bool { return compile(name).matches(tenant) }
+
 // matches takes the leftmost place for each inner part, which never has to be undone.
 func (p pattern) matches(tenant string) bool {
 	last := len(p.parts) - 1

@@ -23,7 +23,12 @@ const (
 	Tenant      Kind = "tenant"
 	Cap         Kind = "cap"   // Limit is shared by all tenants
 	Pause       Kind = "pause" // holds the named tenant or, with no name, the pool
+
+	PausePattern Kind = "pause-pattern" // holds every tenant that the name matches, as a Pattern's does
 )
+
+// IsPause reports whether rules of the kind hold tenants, and set no field.
+func (k Kind) IsPause() bool { return k == Pause || k == PausePattern }
 
 // Overflow says what becomes of a message past a tenant's maximum backlog or age.
 type Overflow string

@@ -97,6 +97,29 @@ func TestPauseAndCap(t *testing.T) {
 	}
 }
 
+func TestEveryMatchingPatternPauses(t *testing.T) {
+	s := setOf(
+		rule(PausePattern, "*:ads", Settings{}), rule(PausePattern, "acme:*", Settings{}).until(10),
+		rule(Pause, "x*", Settings{}), rule(Pattern, "beta:ad*", perSecond(1)), rule(Tenant, "own:ads", perSecond(2)),
+	)
+	for _, c := range []struct {
+		tenant string
+		at     time.Duration
+		pauses int
+	}{
+		{"beta:ads", 0, 1}, {"beta:adz", 0, 0}, {"own:ads", 0, 1}, {"acme:ads", 9, 2}, {"acme:ads", 10, 1},
+		{"acme:otp", 9, 1}, {"acme:otp", 10, 0}, {"x*", 0, 1}, {"xy", 0, 0},
+	} {
+		at := t0.Add(c.at * time.Second)
+		if got := s.Pauses(c.tenant, at); len(got) != c.pauses || s.Resolve(c.tenant, at).Paused != (c.pauses > 0) {
+			t.Errorf("%s at %d s is held by %v", c.tenant, c.at, got)
+		}
+	}
+	if s.Apply([]Rule{{Key: Key{Kind: PausePattern, Name: "*:ads"}, Deleted: true}}); s.Resolve("beta:ads", t0).Paused {
+		t.Error("a deleted pause holds")
+	}
+}
+
 func TestHasDefaultLimit(t *testing.T) {
 	if !setOf(rule(Environment, "", Settings{Limit: new(throttle.Limits)})).HasDefaultLimit() ||
 		!setOf(rule(Default, "", onPlan("p")), rule(Plan, "p", perSecond(1))).HasDefaultLimit() ||

@@ -22,7 +22,7 @@ type class struct {
 // Resolve returns the tenant's policy, which the caller must not change. Tenants with no rule of
 // their own share one, until rules change or expire. With no limit anywhere, Limits is zero.
 func (s *Set) Resolve(tenant string, now time.Time) *Policy {
-	c := class{pattern: s.patternFor(tenant, now), paused: s.applies(Pause, "", now) || s.applies(Pause, tenant, now)}
+	c := class{pattern: s.patternFor(tenant, now), paused: len(s.pauses(make([]layer, 0, 4), tenant, now)) > 0}
 	if s.applies(Tenant, tenant, now) {
 		return s.build(c, tenant, now)
 	}
@@ -35,6 +35,28 @@ func (s *Set) Resolve(tenant string, now time.Time) *Policy {
 		s.common[c] = p
 	}
 	return p
+}
+
+// Pauses returns the rules that hold the tenant: the pool's, its own, and those of patterns.
+func (s *Set) Pauses(tenant string, now time.Time) (rules []Rule) {
+	for _, l := range s.pauses(nil, tenant, now) {
+		r, _ := s.Get(l.Key)
+		rules = append(rules, r)
+	}
+	return rules
+}
+
+func (s *Set) pauses(layers []layer, tenant string, now time.Time) []layer {
+	if layers = s.stack(layers, Pause, "", now); tenant == "" {
+		return layers
+	}
+	layers = s.stack(layers, Pause, tenant, now)
+	for _, p := range s.pausePatterns {
+		if p.matches(tenant) {
+			layers = s.stack(layers, PausePattern, p.name, now)
+		}
+	}
+	return layers
 }
 
 // Cap returns the limit that all tenants share, which is zero if there is none.

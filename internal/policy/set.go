@@ -16,8 +16,9 @@ type Set struct {
 	distinct map[string]*shared
 
 	// Apply derives these from the tables.
-	patterns []pattern   // most specific first
-	expiries []time.Time // sorted
+	patterns      []pattern // most specific first
+	pausePatterns []pattern
+	expiries      []time.Time // sorted
 
 	// common caches the policies of tenants with no rule of their own. It is valid while exactly
 	// expired of the expiries have passed.
@@ -53,11 +54,11 @@ func (s *Set) Apply(changes []Rule) {
 	var patterns, expiries bool
 	for _, r := range changes {
 		s.change(r)
-		patterns = patterns || r.Kind == Pattern
+		patterns = patterns || r.Kind == Pattern || r.Kind == PausePattern
 		expiries = expiries || r.Temporary
 	}
 	if patterns {
-		s.indexPatterns()
+		s.patterns, s.pausePatterns = s.compileAll(Pattern), s.compileAll(PausePattern)
 	}
 	if expiries {
 		s.indexExpiries()
@@ -110,18 +111,21 @@ func (s *Set) release(one *shared) {
 	}
 }
 
-func (s *Set) indexPatterns() {
-	t := s.tables[Pattern]
-	s.patterns = s.patterns[:0]
+func (s *Set) compileAll(kind Kind) (patterns []pattern) {
+	t := s.tables[kind]
+	if t == nil {
+		return nil
+	}
 	for name := range t.lasting {
-		s.patterns = append(s.patterns, compile(name))
+		patterns = append(patterns, compile(name))
 	}
 	for name := range t.temporary {
 		if t.lasting[name] == nil {
-			s.patterns = append(s.patterns, compile(name))
+			patterns = append(patterns, compile(name))
 		}
 	}
-	slices.SortFunc(s.patterns, mostSpecificFirst)
+	slices.SortFunc(patterns, mostSpecificFirst)
+	return patterns
 }
 
 func (s *Set) indexExpiries() {
@@ -182,7 +186,7 @@ func (s *Set) Rules() []Rule {
 	return rules
 }
 
-var kindOrder = []Kind{Environment, Default, Cap, Plan, Pattern, Tenant, Pause}
+var kindOrder = []Kind{Environment, Default, Cap, Plan, Pattern, Tenant, Pause, PausePattern}
 
 // Compare orders keys by kind, from the whole pool's to one tenant's and then pauses, next by
 // name, and lasting before temporary.

@@ -80,6 +80,31 @@ func TestTemporaryRulesExpireByTheDatabaseClock(t *testing.T) {
 	wantLimit(t, s, "1/s") // the expired limit does not come back
 }
 
+func TestTheLatestPauseSaysWhenItEnds(t *testing.T) {
+	for _, target := range []Target{{Tenant: "acme"}, {Pattern: "a*"}, {All: true}} {
+		db := memstore.New()
+		s := New(db)
+		after := func(wait time.Duration, lifetimes ...int64) bool {
+			db.SetClockOffset(0)
+			for _, target.ForSeconds = range lifetimes {
+				_, err := s.Pause(t.Context(), target)
+				check(t, err)
+			}
+			db.SetClockOffset(wait)
+			p, err := s.Policy(t.Context(), PolicyQuery{Tenant: "acme"})
+			check(t, err)
+			pool, err := s.Overview(t.Context())
+			if check(t, err); pool.Paused != (p.Paused && target.All) {
+				t.Errorf("%+v: the pool's pause is %v", target, pool.Paused)
+			}
+			return p.Paused
+		}
+		if !after(0, 3600) || after(2*time.Hour, 0, 3600) || !after(2*time.Hour, 3600, 0) {
+			t.Errorf("%+v ends at the wrong time", target)
+		}
+	}
+}
+
 func TestConcurrentEditsKeepEachOthersFields(t *testing.T) {
 	s := New(memstore.New())
 	var edits sync.WaitGroup

@@ -95,7 +95,7 @@ func (req ApplyRules) place(i int) string {
 func pruned(rules *policy.Set, given map[policy.Key]int) []policy.Rule {
 	var removals []policy.Rule
 	for _, r := range rules.Rules() {
-		if given[r.Key] == 0 && !r.Temporary && r.Kind != policy.Environment && r.Kind != policy.Pause {
+		if given[r.Key] == 0 && !r.Temporary && r.Kind != policy.Environment && !r.Kind.IsPause() {
 			removals = append(removals, policy.Rule{Key: r.Key, Deleted: true})
 		}
 	}

@@ -110,7 +110,7 @@ func checkRule(r policy.Rule, planExists func(name string) bool) error {
 	switch r.Kind {
 	case policy.Environment:
 		return Invalid.errorf("the environment's rule is set by the workers: set the default, which wins over it")
-	case policy.Pause:
+	case policy.Pause, policy.PausePattern:
 		return Invalid.errorf("a pause is not edited as a rule: use pause and resume")
 	}
 	if err := r.Check(); err != nil {

@@ -87,9 +87,8 @@ func (s *Service) Overview(ctx context.Context) (Overview, error) {
 		return Overview{}, fmt.Errorf("read the pool's totals: %w", err)
 	}
 	err = s.withRules(ctx, func(rules *policy.Set) error {
-		o.Paused = isPaused(rules, "")
 		byDefault := policyOf(rules, "", view.Now)
-		o.DefaultLimit, o.SharedCap = byDefault.Limit, byDefault.SharedCap
+		o.Paused, o.DefaultLimit, o.SharedCap = byDefault.Paused, byDefault.Limit, byDefault.SharedCap
 		return nil
 	})
 	return o, err

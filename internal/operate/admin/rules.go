@@ -11,7 +11,7 @@ import (
 
 // RuleName identifies a lasting rule, and the temporary one above it.
 type RuleName struct {
-	Kind policy.Kind `json:"kind" enum:"environment,default,cap,plan,pattern,tenant,pause"`
+	Kind policy.Kind `json:"kind" enum:"environment,default,cap,plan,pattern,tenant,pause,pause-pattern"`
 	Name string      `json:"name,omitempty" doc:"Absent for the default and the cap."`
 }
 
@@ -30,6 +30,11 @@ func (n RuleName) String() string {
 
 func (n RuleName) key(temporary bool) policy.Key {
 	return policy.Key{Kind: n.Kind, Name: n.Name, Temporary: temporary}
+}
+
+// removals delete the temporary rule and the lasting one, in that order.
+func (n RuleName) removals() []policy.Rule {
+	return []policy.Rule{{Key: n.key(true), Deleted: true}, {Key: n.key(false), Deleted: true}}
 }
 
 func nameOf(k policy.Key) RuleName { return RuleName{Kind: k.Kind, Name: k.Name} }
@@ -58,7 +63,7 @@ func shownRule(r policy.Rule) Rule {
 
 // RuleQuery selects rules that have not expired.
 type RuleQuery struct {
-	Kind   policy.Kind `query:"kind" enum:"environment,default,cap,plan,pattern,tenant,pause" doc:"All but pauses unless given."`
+	Kind   policy.Kind `query:"kind" enum:"environment,default,cap,plan,pattern,tenant,pause,pause-pattern" doc:"All but pauses unless given."`
 	Search string      `query:"search" doc:"Text that the name contains, in any case."`
 }
 
@@ -96,15 +101,22 @@ type Edit struct {
 }
 
 func (s *Service) ListRules(ctx context.Context, q RuleQuery) ([]Rule, error) {
+	search := strings.ToLower(q.Search)
+	return s.listRules(ctx, func(r policy.Rule) bool {
+		return (r.Kind == q.Kind || q.Kind == "" && !r.Kind.IsPause()) && strings.Contains(strings.ToLower(r.Name), search)
+	})
+}
+
+// listRules returns those that are wanted and have not expired.
+func (s *Service) listRules(ctx context.Context, wanted func(policy.Rule) bool) ([]Rule, error) {
 	view, err := s.view(ctx)
 	if err != nil {
 		return nil, err
 	}
-	found, search := []Rule{}, strings.ToLower(q.Search)
+	found := []Rule{}
 	err = s.withRules(ctx, func(rules *policy.Set) error {
 		for _, r := range rules.Rules() {
-			wanted := r.Kind == q.Kind || q.Kind == "" && r.Kind != policy.Pause
-			if wanted && !expired(r, view.Now) && strings.Contains(strings.ToLower(r.Name), search) {
+			if wanted(r) && !expired(r, view.Now) {
 				found = append(found, shownRule(r))
 			}
 		}

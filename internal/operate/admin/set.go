@@ -36,8 +36,8 @@ type DeleteRule struct {
 }
 
 func (s *Service) SetRule(ctx context.Context, req SetRule) (RuleSet, error) {
-	if req.ForSeconds < 0 || req.ForSeconds > int64(maxTemporary.Seconds()) {
-		return RuleSet{}, Invalid.errorf("a temporary rule lasts from 1 second to 10 years")
+	if err := checkLifetime(req.ForSeconds); err != nil {
+		return RuleSet{}, err
 	}
 	var result RuleSet
 	changes, err := s.edit(ctx, false, func(rules *policy.Set, now time.Time) ([]policy.Rule, error) {
@@ -76,9 +76,20 @@ func (req SetRule) applyTo(rules *policy.Set, now time.Time) (policy.Rule, error
 	// With no rule, the fields are unset already.
 	r.Deleted = !exists && r.Settings.Equal(policy.Settings{})
 	if key.Temporary {
-		r.ExpiresAt = now.Add(time.Duration(req.ForSeconds) * time.Second).Truncate(time.Millisecond)
+		r.ExpiresAt = expiry(now, req.ForSeconds)
 	}
 	return r, nil
+}
+
+func checkLifetime(seconds int64) error {
+	if seconds < 0 || seconds > int64(maxTemporary.Seconds()) {
+		return Invalid.errorf("a temporary rule lasts from 1 second to 10 years")
+	}
+	return nil
+}
+
+func expiry(now time.Time, seconds int64) time.Time {
+	return now.Add(time.Duration(seconds) * time.Second).Truncate(time.Millisecond)
 }
 
 var unsetters = map[string]func(*policy.Settings){
@@ -113,9 +124,9 @@ func (req SetRule) notes(rules *policy.Set, r policy.Rule, now time.Time) []stri
 }
 
 func (s *Service) DeleteRule(ctx context.Context, req DeleteRule) ([]Change, error) {
-	removals := []policy.Rule{{Key: req.key(true), Deleted: true}}
-	if !req.TemporaryOnly {
-		removals = append(removals, policy.Rule{Key: req.key(false), Deleted: true})
+	removals := req.removals()
+	if req.TemporaryOnly {
+		removals = removals[:1]
 	}
 	if err := checkRule(removals[0], nil); err != nil {
 		return nil, err

@@ -30,6 +30,7 @@ type Tenant struct {
 	Plan        string `json:"plan"`
 	Concurrency int    `json:"concurrency"`
 	Paused      bool   `json:"paused"`
+	PausedBy    []Hold `json:"paused_by,omitempty" doc:"The pauses that hold it. The pool's has no name."`
 
 	Backlog       int64           `json:"backlog" doc:"Messages in the delay log, or on their way there."`
 	Held          int64           `json:"held" doc:"Messages in memory or in flight."`
@@ -95,12 +96,13 @@ func (s *Service) Tenant(ctx context.Context, name TenantName) (Tenant, error) {
 func (s *Service) checkHasRule(ctx context.Context, tenant string) error {
 	return s.withRules(ctx, func(rules *policy.Set) error {
 		name := RuleName{Kind: policy.Tenant, Name: tenant}
-		_, lasting := rules.Get(name.key(false))
-		_, temporary := rules.Get(name.key(true))
-		if !lasting && !temporary && !isPaused(rules, tenant) {
-			return NotFound.errorf("%s has had no message and has no rule; names are case-sensitive", name)
+		pause := RuleName{Kind: policy.Pause, Name: tenant}
+		for _, key := range []policy.Key{name.key(false), name.key(true), pause.key(false), pause.key(true)} {
+			if _, ok := rules.Get(key); ok {
+				return nil
+			}
 		}
-		return nil
+		return NotFound.errorf("%s has had no message and has no rule; names are case-sensitive", name)
 	})
 }
 
@@ -155,7 +157,9 @@ func (s *Service) describe(ctx context.Context, rows []store.Tenant) ([]Tenant, 
 	var tenants []Tenant
 	err = s.withRules(ctx, func(rules *policy.Set) error {
 		tenants = mapped(rows, func(row store.Tenant) Tenant {
-			return newTenant(row, rules.Resolve(row.Tenant, view.Now), view)
+			t := newTenant(row, rules.Resolve(row.Tenant, view.Now), view)
+			t.PausedBy = holdsOf(rules, row.Tenant, view.Now)
+			return t
 		})
 		return nil
 	})

@@ -44,6 +44,7 @@ async function peek(tenant) {
 async function setPause(app, tenant, pause) {
   const result = await post(pause ? 'tenant/pause' : 'tenant/resume', { tenant });
   if (pause) toast('Paused. Its messages wait until you resume.');
+  else if (result.patterns_paused.length > 0) toast(`Resumed, but the pattern ${result.patterns_paused[0]} is still paused.`);
   else toast(result.pool_paused ? 'Resumed, but the whole pool is still paused.' : 'Resumed.');
   app.refresh();
 }

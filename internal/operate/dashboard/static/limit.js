@@ -104,7 +104,7 @@ const describe = p => facts([
 ]);
 
 function whatChanged({ kind, before = {}, after, temporary }) {
-  if (kind === 'pause') return after ? 'Paused' : 'Resumed';
+  if (kind === 'pause') return after ? `Paused${temporary ? ' for a time' : ''}` : 'Pause ended';
   if (!after) return temporary ? 'Temporary rule ended' : 'Rule deleted';
   const fields = Object.keys({ ...before, ...after }).filter(field => String(before[field]) !== String(after[field]));
   const changes = fields.map(field => `${field.replaceAll('_', ' ')} ${field === 'max_attempts' && after[field] < 0 ? 'unlimited' : after[field] ?? 'unset'}`).join(', ') || 'renewed';

@@ -19,19 +19,19 @@ export function tenantPage(app) {
     title: tenant,
     section: 'tenants',
     async load() {
-      const [t, policy, edits, pauses] = await Promise.all([
-        get('tenant', { tenant }), get('policy', { tenant }), get('rules/history', { name: tenant, limit: 8 }), get('rules', { kind: 'pause', search: tenant }),
+      const [t, policy, edits] = await Promise.all([
+        get('tenant', { tenant }), get('policy', { tenant }), get('rules/history', { name: tenant, limit: 8 }),
       ]);
       history.record(app.pool.now, t, waiting(t));
       await history.load(rangeOf(app.params));
-      return { t, policy, edits, ownPause: pauses.some(p => p.name === tenant) };
+      return { t, policy, edits, ownPause: t.paused_by?.some(p => p.kind === 'pause' && p.name) ?? false };
     },
     view({ t, policy, edits, ownPause }) {
       const range = history.window();
       return [
         h('div.title', h('h1', name(tenant)), h('span.muted', `shard ${t.shard}`), rangePicker(app), tenantControls(app, tenant, ownPause)),
         h('p.card.why', h('span.muted', 'Waiting on'), waitingOn(t),
-          app.pool.paused ? 'The whole pool is paused. Resume it on the overview.' : whyWaiting(t)),
+          t.paused_by?.map(whyPaused).join(' ') ?? whyWaiting(t)),
         failing(app, t),
         stats(app, t),
         h('div.charts', rates(range, range.points, 'Messages a second'), backlog(range, range.points, 'Held back on purpose')),
@@ -39,6 +39,13 @@ export function tenantPage(app) {
       ];
     },
   };
+}
+
+function whyPaused({ kind, name: paused, until }) {
+  const end = until ? ` until ${format.moment(until)}` : '';
+  if (!paused) return `The whole pool is paused${end}. Resume it on the overview.`;
+  if (kind === 'pause-pattern') return `The pattern ${paused} is paused${end}.`;
+  return `Nothing is sent${end || ' until it is resumed'}. Its messages are kept.`;
 }
 
 function failing(app, t) {
