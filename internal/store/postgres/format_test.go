@@ -62,6 +62,7 @@ func TestFormatDoesNotRiseBesideAJoinUnderWay(t *testing.T) {
 
 func TestOlderWorkerDoesNotJoinBesideARiseUnderWay(t *testing.T) {
 	s := migrated(t, pgtest.URL(t), "p")
+	s.formats = nil // a build of the first format
 	pool, _, err := s.Define(t.Context(), storetest.Definition)
 	must(t, err)
 	raising := hold(t, s)
@@ -76,6 +77,7 @@ func TestOlderWorkerDoesNotJoinBesideARiseUnderWay(t *testing.T) {
 
 func TestRuleOfANewerFormatIsNotCalledBroken(t *testing.T) {
 	s := migrated(t, pgtest.URL(t), "p")
+	s.formats = nil // a build of the first format
 	must(t, withFormat2(s).EditRules(t.Context(), "", pause))
 	exec(t, s, `UPDATE weir.rules SET settings = '{"limit": "1/fortnight"}'`)
 	_, _, err := s.Rules(t.Context(), 0)
