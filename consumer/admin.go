@@ -102,6 +102,13 @@ func (a *Admin) DeleteRule(ctx context.Context, tenant string) error {
 	return err
 }
 
+// Wait returns once every live worker applies all changes so far. So a message that is published
+// afterwards meets the new rules. It gives up after a minute.
+func (a *Admin) Wait(ctx context.Context) error {
+	_, err := call(ctx, a, a.op.AwaitRules, admin.Await{TimeoutSeconds: admin.MaxOrderTimeout.Seconds()})
+	return err
+}
+
 // Pause holds a tenant's messages until Resume.
 func (a *Admin) Pause(ctx context.Context, tenant string) error {
 	_, err := call(ctx, a, a.op.Pause, admin.Target{Tenant: tenant})

@@ -49,6 +49,7 @@ func TestDashboard(t *testing.T) {
 	findTheNoisyTenant(b)
 	raiseItsLimit(b, p)
 	setItsRetries(b, p)
+	meetAnotherOperator(b, p)
 	pausePeekAndPurge(b, p)
 
 	b.press("nav", "Dead letters")
@@ -124,6 +125,17 @@ func setItsRetries(b *browser, p *rig.Pool) {
 	b.awaitText(".changes", "unlimited")
 	stored := p.Try(nil, "limit", "list").Stdout
 	rig.Check(b.t, rig.Want(strings.Contains(stored, "max-attempts=unlimited max-backoff=15m"), "the rules are:\n%s", stored))
+}
+
+func meetAnotherOperator(b *browser, p *rig.Pool) {
+	b.fill("[name=limit]", "22")
+	rig.Check(b.t, rig.Want(p.Try(nil, "limit", "set", "noisy", "21/s").Code == 0, "the other operator's edit failed"))
+	b.awaitText("[data-stat=Rate]", "21/s")
+	b.do(chromedp.KeyEvent("/s" + kb.Enter))
+	b.awaitText(".notice", "somebody else has changed this rule")
+	rig.Check(b.t, rig.Want(p.Tenant("noisy").Limit == "21/s", "the other operator's edit was lost"))
+	b.do(chromedp.KeyEvent(kb.Enter))
+	b.awaitText("[data-stat=Rate]", "22/s")
 }
 
 func pausePeekAndPurge(b *browser, p *rig.Pool) {

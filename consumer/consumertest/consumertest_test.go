@@ -66,6 +66,28 @@ func TestLimitsRetriesAndReplaysInVirtualTime(t *testing.T) {
 	})
 }
 
+func TestAnEditIsInForceOnceWaitReturns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sink := &recorder{start: time.Now()}
+		pool := consumertest.Start(t, consumer.Config{DefaultLimit: "unlimited"}, sink)
+		pool.Publish(sinks.Message{Tenant: "first"})
+		pool.Drain(time.Minute)
+		for i := range 20 {
+			tenant := fmt.Sprint(i)
+			if err := errors.Join(pool.Admin().Pause(t.Context(), tenant), pool.Admin().Wait(t.Context())); err != nil {
+				t.Fatal(err)
+			}
+			pool.Publish(sinks.Message{Tenant: tenant})
+			time.Sleep(37 * time.Millisecond)
+		}
+		took := time.Since(sink.start)
+		time.Sleep(time.Minute)
+		if synctest.Wait(); len(sink.attempts) != 1 || took > 30*time.Second {
+			t.Errorf("after %v: %q", took, sink.attempts)
+		}
+	})
+}
+
 func TestAKafkaConfigNeedsNoClusterAndNoSecrets(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sink := &recorder{start: time.Now()}

@@ -41,6 +41,7 @@ func (f *setFlags) add(cmd *cobra.Command) {
 	// The service checks the URL: an error here would repeat it, with any password.
 	flags.Var(optional("url", &r.URL, parseText), "url", "deliver to this URL in place of the HTTP sink's")
 	flags.Var(into("file", &f.secretFile, parseText), "secret-file", "sign requests with the whsec_ secrets in this file, one a line; - is standard input")
+	addConditionFlag(cmd, &r.Condition)
 	flags.StringSliceVar(&r.Unset, "unset", nil, "leave these `fields` to the rules below again, such as limit,url,secrets")
 }
 

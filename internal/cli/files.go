@@ -5,7 +5,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,49 +28,79 @@ func limitApplyCommand() *cobra.Command {
 		Use:   "apply FILE",
 		Short: "Store the rules in a CSV, YAML or JSON file, all or none",
 		Long: `Store a file's rules in one transaction. Each row replaces the whole rule of that name,
-except that stored secrets are kept. The least a CSV needs is the columns tenant and limit;
+except that stored secrets are kept. With --merge, so are the fields that the file has no
+column for. The least a CSV needs is the columns tenant and limit;
 ` + "`weir limit export`" + ` shows the rest. The file - is standard input.`,
 		Example: "  weir limit apply limits.csv --dry-run\n  weir limit apply limits.yaml --prune",
 		Args:    arguments(1, 1),
-		RunE: operate(func(c *call) (err error) {
-			if req.Rules, req.Lines, err = readRules(c, c.args[0], format); err != nil {
+		RunE: operate(func(c *call) error {
+			file, err := readRules(c, c.args[0], format)
+			if err != nil {
 				return err
+			}
+			req.Rules, req.Lines = make([]admin.Rule, len(file.Rules)), file.Lines
+			for i, r := range file.Rules {
+				req.Rules[i] = admin.RuleOf(r)
+			}
+			if req.Merge && file.Table {
+				req.Unset = file.Fields
 			}
 			applied, err := c.op.ApplyRules(c.ctx, req)
 			if err != nil {
 				return err
 			}
+			defer warnErased(c, applied, file.Fields)
 			return show(c.output, applied, printApplied)
 		}),
 	}
 	cmd.Flags().BoolVar(&req.DryRun, "dry-run", false, "show the changes without making them")
+	cmd.Flags().BoolVar(&req.Merge, "merge", false, "touch only the fields that the file has a column for")
+	addConditionFlag(cmd, &req.Condition)
 	cmd.Flags().BoolVar(&req.Prune, "prune", false, "delete the lasting rules that the file lacks")
 	cmd.Flags().StringVar(&format, "format", "", "csv, yaml or json, if the file's name does not tell")
 	return cmd
 }
 
-func readRules(c *call, path, formatName string) (rules []admin.Rule, lines []int, err error) {
+func readRules(c *call, path, formatName string) (read rulefile.File, err error) {
 	if path == "-" && formatName == "" {
-		return nil, nil, errors.New("give the --format of standard input: csv, yaml or json")
+		return read, errors.New("give the --format of standard input: csv, yaml or json")
 	}
 	format, err := rulefile.FormatOf(cmp.Or(formatName, path))
 	if err != nil {
-		return nil, nil, err
+		return read, err
 	}
 	file, err := c.open(path)
 	if err != nil {
-		return nil, nil, err
+		return read, err
 	}
 	defer file.Close()
-	read, lines, err := rulefile.Read(file, format, time.Now().Truncate(time.Second))
-	if err != nil {
-		return nil, nil, fmt.Errorf("%s: %w", path, err)
+	if read, err = rulefile.Read(file, format, time.Now().Truncate(time.Second)); err != nil {
+		return read, fmt.Errorf("%s: %w", path, err)
 	}
-	rules = make([]admin.Rule, len(read))
-	for i, r := range read {
-		rules[i] = admin.RuleOf(r)
+	return read, nil
+}
+
+// warnErased names the fields that rules lose because the file has no column for them.
+func warnErased(c *call, a admin.Applied, inFile []string) {
+	rules := map[string]int{}
+	for _, change := range a.Changes {
+		for _, field := range change.Erased() {
+			rules[field]++
+		}
 	}
-	return rules, lines, nil
+	var lost []string
+	for _, field := range slices.Sorted(maps.Keys(rules)) {
+		if !slices.Contains(inFile, field) {
+			lost = append(lost, field+" from "+count(rules[field], "rule"))
+		}
+	}
+	switch {
+	case len(lost) == 0:
+	case a.DryRun:
+		c.note("warning: this would erase %s; --merge keeps what the file has no column for", strings.Join(lost, ", "))
+	default:
+		c.note("warning: this erased %s; --merge keeps what the file has no column for", strings.Join(lost, ", "))
+	}
 }
 
 func printApplied(o *output, a admin.Applied) {
@@ -83,6 +116,9 @@ func printApplied(o *output, a admin.Applied) {
 	}
 	o.line("%s added, %s changed, %s deleted, %s unchanged.%s", number(marks["+"]), number(marks["~"]), number(marks["-"]),
 		number(a.Unchanged), when(a.DryRun, " This was a dry run: nothing was stored."))
+	if a.DryRun && len(a.Changes) > 0 && a.Version > 0 {
+		o.line("With --if-version %d, applying is refused if any of these rules is edited meanwhile.", a.Version)
+	}
 }
 
 func difference(c admin.Change) (mark, text string) {

@@ -37,6 +37,34 @@ func TestApply(t *testing.T) {
 	})
 }
 
+func TestApplyWarnsOfWhatItErasesAndMergeKeepsIt(t *testing.T) {
+	bothWays(t, func(t *testing.T, p *pool) {
+		const url = "https://example.test/hook?key=hunter2"
+		for _, tenant := range []string{"a", "b"} {
+			p.ok("limit set "+tenant+" 1/s --weight 2 --max-age 1h --url", url, "--secret-file", p.file("secret", secret))
+		}
+		apply := func(words string) result { return run(t.Context(), strings.Fields("limit apply "+words)...) }
+		file := p.file("limits.csv", "tenant,limit,max_age\na,5/s,\nb,,2h\nc,7/s,\n")
+		contains(t, apply("--dry-run "+file).stderr, "would erase url from 2 rules, weight from 2 rules; --merge")
+
+		merged := apply("--merge " + file)
+		equal(t, "warning", merged.stderr, "")
+		contains(t, merged.stdout, "1 added, 2 changed")
+		equal(t, "again", len(asJSON[admin.Applied](p, "limit apply --merge", file).Changes), 0)
+		p.ok("limit apply --merge", p.file("limits.yaml", "- {tenant: a, concurrency: 3}\n- {tenant: b, weight: 4}"))
+		for tenant, want := range map[string]string{
+			"a": "5/s, concurrency=3 weight=2 url=" + url + " secrets=1", "b": "weight=4 max-age=2h url=" + url + " secrets=1", "c": "7/s",
+		} {
+			equal(t, tenant, allFields(new(p.stored(policy.Tenant, tenant))), want)
+		}
+		contains(t, apply(file).stderr, "erased concurrency from 1 rule, url from 2 rules")
+
+		// Every column is a field that a merge can unset.
+		p.ok("limit set a --ttl 1m --max-attempts 2 --max-backoff 1m --pause-after 1d")
+		equal(t, "changes by an export", len(asJSON[admin.Applied](p, "limit apply --merge", p.file("all.csv", p.ok("limit export"))).Changes), 0)
+	})
+}
+
 func TestExportComesBackUnchanged(t *testing.T) {
 	bothWays(t, func(t *testing.T, p *pool) {
 		const url = "https://example.test/hook?key=hunter2"

@@ -17,8 +17,8 @@ import (
 
 func limitCommand() *cobra.Command {
 	return group("limit", "Set and inspect limits",
-		limitSetCommand(), limitGetCommand(), limitListCommand(), limitDeleteCommand(),
-		limitApplyCommand(), limitExportCommand(), limitHistoryCommand())
+		awaitable(limitSetCommand()), limitGetCommand(), limitListCommand(), awaitable(limitDeleteCommand()),
+		awaitable(limitApplyCommand()), limitExportCommand(), limitHistoryCommand())
 }
 
 // ruleFlags say which rule a command is about.
@@ -140,6 +140,7 @@ func printPolicy(o *output, p admin.Policy) {
 		"Shadow", when(p.Shadow, "yes: the limit is counted and not enforced"),
 		"URL", p.URL,
 		"Signed with", when(p.Secrets > 0, count(p.Secrets, "secret")),
+		"Version", when(p.Version > 0, fmt.Sprint(p.Version)),
 	)
 }
 
@@ -177,7 +178,7 @@ func listRules(c *call, q admin.RuleQuery, ifEmpty string) error {
 
 func limitDeleteCommand() *cobra.Command {
 	var which ruleFlags
-	var temporary bool
+	var req admin.DeleteRule
 	cmd := &cobra.Command{
 		Use:   "delete TENANT|--default|--shared",
 		Short: "Delete a rule, so that the rules below it apply",
@@ -189,16 +190,18 @@ would leave no default limit.`,
 			if err != nil {
 				return err
 			}
-			return deleteRule(c, admin.DeleteRule{RuleName: name, TemporaryOnly: temporary})
+			req.RuleName = name
+			return deleteRule(c, req)
 		}),
 	}
 	which.add(cmd)
-	addTemporaryFlag(cmd, &temporary)
+	addDeleteFlags(cmd, &req)
 	return cmd
 }
 
-func addTemporaryFlag(cmd *cobra.Command, temporary *bool) {
-	cmd.Flags().BoolVar(temporary, "temporary", false, "delete only the rule that was set with --for")
+func addDeleteFlags(cmd *cobra.Command, req *admin.DeleteRule) {
+	addConditionFlag(cmd, &req.Condition)
+	cmd.Flags().BoolVar(&req.TemporaryOnly, "temporary", false, "delete only the rule that was set with --for")
 }
 
 func deleteRule(c *call, req admin.DeleteRule) error {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/throttle"
 )
 
@@ -38,7 +40,8 @@ func TestLimitSetChangesOnlyWhatIsGiven(t *testing.T) {
 		p.ok("limit set acme --shadow=false")
 		got := p.policy("acme")
 		equal(t, "source", *got.LimitFrom, admin.RuleName{Kind: policy.Tenant, Name: "acme"})
-		got.LimitFrom = nil
+		equal(t, "version", got.Version, 3)
+		got.LimitFrom, got.Version = nil, 0
 		equal(t, "policy", got, admin.Policy{
 			Tenant: "acme", Limit: limits.String(), WorstCase: limits.Describe(), Concurrency: 4, Weight: 3,
 			MaxBacklog: 1000, MaxAgeSeconds: 7200, Overflow: policy.OverflowDrop, Adaptive: true,
@@ -77,6 +80,37 @@ func TestRetryFields(t *testing.T) {
 		p.ok("limit set acme --unset max-attempts,max_backoff,pause-after,ttl")
 		equal(t, "the plan's", shown(), "-1 900 432000 120")
 		contains(t, p.ok("limit get acme"), "unlimited", "15m", "5d", "2m")
+	})
+}
+
+func TestAnEditOfAnOutdatedRuleIsRefused(t *testing.T) {
+	bothWays(t, func(t *testing.T, p *pool) {
+		p.ok("limit set acme 1/s --if-version 0")
+		file := p.file("limits.csv", "tenant,limit\nother,3/s\nacme,3/s\n")
+		seen := fmt.Sprint("--if-version=", p.policy("acme").Version)
+		contains(t, p.ok("limit apply --dry-run", file), "--if-version 1,")
+		p.ok("limit set bystander 9/s")
+		p.ok("limit set acme 2/s", seen)
+		for _, command := range []string{"limit set acme --weight 2", "limit delete acme", "limit apply " + file} {
+			p.fails(`somebody has edited tenant "acme" since version 1`, command, seen)
+		}
+		p.fails("no version 99", "limit set acme 3/s --if-version 99")
+		equal(t, "edits", len(asJSON[[]admin.Edit](p, "limit history")), 3)
+	})
+}
+
+func TestAnEditCanWaitForTheWorkers(t *testing.T) {
+	bothWays(t, func(t *testing.T, p *pool) {
+		contains(t, run(t.Context(), "tenant", "pause", "--all", "--wait").stderr, "In force on 0 live workers")
+		p.join()
+		ctx, interrupt := context.WithTimeout(t.Context(), 300*time.Millisecond)
+		defer interrupt()
+		equal(t, "exit code while the worker is behind", run(ctx, "tenant", "pause", "--all", "--wait").code, 1)
+
+		set := p.background("limit set acme 1/s --wait")
+		p.eventually("the edit", func() bool { return p.policy("acme").Limit == "1/s" })
+		p.commit(store.Commit{Status: store.WorkerStatus{RulesVersion: p.policy("acme").Version}})
+		contains(t, set().stderr, "In force on 1 live worker.")
 	})
 }
 

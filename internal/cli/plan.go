@@ -10,7 +10,8 @@ import (
 )
 
 func planCommand() *cobra.Command {
-	return group("plan", "Manage plans: policies that many tenants share", planSetCommand(), planListCommand(), planDeleteCommand())
+	return group("plan", "Manage plans: policies that many tenants share",
+		awaitable(planSetCommand()), planListCommand(), awaitable(planDeleteCommand()))
 }
 
 func planSetCommand() *cobra.Command {
@@ -42,16 +43,17 @@ func planListCommand() *cobra.Command {
 }
 
 func planDeleteCommand() *cobra.Command {
-	var temporary bool
+	var req admin.DeleteRule
 	cmd := &cobra.Command{
 		Use:     "delete PLAN",
 		Short:   "Delete a plan that no rule names",
 		Example: "  weir plan delete gold",
 		Args:    arguments(1, 1),
 		RunE: operate(func(c *call) error {
-			return deleteRule(c, admin.DeleteRule{RuleName: admin.RuleName{Kind: policy.Plan, Name: c.args[0]}, TemporaryOnly: temporary})
+			req.RuleName = admin.RuleName{Kind: policy.Plan, Name: c.args[0]}
+			return deleteRule(c, req)
 		}),
 	}
-	addTemporaryFlag(cmd, &temporary)
+	addDeleteFlags(cmd, &req)
 	return cmd
 }

@@ -15,7 +15,7 @@ import (
 
 func tenantCommand() *cobra.Command {
 	return group("tenant", "See whose messages wait and why, and act on them",
-		tenantListCommand(), tenantShowCommand(), tenantPauseCommand(), tenantResumeCommand(),
+		tenantListCommand(), tenantShowCommand(), awaitable(tenantPauseCommand()), awaitable(tenantResumeCommand()),
 		tenantPeekCommand(), tenantSkipCommand(), tenantPurgeCommand(), tenantUsageCommand())
 }
 

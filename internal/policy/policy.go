@@ -87,6 +87,9 @@ type Rule struct {
 	ExpiresAt time.Time
 	// Deleted marks a removal in a list of changes.
 	Deleted bool
+	// ReadAt, if set in an edit, is the version of the pool's rules that the edit was made from.
+	// The store refuses it if this rule has changed since.
+	ReadAt *int64
 }
 
 // Unlimited is a MaxAttempts that is never reached.

@@ -5,6 +5,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/weir/weir/internal/message"
@@ -23,6 +24,13 @@ var ErrFenced = errors.New("the worker's leases were taken")
 // ErrRefused means that the store will never take a commit's content. Nothing was stored, the
 // session was not renewed, and the commit's number is still unused.
 var ErrRefused = errors.New("the store refuses this content")
+
+// ChangedError refuses an edit that was made from an outdated rule. Nothing was stored.
+type ChangedError struct{ policy.Key }
+
+func (e *ChangedError) Error() string {
+	return fmt.Sprintf("%s rule %.64q has changed since it was read", e.Kind, e.Name)
+}
 
 // Worker is the side that workers use. Any call may have been applied although it failed.
 type Worker interface {
@@ -51,7 +59,8 @@ type Worker interface {
 	Rules(ctx context.Context, after int64) ([]policy.Rule, int64, error)
 	// EditRules stores or deletes the rules in one transaction. Rules that would not change are
 	// skipped; the others enter the history under by, and raise the version. A rule that needs
-	// a newer format raises the pool's, or fails with ErrOlderWorkers.
+	// a newer format raises the pool's, or fails with ErrOlderWorkers. One that has changed since its
+	// ReadAt fails with a *ChangedError.
 	EditRules(ctx context.Context, by string, rules []policy.Rule) error
 	// Orders returns the orders without an answer whose kind this build knows, oldest first.
 	Orders(ctx context.Context) ([]Order, error)
@@ -120,6 +129,8 @@ type WorkerStatus struct {
 	SlotsUsed  int           `json:"slots_used"`
 	Buffer     int64         `json:"buffer"`
 	BufferUsed int64         `json:"buffer_used"`
+	// RulesVersion is the View.Version whose rules the worker applies. The first release gives none.
+	RulesVersion int64 `json:"rules_version,omitempty"`
 	// Lag is measured by the lead alone.
 	Lag *Lag `json:"lag,omitempty"`
 }

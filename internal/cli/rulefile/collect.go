@@ -17,12 +17,13 @@ var totalRow = regexp.MustCompile(`(?i)^((grand |sub)?totals?|sum):?$`)
 
 // collector turns the rows of any format into rules and errors.
 type collector struct {
-	now    time.Time
-	rules  []policy.Rule
-	lines  []int // of the rules
-	wrong  RowErrors
-	lineOf map[policy.Key]int
-	limits map[string]*throttle.Limits // by their text, which most rows repeat
+	now     time.Time
+	rules   []policy.Rule
+	lines   []int // of the rules
+	columns headings
+	wrong   RowErrors
+	lineOf  map[policy.Key]int
+	limits  map[string]*throttle.Limits // by their text, which most rows repeat
 }
 
 func newCollector(now time.Time) *collector {
@@ -59,7 +60,7 @@ func (c *collector) err() error {
 
 func (c *collector) keep(line int, r *row) error {
 	for col, text := range r[:colNote] {
-		if len(text) > maxCellBytes {
+		if c.columns[col] = c.columns[col] || text != ""; len(text) > maxCellBytes {
 			return fmt.Errorf("%s is longer than %d bytes", column(col), maxCellBytes)
 		}
 	}

@@ -24,7 +24,7 @@ func readCSV(text string, c *collector) error {
 	if err != nil {
 		return err
 	}
-	layout, err := layoutOf(table.Headings)
+	layout, err := layoutOf(table.Headings, &c.columns)
 	if err != nil {
 		return fmt.Errorf("line %d: %w", table.Line, err)
 	}
@@ -57,8 +57,7 @@ func knownHeadings(record []string) int {
 	return len(found)
 }
 
-func layoutOf(record []string) ([]column, error) {
-	var seen headings
+func layoutOf(record []string, seen *headings) ([]column, error) {
 	layout := slices.Repeat([]column{unnamed}, len(record))
 	for i, heading := range record {
 		if strings.TrimSpace(heading) == "" {

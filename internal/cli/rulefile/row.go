@@ -91,6 +91,16 @@ func (h *headings) claim(heading string) (column, error) {
 	return c, nil
 }
 
+// fields names the columns that hold a field of a rule, up to the secret ones.
+func (h *headings) fields() (names []string) {
+	for col := colLimit; col < colSecrets; col++ {
+		if h[col] && col != colExpires {
+			names = append(names, strings.ReplaceAll(col.String(), "_", "-"))
+		}
+	}
+	return names
+}
+
 // show quotes the start of a value for an error, unless it looks like a misplaced secret.
 func show(text string) string {
 	if looksSecret(text) {

@@ -75,25 +75,36 @@ func (e *RowErrors) Error() string {
 	return b.String()
 }
 
-// Read returns all of a file's rules in its order, and the line on which each starts, or none; wrong
-// rows give a *RowErrors. An expiry such as 2h counts from now, and one in the past is kept as it is.
+// File is what was read.
+type File struct {
+	// Rules are in the file's order, and Lines says where each starts.
+	Rules []policy.Rule
+	Lines []int
+	// Fields names those that the file has a column for, as flags do. Secrets are not among them.
+	Fields []string
+	// Table says that every row has a cell in each column, so that an empty one is meant.
+	Table bool
+}
+
+// Read returns all of a file's rules, or none; wrong rows give a *RowErrors. An expiry such as 2h
+// counts from now, and one in the past is kept as it is.
 //
 // An exported file lacks secrets. So before a rule replaces a stored one, pass its settings
 // through policy.Settings.WithSecretsOf and check it again: only that refuses a redacted URL.
-func Read(r io.Reader, f Format, now time.Time) (rules []policy.Rule, lines []int, err error) {
+func Read(r io.Reader, f Format, now time.Time) (File, error) {
 	read, ok := map[Format]func(string, *collector) error{CSV: readCSV, YAML: readYAML, JSON: readJSON}[f]
 	if !ok {
-		return nil, nil, fmt.Errorf("unknown format %.40q", f)
+		return File{}, fmt.Errorf("unknown format %.40q", f)
 	}
 	text, err := sheet.ReadText(r, MaxBytes)
 	if err != nil {
-		return nil, nil, err
+		return File{}, err
 	}
 	c := newCollector(now)
 	if err := cmp.Or(read(text, c), c.err()); err != nil {
-		return nil, nil, err
+		return File{}, err
 	}
-	return c.rules, c.lines, nil
+	return File{Rules: c.rules, Lines: c.lines, Fields: c.columns.fields(), Table: f == CSV}, nil
 }
 
 // Write writes the rules in their order, without signing secrets and with URLs redacted. It leaves

@@ -27,11 +27,11 @@ const secret = "whsec_aHVudGVyMmh1bnRlcjJodW50ZXIy"
 
 func read(t testing.TB, f Format, text string) []policy.Rule {
 	t.Helper()
-	rules, _, err := Read(strings.NewReader(text), f, now)
+	file, err := Read(strings.NewReader(text), f, now)
 	if err != nil {
 		t.Fatalf("%s %.300q: %v", f, text, err)
 	}
-	return rules
+	return file.Rules
 }
 
 func written(t testing.TB, f Format, rules []policy.Rule) string {
@@ -127,15 +127,15 @@ func TestRefusals(t *testing.T) {
 		{JSON, `[{"tenant":"a","limit":["1/s"]}]`, "limit takes one value"},
 		{"xml", "<a/>", "unknown format"},
 	} {
-		rules, _, err := Read(strings.NewReader(c.text), c.format, now)
-		if rules != nil || err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), secret[6:20]) {
+		file, err := Read(strings.NewReader(c.text), c.format, now)
+		if file.Rules != nil || err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), secret[6:20]) {
 			t.Errorf("%.60q: want %q, got %v", c.text, c.want, err)
 		}
 	}
 }
 
 func TestOnlyTheFirstErrorsAreShown(t *testing.T) {
-	_, _, err := Read(strings.NewReader("tenant,limit\n"+strings.Repeat("a,fast\n", 25)), CSV, now)
+	_, err := Read(strings.NewReader("tenant,limit\n"+strings.Repeat("a,fast\n", 25)), CSV, now)
 	wrong, ok := errors.AsType[*RowErrors](err)
 	if !ok || wrong.Count != 25 || len(wrong.Rows) != 20 || wrong.Rows[19].Line != 21 || !strings.HasSuffix(err.Error(), "and 5 more") {
 		t.Fatal(err)
@@ -155,7 +155,7 @@ func TestFloodsOfMistakesGetShortErrors(t *testing.T) {
 		{JSON, `[{"` + long + `":1}]`, "line 1"},
 		{YAML, "- {tenant: *" + long + "}", "unknown anchor"},
 	} {
-		_, _, err := Read(strings.NewReader(c.text), c.format, now)
+		_, err := Read(strings.NewReader(c.text), c.format, now)
 		if text := fmt.Sprint(err); !strings.Contains(text, c.want) || len(text) > 8<<10 {
 			t.Errorf("case %d: got %d bytes: %.200s", i, len(text), text)
 		}
@@ -226,8 +226,8 @@ func FuzzRead(f *testing.F) {
 	f.Add(`[{"tenant": "a", "max_age": "1h", "url": "http://h/p"}]`)
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, format := range formats {
-			if rules, _, err := Read(strings.NewReader(text), format, now); err == nil {
-				if once := written(t, format, rules); written(t, format, read(t, format, once)) != once {
+			if file, err := Read(strings.NewReader(text), format, now); err == nil {
+				if once := written(t, format, file.Rules); written(t, format, read(t, format, once)) != once {
 					t.Fatalf("%q changes on a second export", once)
 				}
 			}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/weir/weir/internal/broker"
@@ -105,12 +106,29 @@ func TestTheLatestPauseSaysWhenItEnds(t *testing.T) {
 	}
 }
 
+// heldStore holds its first edit until others have come as far.
+type heldStore struct {
+	store.Store
+	read  *sync.WaitGroup
+	first sync.Once
+}
+
+func (h *heldStore) EditRules(ctx context.Context, by string, rules []policy.Rule) error {
+	h.first.Do(h.read.Done)
+	h.read.Wait()
+	return h.Store.EditRules(ctx, by, rules)
+}
+
 func TestConcurrentEditsKeepEachOthersFields(t *testing.T) {
-	s := New(memstore.New())
-	var edits sync.WaitGroup
+	db := memstore.New()
+	s := New(db)
+	var edits, read sync.WaitGroup
+	read.Add(4)
 	for _, fields := range []policy.Settings{{Weight: new(2)}, {Concurrency: new(3)}, {Shadow: new(true)}, {Adaptive: new(true)}} {
 		edits.Go(func() {
-			if _, err := s.SetRule(t.Context(), SetRule{RuleName: acme, Settings: fields}); err != nil {
+			// Each is another process, and all have read the rule before any writes it.
+			other := New(&heldStore{Store: db, read: &read})
+			if _, err := other.SetRule(t.Context(), SetRule{RuleName: acme, Settings: fields}); err != nil {
 				t.Error(err)
 			}
 		})
@@ -119,6 +137,37 @@ func TestConcurrentEditsKeepEachOthersFields(t *testing.T) {
 	if p, err := s.Policy(t.Context(), PolicyQuery{Tenant: "acme"}); err != nil || p.Weight != 2 || p.Concurrency != 3 || !p.Shadow || !p.Adaptive {
 		t.Errorf("got %+v, %v", p, err)
 	}
+}
+
+func TestAwaitRulesWaitsForEveryLiveWorker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := memstore.New()
+		s := New(db)
+		quick, slow := storetest.Join(t, db, time.Hour), storetest.Join(t, db, time.Hour)
+		storetest.Join(t, db, 15*time.Second) // has crashed
+		set(t, s, acme, "1/s", 0)
+		caughtUp := store.Commit{Status: store.WorkerStatus{RulesVersion: 1}}
+		quick.Commit(caughtUp)
+		_, err := s.AwaitRules(t.Context(), Await{})
+		if refusal, ok := errors.AsType[*Error](err); !ok || refusal.Cause != Unanswered || !strings.HasSuffix(err.Error(), ": worker, worker") {
+			t.Errorf("with two behind: %v", err)
+		}
+
+		start := time.Now()
+		time.AfterFunc(7*time.Second, func() {
+			set(t, s, acme, "2/s", 0) // a later edit is not waited for
+			slow.Commit(caughtUp)
+		})
+		got, err := s.AwaitRules(t.Context(), Await{})
+		if took := time.Since(start); err != nil || got != (InForce{Version: 1, Workers: 2}) || took < 7*time.Second || took > 7*time.Second+answerPoll {
+			t.Errorf("got %+v, %v after %v", got, err, took)
+		}
+
+		storetest.Join(t, db.As(nil), time.Hour)
+		if _, err := s.AwaitRules(t.Context(), Await{}); !strings.Contains(fmt.Sprint(err), "upgrade it") {
+			t.Errorf("with a worker of the first release: %v", err)
+		}
+	})
 }
 
 func TestApplyNamesBadRows(t *testing.T) {

@@ -12,12 +12,15 @@ import (
 // maxRowErrors is how many bad rows one error spells out.
 const maxRowErrors = 20
 
-// ApplyRules replaces whole rules. A rule keeps its stored secrets unless it gives others.
+// ApplyRules replaces whole rules, or merges into them. A rule keeps its stored secrets unless it gives others.
 type ApplyRules struct {
-	Rules  []Rule `json:"rules" doc:"Errors number them from 1, unless lines are given."`
-	Lines  []int  `json:"lines,omitempty" doc:"For errors: the line of each rule in the file that it came from."`
-	Prune  bool   `json:"prune,omitempty" doc:"Also delete the lasting rules that are not given."`
-	DryRun bool   `json:"dry_run,omitempty" doc:"Only return the changes."`
+	Rules  []Rule   `json:"rules" doc:"Errors number them from 1, unless lines are given."`
+	Lines  []int    `json:"lines,omitempty" doc:"For errors: the line of each rule in the file that it came from."`
+	Prune  bool     `json:"prune,omitempty" doc:"Also delete the lasting rules that are not given."`
+	DryRun bool     `json:"dry_run,omitempty" doc:"Only return the changes."`
+	Merge  bool     `json:"merge,omitempty" doc:"Keep the stored fields that a rule does not give."`
+	Unset  []string `json:"unset,omitempty" doc:"With merge: fields that are not kept."`
+	Condition
 }
 
 // Applied is the outcome of ApplyRules.
@@ -25,6 +28,7 @@ type Applied struct {
 	DryRun    bool     `json:"dry_run"`
 	Changes   []Change `json:"changes"`
 	Unchanged int      `json:"unchanged" doc:"Given rules that were stored already, or have expired."`
+	Version   int64    `json:"version" doc:"That of the rules before the changes."`
 }
 
 func (s *Service) ApplyRules(ctx context.Context, req ApplyRules) (Applied, error) {
@@ -34,12 +38,12 @@ func (s *Service) ApplyRules(ctx context.Context, req ApplyRules) (Applied, erro
 	if len(req.Lines) > 0 && len(req.Lines) != len(req.Rules) {
 		return Applied{}, Invalid.errorf("%d lines are given for %d rules", len(req.Lines), len(req.Rules))
 	}
-	changes, err := s.edit(ctx, req.DryRun, req.draft)
+	e, err := s.editIf(ctx, req.Condition, req.DryRun, req.draft)
 	if err != nil {
 		return Applied{}, err
 	}
-	result := Applied{DryRun: req.DryRun, Changes: changes, Unchanged: len(req.Rules)}
-	for _, c := range changes {
+	result := Applied{DryRun: req.DryRun, Changes: e.changes, Unchanged: len(req.Rules), Version: e.version}
+	for _, c := range e.changes {
 		if c.After != nil {
 			result.Unchanged--
 		}
@@ -48,6 +52,10 @@ func (s *Service) ApplyRules(ctx context.Context, req ApplyRules) (Applied, erro
 }
 
 func (req ApplyRules) draft(rules *policy.Set, now time.Time) ([]policy.Rule, error) {
+	without, err := unsetter(req.Unset)
+	if err != nil {
+		return nil, err
+	}
 	first := make(map[policy.Key]int, len(req.Rules))
 	for i, row := range req.Rules {
 		if key := row.Stored().Key; first[key] == 0 {
@@ -65,6 +73,9 @@ func (req ApplyRules) draft(rules *policy.Set, now time.Time) ([]policy.Rule, er
 			continue
 		}
 		old, _ := current(rules, r.Key, now)
+		if req.Merge {
+			r.Settings = without(old.Settings).Merge(r.Settings)
+		}
 		r.Settings = r.Settings.WithSecretsOf(old.Settings)
 		if twin := first[r.Key] - 1; twin != i {
 			problems.addf("%s (%s): repeats %s", req.place(i), row.RuleName, req.place(twin))

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,40 +15,78 @@ import (
 // A draft returns the rules to store and to delete, each key at most once.
 type draft func(rules *policy.Set, now time.Time) ([]policy.Rule, error)
 
-// edit is the one way in which rules change. It leaves out what would change nothing, refuses
-// what would break the pool, and stores the rest in one transaction unless dryRun is set.
+// editTries is how often an edit is drafted, if other processes keep changing its rules meanwhile.
+const editTries = 20
+
+// Condition keeps an edit from overwriting one that its author has not seen.
+type Condition struct {
+	IfVersion *int64 `json:"if_version,omitempty" minimum:"0" doc:"Refuse with 409 if a rule that this would change has changed since that version, which /policy and a dry run give."`
+}
+
+// edited is the outcome of an edit, and the version of the rules that it was made from.
+type edited struct {
+	changes []Change
+	version int64
+}
+
+// edit is editIf with no condition.
 func (s *Service) edit(ctx context.Context, dryRun bool, propose draft) ([]Change, error) {
+	e, err := s.editIf(ctx, Condition{}, dryRun, propose)
+	return e.changes, err
+}
+
+// editIf is the one way in which rules change. It leaves out what would change nothing, refuses
+// what would break the pool, and stores the rest in one transaction unless dryRun is set.
+func (s *Service) editIf(ctx context.Context, c Condition, dryRun bool, propose draft) (edited, error) {
 	s.editing.Lock()
 	defer s.editing.Unlock()
+	for try := 1; ; try++ {
+		e, edits, err := s.prepare(ctx, c, propose)
+		if err != nil || dryRun || len(edits) == 0 {
+			return e, err
+		}
+		err = s.store.EditRules(ctx, Actor(ctx), edits)
+		changed, outdated := errors.AsType[*store.ChangedError](err)
+		switch {
+		case outdated && c.IfVersion == nil && try < editTries:
+			continue
+		case outdated:
+			return edited{}, Conflict.errorf("nothing was changed: somebody has edited %s since version %d; look at it again first",
+				nameOf(changed.Key), *edits[0].ReadAt)
+		case errors.Is(err, store.ErrOlderWorkers):
+			return edited{}, Conflict.errorf("%v", err)
+		case err != nil:
+			return edited{}, fmt.Errorf("store rules: %w", err)
+		}
+		return e, nil
+	}
+}
+
+// prepare returns what a draft would change in the rules as they are now.
+func (s *Service) prepare(ctx context.Context, c Condition, propose draft) (e edited, edits []policy.Rule, err error) {
 	view, err := s.view(ctx)
 	if err != nil {
-		return nil, err
+		return e, nil, err
 	}
-	var edits []policy.Rule
-	changes := []Change{}
 	err = s.withRules(ctx, func(rules *policy.Set) error {
+		e = edited{changes: []Change{}, version: s.version}
+		readAt := cmp.Or(c.IfVersion, new(s.version))
+		if *readAt < 0 || *readAt > s.version {
+			return Invalid.errorf("this pool has had no version %d: it is at %d", *readAt, s.version)
+		}
 		proposed, err := propose(rules, view.Now)
 		if err != nil {
 			return err
 		}
 		for _, r := range proposed {
 			if change, differs := compare(rules, r, view.Now); differs {
-				edits, changes = append(edits, r), append(changes, change)
+				r.ReadAt = readAt
+				edits, e.changes = append(edits, r), append(e.changes, change)
 			}
 		}
 		return checkOutcome(rules, edits, view.Now)
 	})
-	if err != nil {
-		return nil, err
-	}
-	if !dryRun && len(edits) > 0 {
-		if err := s.store.EditRules(ctx, Actor(ctx), edits); errors.Is(err, store.ErrOlderWorkers) {
-			return nil, Conflict.errorf("%v", err)
-		} else if err != nil {
-			return nil, fmt.Errorf("store rules: %w", err)
-		}
-	}
-	return changes, nil
+	return e, edits, err
 }
 
 func compare(rules *policy.Set, r policy.Rule, now time.Time) (c Change, differs bool) {

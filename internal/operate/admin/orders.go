@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -138,12 +139,9 @@ func understood(view store.View, kind store.OrderKind) bool {
 // ask places an order and waits for its answer. It always withdraws the order, so that a purge
 // that the operator saw fail does not strike when a worker starts hours later.
 func (s *Service) ask(ctx context.Context, order store.Order, seconds float64) (store.Answer, error) {
-	if !(seconds >= 0 && seconds <= MaxOrderTimeout.Seconds()) {
-		return store.Answer{}, Invalid.errorf("the time-out must be between 0 and %s", MaxOrderTimeout)
-	}
-	timeout := time.Duration(seconds * float64(time.Second))
-	if timeout == 0 {
-		timeout = DefaultOrderTimeout
+	timeout, err := timeoutOf(seconds)
+	if err != nil {
+		return store.Answer{}, err
 	}
 	id, err := s.store.PlaceOrder(ctx, order)
 	if err != nil {
@@ -161,6 +159,13 @@ func (s *Service) ask(ctx context.Context, order store.Order, seconds float64) (
 		return answer, Unanswered.errorf("no worker answered within %s, so the %s was withdrawn; `weir pool` shows whether the tenant's shard has an owner", timeout, order.Kind)
 	}
 	return answer, err
+}
+
+func timeoutOf(seconds float64) (time.Duration, error) {
+	if !(seconds >= 0 && seconds <= MaxOrderTimeout.Seconds()) {
+		return 0, Invalid.errorf("the time-out must be between 0 and %s", MaxOrderTimeout)
+	}
+	return cmp.Or(time.Duration(seconds*float64(time.Second)), DefaultOrderTimeout), nil
 }
 
 // awaitAnswer returns store.ErrNotFound if the time runs out.

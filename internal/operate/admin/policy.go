@@ -37,6 +37,8 @@ type Policy struct {
 	MaxBackoffSeconds int64           `json:"max_backoff_seconds" doc:"0 leaves it to Weir."`
 	PauseAfterSeconds int64           `json:"pause_after_seconds" doc:"0 never pauses."`
 	TTLSeconds        int64           `json:"ttl_seconds" doc:"0 keeps everything."`
+
+	Version int64 `json:"version" doc:"That of the pool's rules, for an edit's if_version."`
 }
 
 func (s *Service) Policy(ctx context.Context, q PolicyQuery) (Policy, error) {
@@ -52,6 +54,7 @@ func (s *Service) Policy(ctx context.Context, q PolicyQuery) (Policy, error) {
 	var p Policy
 	err = s.withRules(ctx, func(rules *policy.Set) error {
 		p = policyOf(rules, q.Tenant, view.Now)
+		p.Version = s.version
 		return nil
 	})
 	return p, err

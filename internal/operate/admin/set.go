@@ -19,6 +19,7 @@ type SetRule struct {
 	policy.Settings
 	Unset      []string `json:"unset,omitempty" doc:"Fields to leave to the rules below again."`
 	ForSeconds int64    `json:"for_seconds,omitempty" doc:"Change the temporary rule instead, and let it expire after this long."`
+	Condition
 }
 
 // RuleSet is the outcome of SetRule.
@@ -33,6 +34,7 @@ type RuleSet struct {
 type DeleteRule struct {
 	RuleName
 	TemporaryOnly bool `json:"temporary_only,omitempty"`
+	Condition
 }
 
 func (s *Service) SetRule(ctx context.Context, req SetRule) (RuleSet, error) {
@@ -40,7 +42,7 @@ func (s *Service) SetRule(ctx context.Context, req SetRule) (RuleSet, error) {
 		return RuleSet{}, err
 	}
 	var result RuleSet
-	changes, err := s.edit(ctx, false, func(rules *policy.Set, now time.Time) ([]policy.Rule, error) {
+	e, err := s.editIf(ctx, req.Condition, false, func(rules *policy.Set, now time.Time) ([]policy.Rule, error) {
 		r, err := req.applyTo(rules, now)
 		if err != nil {
 			return nil, err
@@ -54,7 +56,7 @@ func (s *Service) SetRule(ctx context.Context, req SetRule) (RuleSet, error) {
 	if err != nil {
 		return RuleSet{}, err
 	}
-	result.Changed = len(changes) > 0
+	result.Changed = len(e.changes) > 0
 	return result, nil
 }
 
@@ -64,14 +66,11 @@ func (req SetRule) applyTo(rules *policy.Set, now time.Time) (policy.Rule, error
 	if given := !req.Equal(policy.Settings{}) || len(req.Unset) > 0 || exists && key.Temporary; !given {
 		return old, Invalid.errorf("nothing to set for %s: give a limit or another field", req.RuleName)
 	}
-	kept := old.Settings
-	for _, field := range req.Unset {
-		unset, ok := unsetters[strings.ReplaceAll(strings.ToLower(strings.TrimSpace(field)), "_", "-")]
-		if !ok {
-			return old, Invalid.errorf("cannot unset %.40q: the fields are %s", field, strings.Join(slices.Sorted(maps.Keys(unsetters)), ", "))
-		}
-		unset(&kept)
+	without, err := unsetter(req.Unset)
+	if err != nil {
+		return old, err
 	}
+	kept := without(old.Settings)
 	r := policy.Rule{Key: key, Settings: kept.Merge(req.Settings).WithSecretsOf(kept)}
 	// With no rule, the fields are unset already.
 	r.Deleted = !exists && r.Settings.Equal(policy.Settings{})
@@ -90,6 +89,42 @@ func checkLifetime(seconds int64) error {
 
 func expiry(now time.Time, seconds int64) time.Time {
 	return now.Add(time.Duration(seconds) * time.Second).Truncate(time.Millisecond)
+}
+
+// unsetter returns a function that takes the named fields out of settings.
+func unsetter(fields []string) (func(policy.Settings) policy.Settings, error) {
+	chosen := map[string]func(*policy.Settings){}
+	for _, field := range fields {
+		name := strings.ReplaceAll(strings.ToLower(strings.TrimSpace(field)), "_", "-")
+		if chosen[name] = unsetters[name]; chosen[name] == nil {
+			return nil, Invalid.errorf("cannot unset %.40q: the fields are %s", field, strings.Join(slices.Sorted(maps.Keys(unsetters)), ", "))
+		}
+	}
+	return func(s policy.Settings) policy.Settings {
+		for _, unset := range chosen {
+			unset(&s)
+		}
+		return s
+	}, nil
+}
+
+// Erased names the fields that a rule which stays has lost, as Unset does.
+func (c Change) Erased() (fields []string) {
+	if c.Before == nil || c.After == nil {
+		return nil
+	}
+	whole := c.Before.Merge(*c.After)
+	if whole.Equal(*c.After) {
+		return nil
+	}
+	for name, unset := range unsetters {
+		before, after := *c.Before, *c.After
+		unset(&before)
+		if unset(&after); !before.Equal(*c.Before) && after.Equal(*c.After) {
+			fields = append(fields, name)
+		}
+	}
+	return fields
 }
 
 var unsetters = map[string]func(*policy.Settings){
@@ -131,10 +166,10 @@ func (s *Service) DeleteRule(ctx context.Context, req DeleteRule) ([]Change, err
 	if err := checkRule(removals[0], nil); err != nil {
 		return nil, err
 	}
-	changes, err := s.edit(ctx, false, func(*policy.Set, time.Time) ([]policy.Rule, error) { return removals, nil })
+	e, err := s.editIf(ctx, req.Condition, false, func(*policy.Set, time.Time) ([]policy.Rule, error) { return removals, nil })
 	switch {
-	case err != nil || len(changes) > 0:
-		return changes, err
+	case err != nil || len(e.changes) > 0:
+		return e.changes, err
 	case req.TemporaryOnly:
 		return nil, NotFound.errorf("there is no temporary rule for %s", req.RuleName)
 	}

@@ -44,6 +44,10 @@ func (c *Client) RuleHistory(ctx context.Context, req admin.HistoryQuery) ([]adm
 	return ruleHistory.call(ctx, c, req)
 }
 
+func (c *Client) AwaitRules(ctx context.Context, req admin.Await) (admin.InForce, error) {
+	return awaitRules.call(ctx, c, req)
+}
+
 func (c *Client) SetRule(ctx context.Context, req admin.SetRule) (admin.RuleSet, error) {
 	return setRule.call(ctx, c, req)
 }

@@ -41,6 +41,7 @@ var (
 	getPolicy   = read[admin.PolicyQuery, admin.Policy]{"/policy", "get-policy", "Show what applies to a tenant, and where it comes from"}
 	listRules   = read[admin.RuleQuery, []admin.Rule]{"/rules", "list-rules", "List limits and plans"}
 	ruleHistory = read[admin.HistoryQuery, []admin.Edit]{"/rules/history", "list-rule-history", "List the latest changes of rules"}
+	awaitRules  = read[admin.Await, admin.InForce]{"/rules/wait", "wait-for-rules", "Wait until every live worker has all edits so far"}
 	setRule     = write[admin.SetRule, admin.RuleSet]{"/rules/set", "set-rule", "Change the given fields of a rule", maxBody}
 	deleteRule  = write[admin.DeleteRule, []admin.Change]{"/rules/delete", "delete-rule", "Delete a rule", maxBody}
 	applyRules  = write[admin.ApplyRules, admin.Applied]{"/rules/apply", "apply-rules", "Replace many rules in one transaction", maxRulesBody}
@@ -70,6 +71,7 @@ func serveRoutes(api huma.API, op admin.Operator, pool string) {
 	getPolicy.serve(api, op.Policy)
 	listRules.serve(api, op.ListRules)
 	ruleHistory.serve(api, op.RuleHistory)
+	awaitRules.serve(api, op.AwaitRules)
 	setRule.serve(api, op.SetRule)
 	deleteRule.serve(api, op.DeleteRule)
 	applyRules.serve(api, op.ApplyRules)

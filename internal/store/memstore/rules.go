@@ -58,6 +58,9 @@ func (s *Store) EditRules(ctx context.Context, by string, rules []policy.Rule) e
 		return err
 	}
 	defer s.mu.Unlock()
+	if err := input.CheckUnchanged(rules, func(k policy.Key) int64 { return s.rules[k].version }); err != nil {
+		return err
+	}
 	if err := s.requireFormat(s.formats.Needed(rules)); err != nil {
 		return err
 	}

@@ -103,6 +103,21 @@ func (b *batch) commit(ctx context.Context, db *pgxpool.Pool) error {
 	return db.SendBatch(ctx, &b.Batch).Close()
 }
 
+// commitIf sends the batch, and commits in a second round trip if check then passes.
+func (b *batch) commitIf(ctx context.Context, db *pgxpool.Pool, check func() error) error {
+	return db.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		if err := conn.SendBatch(ctx, &b.Batch).Close(); err != nil {
+			return err
+		}
+		if refusal := check(); refusal != nil {
+			_, _ = conn.Exec(ctx, `ROLLBACK`) // if this fails, the pool closes the connection
+			return refusal
+		}
+		_, err := conn.Exec(ctx, `COMMIT`)
+		return err
+	})
+}
+
 // beginWrite starts a durable transaction of this build's.
 func (s *Store) beginWrite(more ...string) *batch {
 	return newBatch(append([]string{begin, durable, s.declareFormat()}, more...)...)

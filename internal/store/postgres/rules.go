@@ -3,7 +3,9 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"math"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/weir/weir/internal/policy"
@@ -73,6 +75,7 @@ func (s *Store) EditRules(ctx context.Context, by string, rules []policy.Rule) e
 	format := s.formats.Needed(rules)
 	b := s.beginEdit(format)
 	b.Queue(useIndexes)
+	unchanged := s.queueVersions(b, rules)
 	b.Queue(editRules, s.pool, []byte(by),
 		column(encoded, func(r input.Rule) string { return string(r.Kind) }),
 		column(encoded, func(r input.Rule) string { return r.Name }),
@@ -80,11 +83,34 @@ func (s *Store) EditRules(ctx context.Context, by string, rules []policy.Rule) e
 		column(encoded, func(r input.Rule) []byte { return r.Settings }),
 		column(encoded, func(r input.Rule) []byte { return r.Redacted }),
 		column(encoded, func(r input.Rule) pgtype.Timestamptz { return nullable(r.ExpiresAt) }))
-	err = b.commit(ctx, s.db)
+	err = b.commitIf(ctx, s.db, unchanged)
 	if older := olderWorkers(err); older != nil {
 		return s.formats.OlderWorkers(format, older)
 	}
 	return failed("edit the rules", err)
+}
+
+// queueVersions reads which rules have changed since the edits were made. Once b has been sent,
+// its result refuses the edits if they are of such a rule.
+func (s *Store) queueVersions(b *batch, edits []policy.Rule) (unchanged func() error) {
+	earliest := int64(math.MaxInt64)
+	for _, r := range edits {
+		if r.ReadAt != nil {
+			earliest = min(earliest, *r.ReadAt)
+		}
+	}
+	versions := map[policy.Key]int64{}
+	b.Queue(`SELECT kind, name, temporary, version FROM weir.rules WHERE pool = $1 AND version > $2 AND version > 0`, s.pool, earliest).
+		Query(func(rows pgx.Rows) error {
+			var key policy.Key
+			var version int64
+			_, err := pgx.ForEachRow(rows, []any{(*string)(&key.Kind), &key.Name, &key.Temporary, &version}, func() error {
+				versions[key] = version
+				return nil
+			})
+			return err
+		})
+	return func() error { return input.CheckUnchanged(edits, func(k policy.Key) int64 { return versions[k] }) }
 }
 
 func (s *Store) History(ctx context.Context, name string, limit int) (edits []store.Edit, err error) {

@@ -77,6 +77,7 @@ func newerWorkersAloneRaiseNothing(p mixed) {
 	removal.Deleted = true
 	p.two.edit(weighing(1))
 	p.two.edit(removal)
+	p.two.refuses("an outdated edit", p.two.tryEdit(readAt(0, weighing(2))))
 	p.one.join()
 	p.one.edit(weighing(3))
 	p.one.wantFormats(1, 2, 1)

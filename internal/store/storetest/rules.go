@@ -1,7 +1,10 @@
 package storetest
 
 import (
+	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -101,6 +104,41 @@ func racingEdits(f *fixture) {
 	}
 	f.ok(<-done)
 	same(f, seen, edits)
+}
+
+func readAt(version int64, r policy.Rule) policy.Rule {
+	r.ReadAt = &version
+	return r
+}
+
+func outdatedEdits(f *fixture) {
+	refused := func(rules ...policy.Rule) {
+		f.Helper()
+		changed, ok := errors.AsType[*store.ChangedError](f.tryEdit(rules...))
+		same(f, ok && changed.Name == "a", true)
+	}
+	f.edit(readAt(0, tenantRule("a", 1)))
+	v1 := f.view().Version
+	refused(readAt(0, tenantRule("b", 1)), readAt(0, tenantRule("a", 2)))
+	same(f, f.wantRules(0, tenantRule("a", 1)), v1)
+
+	f.edit(readAt(0, tenantRule("b", 1)))
+	f.edit(readAt(v1, deletion(tenantRule("a", 1))))
+	refused(readAt(v1, tenantRule("a", 3)))
+
+	// Of those who read the same version, one wins.
+	var group sync.WaitGroup
+	var won atomic.Int64
+	read := f.view().Version
+	for i := range 8 {
+		group.Go(func() {
+			if f.tryEdit(readAt(read, tenantRule("a", i+1))) == nil {
+				won.Add(1)
+			}
+		})
+	}
+	group.Wait()
+	same(f, won.Load(), 1)
 }
 
 func orders(f *fixture) {

@@ -54,6 +54,7 @@ func RunFirstFormat(t *testing.T, open func(*testing.T) store.Store) {
 		{"Rules", rules},
 		{"History", history},
 		{"RacingEdits", racingEdits},
+		{"OutdatedEdits", outdatedEdits},
 		{"Orders", orders},
 		{"Blobs", blobs},
 		{"DeadLetters", deadLetters},

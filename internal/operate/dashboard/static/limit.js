@@ -34,32 +34,46 @@ const retries = {
 // limitPanel returns a function that draws the panel, and remembers how the last edit went.
 export function limitPanel(app, tenant) {
   let outcome = null;
-  const edit = async (form, change) => {
+  let saving = false;
+  // The version that was on show when typing began. The page goes on updating, but typed text hides that.
+  let begun = null;
+  const edit = async (form, policy, change) => {
+    if (saving) return;
+    saving = true;
     try {
-      outcome = { tone: 'good', lines: await change() };
+      outcome = { tone: 'good', lines: await change({ kind: 'tenant', name: tenant, if_version: begun ?? policy.version }) };
       await app.refresh();
       form.reset();
+      begun = null;
     } catch (error) {
       outcome = { tone: 'bad', lines: [error.message] };
+      if (error.status === 409 && error.message.includes('since version')) {
+        outcome.lines = ['Not saved: somebody else has changed this rule meanwhile. What applies now is shown here. Save again to change it all the same.'];
+        await app.refresh();
+        begun = null;
+      }
     }
+    saving = false;
     app.redraw();
   };
-  const rule = { kind: 'tenant', name: tenant };
-  const onsubmit = event => {
-    event.preventDefault();
-    edit(event.target, () => save(rule, event.target.elements));
-  };
-  const endTemporary = event => edit(event.target.form, async () => {
+  const handlers = policy => ({
+    oninput: () => { begun ??= policy.version; },
+    onsubmit: event => {
+      event.preventDefault();
+      edit(event.target, policy, rule => save(rule, event.target.elements));
+    },
+  });
+  const endTemporary = policy => event => edit(event.target.form, policy, async rule => {
     await post('rules/delete', { ...rule, temporary_only: true });
     return ['The temporary rule has ended.'];
   });
   return policy => panel('Limit', h('code', policy.limit), h('div.body',
-    app.isAdmin && h('form.limit', { onsubmit },
+    app.isAdmin && h('form.limit', handlers(policy),
       h('label.grow', 'Limit', h('input', { name: 'limit', value: policy.limit, required: true, autocomplete: 'off', spellcheck: 'false', 'aria-describedby': 'limit-hint' })),
       h('label', 'Concurrency', h('input', { name: 'concurrency', type: 'number', min: 1, placeholder: policy.concurrency })),
       h('label', 'Applies', h('select', { name: 'lasts' }, Object.entries(durations).map(([label, value]) => h('option', { value }, label)))),
       h('button.primary', 'Save'),
-      policy.limit_until && policy.limit_from.kind === 'tenant' && h('button', { type: 'button', onclick: endTemporary }, 'End temporary rule'),
+      policy.limit_until && policy.limit_from.kind === 'tenant' && h('button', { type: 'button', onclick: endTemporary(policy) }, 'End temporary rule'),
       h('p.muted', { id: 'limit-hint' }, 'Such as ', h('code', '100/s'), ', ', h('code', '2/s burst=10'), ' or ', h('code', '20/s + 10000/day fixed'), '.'),
       h('details', h('summary', 'Retries and expiry'), h('div', Object.entries(retries).map(([name, { label, kind }]) =>
         h('label', label, h('input', { name, placeholder: kind.write(policy[name]), autocomplete: 'off' })))))),

@@ -108,6 +108,16 @@ func encodeRule(r policy.Rule) (e Rule, err error) {
 	return e, err
 }
 
+// CheckUnchanged refuses an edit of a rule whose version is above its ReadAt.
+func CheckUnchanged(edits []policy.Rule, version func(policy.Key) int64) error {
+	for _, r := range edits {
+		if r.ReadAt != nil && version(r.Key) > *r.ReadAt {
+			return &store.ChangedError{Key: r.Key}
+		}
+	}
+	return nil
+}
+
 // DecodeRules returns the rules that were encoded. Most of a large pool's settings are alike, so
 // each is decoded once, and its rules share what it points to.
 func DecodeRules(encoded []Rule) ([]policy.Rule, error) {
