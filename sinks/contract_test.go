@@ -137,7 +137,9 @@ func endedContextSendsNothing(t *testing.T, f fixture) {
 
 func unavailableIsBusy(t *testing.T, f fixture) {
 	batch := numbered("acme", 3)
-	mustDeliver(t, f.sink, batch[0])
+	if answer, err := call(t, f.sink, batch[0]); err != nil || answer.Unsent {
+		t.Fatalf("%+v, %v", answer, err)
+	}
 	f.takeDown()
 	for _, m := range batch[1:] {
 		wantOutcome(t, f.sink.Send(t.Context(), m), "busy")

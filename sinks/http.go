@@ -2,7 +2,6 @@ package sinks
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -12,16 +11,9 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
-	"sync/atomic"
-	"time"
-)
+	"strings"
 
-const (
-	defaultMaxConns = 512
-	// connectTimeout ends a dial or handshake that its request gave up on, which Go lets run on.
-	connectTimeout   = 30 * time.Second
-	idleTimeout      = 50 * time.Second
-	maxResponseBytes = 64 << 10
+	"github.com/weir/weir/internal/message/delivery"
 )
 
 // HTTPConfig configures an [HTTP] sink.
@@ -37,105 +29,103 @@ type HTTPConfig struct {
 	// MaxConns is how many concurrent sends to keep idle connections for; zero means 512.
 	// It does not cap the sends.
 	MaxConns int
+	// KeepBody is how many bytes of each answer to keep for its receipt.
+	KeepBody int
 }
 
-// HTTP delivers each message as one HTTP/1.1 POST. It follows no redirect.
+// HTTP delivers each message as one HTTP/1.1 request. It follows no redirect.
 type HTTP struct {
-	url     urlTemplate
-	header  http.Header
-	signers signers
-	// pooled keeps connections alive; fresh opens one for each request.
-	pooled, fresh *http.Transport
-	stale         staleSet
+	url      urlTemplate
+	header   http.Header
+	signers  signers
+	keepBody int
+	route    route
+	doubts   doubts
 }
 
 // NewHTTP checks config and returns the sink. It does not connect.
 func NewHTTP(config HTTPConfig) (*HTTP, error) {
-	h := &HTTP{stale: staleSet{seed: maphash.MakeSeed()}}
-	var urlErr, headerErr, secretErr, connsErr error
+	h := &HTTP{keepBody: config.KeepBody, doubts: doubts{seed: maphash.MakeSeed()}}
+	var urlErr, headerErr, secretErr, sizeErr error
 	h.url, urlErr = parseConfiguredURL(config.URL)
 	h.header, headerErr = configuredHeader(config.Header)
 	h.signers, secretErr = newSigners(config.SigningSecrets)
-	if config.MaxConns < 0 {
-		connsErr = errors.New("the number of connections is negative")
+	if config.MaxConns < 0 || config.KeepBody < 0 {
+		sizeErr = errors.New("the number of connections, or of bytes to keep, is negative")
 	}
-	if err := errors.Join(urlErr, headerErr, secretErr, connsErr); err != nil {
+	if err := errors.Join(urlErr, headerErr, secretErr, sizeErr); err != nil {
 		return nil, fmt.Errorf("HTTP sink: %w", err)
 	}
-	h.pooled, h.fresh = newTransport(config), newTransport(config)
-	h.fresh.DisableKeepAlives = true
+	h.route = newRoute(config.TLS, config.MaxConns, (&net.Dialer{Timeout: connectTimeout}).DialContext)
 	return h, nil
-}
-
-func newTransport(config HTTPConfig) *http.Transport {
-	conns := cmp.Or(config.MaxConns, defaultMaxConns)
-	t := &http.Transport{
-		Proxy:                  http.ProxyFromEnvironment,
-		DialContext:            (&net.Dialer{Timeout: connectTimeout}).DialContext,
-		TLSClientConfig:        config.TLS.Clone(),
-		TLSHandshakeTimeout:    connectTimeout,
-		MaxIdleConns:           conns,
-		MaxIdleConnsPerHost:    conns,
-		IdleConnTimeout:        idleTimeout,
-		MaxResponseHeaderBytes: maxResponseBytes,
-		DisableCompression:     true,
-		Protocols:              new(http.Protocols),
-	}
-	// Go's HTTP/2 repeats some requests on its own, and would put all tenants on one connection.
-	t.Protocols.SetHTTP1(true)
-	if t.TLSClientConfig != nil {
-		t.TLSClientConfig.NextProtos = nil
-	}
-	return t
 }
 
 // Close closes the idle connections.
 func (h *HTTP) Close() error {
-	h.pooled.CloseIdleConnections()
+	h.route.pooled.CloseIdleConnections()
 	return nil
 }
 
-// Send posts m once. ctx bounds the whole exchange, the response body included.
+// Send makes one request for m. ctx bounds the whole exchange, the response body included.
 func (h *HTTP) Send(ctx context.Context, m Message) error {
-	var sent progress
-	req, err := h.newRequest(httptrace.WithClientTrace(ctx, sent.trace()), &m)
+	answer := delivery.AnswerOf(ctx)
+	*answer = delivery.Answer{}
+	req, err := h.newRequest(&m)
 	if err != nil {
+		answer.Unsent = true
 		return err
 	}
-	transport := h.pooled
-	if h.stale.remove(m.ID) {
-		transport = h.fresh
-	}
-	resp, err := transport.RoundTrip(req)
+	resp, sent, err := h.roundTrip(ctx, h.route, req, &m)
 	if err == nil {
 		defer resp.Body.Close()
-		return responseOutcome(req, resp)
+		if resp.StatusCode/100 == 5 {
+			sent.distrust()
+		}
+		return h.judge(req, resp, answer)
 	}
-	failure := &cleanError{text: "POST to " + req.URL.Host + ": " + sanitise(err.Error(), req), cause: err}
+	failure := &cleanError{text: req.Method + " to " + req.URL.Host + ": " + sanitise(err.Error(), req), cause: err}
+	answer.Unsent = sent.conn == nil || isTLSAlert(err) && strings.Contains(err.Error(), "certificate")
 	switch {
-	case !sent.written.Load() || isTLSAlert(err):
+	case answer.Unsent || !sent.written.Load() || isTLSAlert(err):
 		return busy(failure)
-	case sent.reused.Load() && !sent.answered.Load() && ctx.Err() == nil:
+	case sent.reused && !sent.answered.Load() && ctx.Err() == nil:
 		// Either the server had closed the idle connection, or this message makes it hang up.
 		// The next send tells which, on a new connection, where a loss uses an attempt.
-		h.stale.add(m.ID)
+		h.doubts.add(m.ID)
 		return busy(failure)
 	}
 	return failure
 }
 
-// newRequest returns a request that Go's transport will not repeat: it has no GetBody, and its
-// headers are spelt as hideFromTransport leaves them.
-func (h *HTTP) newRequest(ctx context.Context, m *Message) (*http.Request, error) {
+// roundTrip passes over the kept connections that are no longer trusted, and writes nothing to them.
+func (h *HTTP) roundTrip(ctx context.Context, via route, req *http.Request, m *Message) (*http.Response, *progress, error) {
+	transport := via.pooled
+	if h.doubts.remove(m.ID) {
+		transport = via.fresh
+	}
+	// The transport can still be reading the body when RoundTrip has returned.
+	body := bytes.Clone(m.Body)
+	for {
+		sent := &progress{renewed: h.doubts.renewed(req.URL.Host)}
+		try := req.WithContext(httptrace.WithClientTrace(ctx, sent.trace()))
+		if len(body) > 0 {
+			try.Body, try.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+		}
+		resp, err := transport.RoundTrip(try)
+		if !sent.discarded || ctx.Err() != nil {
+			return resp, sent, err
+		}
+	}
+}
+
+// newRequest returns a request, still without its body, that Go's transport will not repeat: it has
+// no GetBody, and its headers are spelt as hideFromTransport leaves them.
+func (h *HTTP) newRequest(m *Message) (*http.Request, error) {
 	target, configured, err := h.target(m)
 	if err != nil {
 		return nil, err
 	}
 	req := &http.Request{Method: http.MethodPost, URL: target, Header: messageHeader(m)}
-	if len(m.Body) > 0 {
-		// The transport can still be reading the body when RoundTrip has returned.
-		req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(bytes.Clone(m.Body))), int64(len(m.Body))
-	}
 	if configured {
 		for name, values := range h.header {
 			req.Header[name] = values
@@ -150,42 +140,11 @@ func (h *HTTP) newRequest(ctx context.Context, m *Message) (*http.Request, error
 		return nil, busy(fmt.Errorf("the tenant's webhook: %w", err))
 	}
 	hideFromTransport(req.Header)
-	return req.WithContext(ctx), nil
+	return req, nil
 }
 
 // isTLSAlert recognises a refused client certificate, which TLS 1.3 reports after the request is written.
 func isTLSAlert(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
 	return ok && op.Op == "remote error"
-}
-
-// progress is how far a request got.
-type progress struct {
-	reused, written, answered atomic.Bool
-}
-
-func (p *progress) trace() *httptrace.ClientTrace {
-	return &httptrace.ClientTrace{
-		GetConn:              func(string) { p.written.Store(false) },
-		GotConn:              func(conn httptrace.GotConnInfo) { p.reused.Store(conn.Reused) },
-		WroteHeaders:         func() { p.written.Store(true) },
-		GotFirstResponseByte: func() { p.answered.Store(true) },
-	}
-}
-
-// staleSet remembers, in fixed memory, messages that lost a reused connection. Forgetting one
-// only costs it another try without an attempt.
-type staleSet struct {
-	seed   maphash.Seed
-	hashes [4096]atomic.Uint64
-}
-
-func (s *staleSet) add(id string) {
-	hash := maphash.String(s.seed, id)
-	s.hashes[hash%uint64(len(s.hashes))].Store(hash)
-}
-
-func (s *staleSet) remove(id string) bool {
-	hash := maphash.String(s.seed, id)
-	return s.hashes[hash%uint64(len(s.hashes))].CompareAndSwap(hash, 0)
 }

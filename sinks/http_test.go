@@ -106,9 +106,9 @@ func TestHTTPStatuses(t *testing.T) {
 	h := newHTTP(t, HTTPConfig{URL: e.URL})
 	for want, statuses := range map[string][]int{
 		"delivered": {200, 201, 202, 204, 299},
-		"busy":      {401, 429, 502, 503},
+		"busy":      {401, 403, 429, 502, 503, 529},
 		"rejected":  {400, 413, 415, 422},
-		"attempt":   {101, 301, 302, 303, 304, 307, 308, 403, 404, 408, 409, 410, 500, 504},
+		"attempt":   {101, 301, 302, 303, 304, 307, 308, 404, 408, 409, 410, 500, 504},
 	} {
 		for _, status := range statuses {
 			m, before := one(), len(e.seen())

@@ -68,11 +68,11 @@ func (k *kafkaSink) SendBatch(ctx context.Context, batch []Message) (int, error)
 	}
 	topic := k.topic.fill(topicToken(batch[0].Tenant))
 	if len(topic) > maxTopicBytes {
-		return 0, rejected(fmt.Errorf("the tenant's name makes the topic's longer than %d bytes", maxTopicBytes))
+		return noteUnsent(ctx, 0, rejected(unsentError{fmt.Errorf("the tenant's name makes the topic's longer than %d bytes", maxTopicBytes)}))
 	}
 	partitions, err := k.producer.Partitions(ctx, topic)
 	if err != nil {
-		return 0, busy(fmt.Errorf("look up topic %s: %w", topic, err))
+		return noteUnsent(ctx, 0, busy(unsentError{fmt.Errorf("look up topic %s: %w", topic, err)}))
 	}
 	strands := divide(batch, topic, partitions)
 	var others sync.WaitGroup

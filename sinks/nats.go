@@ -70,14 +70,14 @@ func (n *natsSink) SendBatch(ctx context.Context, batch []Message) (int, error) 
 	}
 	to := n.subject.fill(subject.Token(batch[0].Tenant))
 	if len(to) > maxSubjectBytes {
-		return 0, rejected(fmt.Errorf("the tenant's name makes the subject longer than %d bytes", maxSubjectBytes))
+		return noteUnsent(ctx, 0, rejected(unsentError{fmt.Errorf("the tenant's name makes the subject longer than %d bytes", maxSubjectBytes)}))
 	}
 	reconnects := n.js.Conn().Stats().Reconnects
 	sent := 0
 	for sent < len(batch) {
 		count, err := n.sendRun(ctx, to, leadingRun(batch[sent:], atomicMaxBytes))
 		if sent += count; err != nil {
-			return sent, n.outcome(fmt.Errorf("publish to %s: %w", to, err), reconnects)
+			return noteUnsent(ctx, sent, n.outcome(fmt.Errorf("publish to %s: %w", to, err), reconnects))
 		}
 	}
 	return sent, nil

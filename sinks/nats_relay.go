@@ -160,7 +160,7 @@ func (r *relay) acknowledged(reply *nats.Msg) {
 // connected keeps a publish out of the reconnect buffer, if conn has one.
 func connected(conn *nats.Conn) error {
 	if !conn.IsConnected() {
-		return nats.ErrDisconnected
+		return unsentError{nats.ErrDisconnected}
 	}
 	return nil
 }

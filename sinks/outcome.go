@@ -4,7 +4,22 @@ import (
 	"context"
 	"errors"
 	"os"
+
+	"github.com/weir/weir/internal/message/delivery"
 )
+
+// unsentError marks a failure that came before any byte was written.
+type unsentError struct{ error }
+
+func (e unsentError) Unwrap() error { return e.error }
+
+// noteUnsent tells the worker of a call that wrote nothing, and passes its results on.
+func noteUnsent(ctx context.Context, delivered int, err error) (int, error) {
+	if _, unsent := errors.AsType[unsentError](err); unsent && delivered == 0 {
+		delivery.AnswerOf(ctx).Unsent = true
+	}
+	return delivered, err
+}
 
 func busy(err error) error { return &BusyError{Err: err} }
 

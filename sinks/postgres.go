@@ -70,7 +70,7 @@ func (p *postgresSink) Send(ctx context.Context, m Message) error { return sendO
 // SendBatch inserts batch in order, in transactions shared with concurrent callers.
 func (p *postgresSink) SendBatch(ctx context.Context, batch []Message) (int, error) {
 	next := func(rest []Message) []Message { return leadingRun(rest, postgresWriteBytes) }
-	return sendRuns(batch, next, func(run []Message) error {
+	sent, err := sendRuns(batch, next, func(run []Message) error {
 		rows, size := make([]postgresRow, len(run)), 0
 		for i := range run {
 			m := &run[i]
@@ -87,6 +87,7 @@ func (p *postgresSink) SendBatch(ctx context.Context, batch []Message) (int, err
 		}
 		return p.rows.Submit(ctx, struct{}{}, rows, size)
 	})
+	return noteUnsent(ctx, sent, err)
 }
 
 func isPostgresText(b []byte) bool { return utf8.Valid(b) && !bytes.Contains(b, []byte{0}) }
@@ -94,7 +95,7 @@ func isPostgresText(b []byte) bool { return utf8.Valid(b) && !bytes.Contains(b, 
 func (p *postgresSink) insert(ctx context.Context, _ struct{}, rows []postgresRow, begin func()) error {
 	conn, err := p.pool.Acquire(ctx)
 	if err != nil {
-		return busy(fmt.Errorf("connect to Postgres: %w", err))
+		return busy(unsentError{fmt.Errorf("connect to Postgres: %w", err)})
 	}
 	defer conn.Release()
 	var tenants, ids, topics, headers []string

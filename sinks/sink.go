@@ -3,12 +3,18 @@
 // The error a sink returns decides what happens to the message:
 //
 //   - nil: delivered.
+//   - [ErrSkip]: done, without having been sent. Its limits get its cost back.
 //   - [*BusyError]: the tenant waits, then probes with one message. No attempt is used.
 //   - [*RejectedError]: a dead letter at once.
 //   - anything else: one attempt is used, and the message is a dead letter after the last.
 package sinks
 
-import "github.com/weir/weir/internal/message/delivery"
+import (
+	"context"
+
+	"github.com/weir/weir/internal/message/delivery"
+	"github.com/weir/weir/internal/message/extract"
+)
 
 // Header is one header of a message: a Name string and a Value []byte. Names may repeat, and a
 // nil Value differs from an empty one.
@@ -19,10 +25,12 @@ type Header = delivery.Header
 //	ID             string   // unique to the message, the same on every attempt, and new on a replay
 //	IdempotencyKey string   // the producer's own Idempotency-Key header if it set one, else ID
 //	Tenant         string
+//	Cost           int64    // the estimate that was reserved from the limits
 //	Subject, Topic string   // Subject is set for a message from NATS, Topic for one from Kafka
 //	Key, Body      []byte   // these keep the difference between nil and empty
 //	Headers        []Header
 //	Published      time.Time // the source's timestamp, or that of the replay; zero if there is none
+//	Received       time.Time // when Weir read the message from the source
 //	Attempt        int      // counts from 1
 //	Webhook        Webhook  // from the tenant's policy, never from the message
 type Message = delivery.Message
@@ -56,7 +64,32 @@ type BatchSink = delivery.BatchSink
 //
 //	Err        error
 //	RetryAfter time.Duration // the wait the sink asked for; zero leaves it to the worker's backoff
+//	Scope      Scope         // who has to wait; empty leaves it to WEIR_BUSY_SCOPE
 type BusyError = delivery.BusyError
+
+// Scope says who waits after a [BusyError].
+type Scope = delivery.Scope
+
+// The scopes.
+const (
+	ScopeTenant Scope = delivery.ScopeTenant // the message's tenant
+	ScopePool   Scope = delivery.ScopePool   // all tenants on all workers, as when they share one account
+)
 
 // RejectedError says that the sink will never take this message. It unwraps to its field Err.
 type RejectedError = delivery.RejectedError
+
+// ErrSkip says that the sink chose not to send the message, which is done and costs nothing.
+var ErrSkip = delivery.ErrSkip
+
+// Settle reports what a delivery really cost, where the message's Cost was only an estimate. Its
+// limits are corrected, up or down. Call it before Send returns, with Send's ctx or one derived from
+// it. For a batch, give the cost of all its delivered messages together.
+//
+// The last call counts. A cost below 0 or above 10^12 leaves the estimate in force.
+func Settle(ctx context.Context, cost int64) {
+	answer := delivery.AnswerOf(ctx)
+	if answer.Cost, answer.Settled = 0, cost >= 0 && cost <= extract.MaxCost; answer.Settled {
+		answer.Cost = cost
+	}
+}

@@ -38,7 +38,7 @@ func (w *writerSink) Send(ctx context.Context, m Message) error { return sendOne
 // SendBatch prints batch in order.
 func (w *writerSink) SendBatch(ctx context.Context, batch []Message) (int, error) {
 	next := func(rest []Message) []Message { return leadingRun(rest, writerWriteBytes) }
-	return sendRuns(batch, next, func(run []Message) error {
+	sent, err := sendRuns(batch, next, func(run []Message) error {
 		var lines bytes.Buffer
 		encoder := json.NewEncoder(&lines)
 		encoder.SetEscapeHTML(false)
@@ -49,6 +49,7 @@ func (w *writerSink) SendBatch(ctx context.Context, batch []Message) (int, error
 		}
 		return w.lines.Submit(ctx, struct{}{}, [][]byte{lines.Bytes()}, lines.Len())
 	})
+	return noteUnsent(ctx, sent, err)
 }
 
 // write never reports that it began: a reader that has stopped is no fault of the message's.
@@ -60,6 +61,8 @@ func (w *writerSink) write(_ context.Context, _ struct{}, lines [][]byte, _ func
 	n, err := w.out.Write(text)
 	if n > 0 {
 		w.torn = text[n-1] != '\n'
+	} else if err != nil {
+		err = unsentError{err}
 	}
 	if err != nil {
 		return busy(fmt.Errorf("write: %w", err))
