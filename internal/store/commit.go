@@ -140,6 +140,7 @@ const (
 	WaitingOnLimit       WaitingOn = "limit"
 	WaitingOnCap         WaitingOn = "shared-cap"
 	WaitingOnPause       WaitingOn = "pause"
+	WaitingOnURL         WaitingOn = "url"
 	WaitingOnSink        WaitingOn = "sink"
 	WaitingOnConcurrency WaitingOn = "concurrency"
 	WaitingOnSlots       WaitingOn = "slots"

@@ -43,7 +43,7 @@ func (l *lane) status() store.TenantStatus {
 	if l.endpoint.NotBefore() > now {
 		st.NotBefore = l.endpoint.NotBefore().Time()
 	}
-	if waiting.Count == 0 || l.policy.Paused {
+	if waiting.Count == 0 || l.policy.Paused || l.lacksURL() {
 		return st
 	}
 	eta := max(l.account.Estimate(now.Time(), waiting.Count, waiting.Cost), l.endpoint.NotBefore().Sub(now))

@@ -19,7 +19,7 @@ type obstacle uint8
 
 const (
 	none       obstacle = iota // it needs only a slot, and its part of the shared cap
-	paused                     // by an operator, or because the shard cannot be stored
+	paused                     // by an operator, for want of a URL, or because the shard cannot be stored
 	noMessage                  // none is at hand, or each waits for a retry or for its key
 	unwanted                   // it is not to be sent, and sweep has yet to reach it
 	tooCostly                  // no window of a limit or of the cap would ever let it pass
@@ -84,7 +84,9 @@ func (v verdict) because(o obstacle) verdict {
 	return v
 }
 
-func (l *lane) paused() bool { return l.policy.Paused || l.shard.refused() }
+func (l *lane) paused() bool { return l.policy.Paused || l.lacksURL() || l.shard.refused() }
+
+func (l *lane) lacksURL() bool { return l.s.cfg.NeedURL && l.policy.URL == "" }
 
 func (l *lane) capSpentUntil() when.Instant {
 	if l.account.Shadowed() {
@@ -138,6 +140,9 @@ func (l *lane) reason(v verdict) store.WaitingOn {
 	case none:
 		return store.WaitingOnSlots
 	case paused:
+		if l.lacksURL() && !l.policy.Paused {
+			return store.WaitingOnURL
+		}
 		return store.WaitingOnPause
 	case backingOff:
 		return store.WaitingOnSink

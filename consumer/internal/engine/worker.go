@@ -28,6 +28,8 @@ type Config struct {
 	Store  store.Worker
 	Broker broker.Broker
 	Sink   delivery.Sink
+	// NeedURL makes a tenant wait until a rule gives it a URL.
+	NeedURL bool
 	// Receipts, if set, has to keep a message's receipts before the message is done.
 	Receipts receipt.Writer
 	Pool     store.Pool

@@ -17,7 +17,7 @@ func eta(t Tenant, state store.TenantState, p *policy.Policy, now time.Time) (wa
 		return 0, false
 	case messages == 0:
 		return 0, true
-	case t.WaitingOn == WaitingOnOwner || !hasLimit(p):
+	case t.WaitingOn == WaitingOnOwner || t.WaitingOn == store.WaitingOnURL || !hasLimit(p):
 		return 0, false
 	}
 	byLimit, err := estimate(state, p, now)

@@ -36,7 +36,7 @@ type Tenant struct {
 	Held          int64           `json:"held" doc:"Messages in memory or in flight."`
 	OldestSeconds float64         `json:"oldest_seconds"`
 	ETASeconds    *float64        `json:"eta_seconds" doc:"Until the last of those can start. Null if paused or not knowable."`
-	WaitingOn     store.WaitingOn `json:"waiting_on" doc:"nothing, limit, shared-cap, pause, sink, concurrency, slots, delay-log or owner."`
+	WaitingOn     store.WaitingOn `json:"waiting_on" doc:"nothing, limit, shared-cap, pause, url, sink, concurrency, slots, delay-log or owner."`
 	Rate          float64         `json:"rate" doc:"Deliveries per second over the last few seconds."`
 	AllowedRate   *float64        `json:"allowed_rate" doc:"Deliveries per second that its limit of the shortest period allows, at its mean cost. Null if it has none."`
 	Throttle      float64         `json:"throttle" doc:"The share of its limit that an adaptive tenant is using, else 1."`

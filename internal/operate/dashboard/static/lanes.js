@@ -9,6 +9,7 @@ const reasons = {
   limit: ['info', 'Limit', 'Its messages go as fast as its limit allows.'],
   'shared-cap': ['info', 'Shared cap', 'It gets its share of the cap that all tenants share.'],
   pause: ['warn', 'Pause', 'Nothing is sent until it is resumed. Its messages are kept.'],
+  url: ['warn', 'URL', 'No rule gives it a webhook URL. Its messages wait until one does.'],
   sink: ['bad', 'Sink', 'The sink is failing or has asked for a wait. Weir probes it with one message at a time.'],
   concurrency: ['warn', 'Concurrency', 'It has as many requests in flight as it may. Raise its concurrency, or speed up the endpoint.'],
   slots: ['warn', 'Slots', 'Its worker has no free slot. Add workers, or raise WEIR_SLOTS.'],
