@@ -132,7 +132,20 @@ type WorkerStatus struct {
 	// RulesVersion is the View.Version whose rules the worker applies. The first release gives none.
 	RulesVersion int64 `json:"rules_version,omitempty"`
 	// Lag is measured by the lead alone.
-	Lag *Lag `json:"lag,omitempty"`
+	Lag  *Lag `json:"lag,omitempty"`
+	Busy Busy `json:"busy,omitzero"`
+}
+
+// Busy is the last that a worker has heard of a wait that holds the whole pool.
+type Busy struct {
+	// By and At say who had the answer, and when.
+	By WorkerID  `json:"by"`
+	At time.Time `json:"at"`
+	// Until is when one probe may go. It is zero once the wait has ended.
+	Until time.Time `json:"until,omitzero"`
+	// Waits counts those since the last delivery. Took is how long the last refusal did.
+	Waits int           `json:"waits"`
+	Took  time.Duration `json:"took_ns"`
 }
 
 // Lag is work that could go on and has not, as measured at the broker.

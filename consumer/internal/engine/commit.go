@@ -24,7 +24,8 @@ type commits struct {
 	startedAt    when.Instant
 	busy, urgent bool
 	// doubted are the parts of refused commits. They are tried in halves, to find the shard at
-	// fault, and in turn with ordinary commits. retried says that the last commit was such a try.
+	// fault, and in turn with ordinary commits. So are changes that had to wait for their receipts.
+	// retried says that the last commit was such a try.
 	doubted []doubt
 	retried bool
 }
@@ -32,6 +33,8 @@ type commits struct {
 type doubt struct {
 	sets    []*changeSet
 	retryAt when.Instant
+	// receipt is the number of the last receipt that has to be stored first.
+	receipt int64
 }
 
 // doubts reports whether changes of that shard wait to be tried again.
@@ -61,7 +64,7 @@ func (s *session) startCommit() {
 	if c.busy {
 		return
 	}
-	retry := slices.IndexFunc(c.doubted, func(d doubt) bool { return d.retryAt <= s.now })
+	retry := slices.IndexFunc(c.doubted, func(d doubt) bool { return d.retryAt <= s.now && d.receipt <= s.receipts.stored })
 	wait := min(commitEvery, s.cfg.Info.TTL/8)
 	if c.urgent || retry >= 0 || slices.ContainsFunc(s.shards, (*shard).drained) {
 		wait = urgentCommitAfter
@@ -77,7 +80,7 @@ func (s *session) startCommit() {
 		c.doubted = slices.Delete(c.doubted, retry, retry+1)
 	} else {
 		c.urgent = false
-		sets = s.takeChanges()
+		sets = s.holdForReceipts(s.takeChanges())
 		s.planLeases(commit)
 	}
 	for _, set := range sets {
@@ -126,6 +129,22 @@ func (s *session) takeChanges() (sets []*changeSet) {
 	return sets
 }
 
+// holdForReceipts returns the sets whose receipts are stored, and keeps the others until they are.
+func (s *session) holdForReceipts(sets []*changeSet) (free []*changeSet) {
+	var held doubt
+	for _, set := range sets {
+		if last := set.shard.saving.receipt; last > s.receipts.stored {
+			held.sets, held.receipt = append(held.sets, set), max(held.receipt, last)
+		} else {
+			free = append(free, set)
+		}
+	}
+	if held.sets != nil {
+		s.commits.doubted = append(s.commits.doubted, held)
+	}
+	return free
+}
+
 func (s *session) confirmed(sets []*changeSet, receipt errand.Receipt) {
 	s.cfg.Health.Report("store", nil)
 	s.clock.Observe(receipt.View, receipt.Sent.Pool, receipt.Received, len(s.shards) == 0)
@@ -144,7 +163,7 @@ func (s *session) confirmed(sets []*changeSet, receipt errand.Receipt) {
 func (s *session) refused(sets []*changeSet, err error) {
 	again := func(sets []*changeSet, after time.Duration) {
 		if len(sets) > 0 {
-			s.commits.doubted = append(s.commits.doubted, doubt{sets, s.now.Add(after)})
+			s.commits.doubted = append(s.commits.doubted, doubt{sets: sets, retryAt: s.now.Add(after)})
 		}
 	}
 	var suspects, empty []*changeSet

@@ -9,6 +9,8 @@ import (
 	"github.com/weir/weir/consumer/internal/engine/saved"
 	"github.com/weir/weir/consumer/internal/engine/when"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/message/delivery"
+	"github.com/weir/weir/internal/message/receipt"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
 )
@@ -83,6 +85,7 @@ func (l *lane) wakeBy(t when.Instant) {
 // finish ends a message's way through the lane. The caller counts how it ended.
 func (l *lane) finish(it *fifo.Item) {
 	l.freeBlob(it.Message())
+	l.endpoint.Finish(it.Seq())
 	if emptied := l.queue.Finish(it); emptied != 0 {
 		changes := &l.shard.saving.changes
 		changes.DeleteRuns = append(changes.DeleteRuns, store.RunKey{Tenant: l.tenant, First: emptied})
@@ -109,7 +112,7 @@ type fate struct {
 
 var purged = fate{reason: "purged", drop: true}
 
-// discard finishes an item. Its message must be in memory, unless it is dropped.
+// discard finishes an item. Its message must be in memory, unless it is dropped with no receipt.
 func (l *lane) discard(it *fifo.Item, f fate) {
 	l.record(it.Message(), it.Attempts(), f)
 	l.finish(it)
@@ -117,12 +120,22 @@ func (l *lane) discard(it *fifo.Item, f fate) {
 
 // record counts a message that will not be sent, and keeps it as a dead letter unless it is dropped.
 func (l *lane) record(m *message.Message, attempts int, f fate) {
+	outcome := receipt.Dead
 	if f.drop {
+		outcome = receipt.Dropped
 		l.row.gained.Dropped++
-		return
+	} else {
+		l.bury(m, attempts, f.reason)
 	}
+	if l.s.keepsReceipts() {
+		l.leaveReceipt(receipt.Receipt{Message: m.ForSink(0, delivery.Webhook{}), Outcome: outcome, StartedAt: l.s.now.Time(), Cost: m.Cost, Error: f.reason})
+	}
+}
+
+// bury keeps a message as a dead letter.
+func (l *lane) bury(m *message.Message, attempts int, reason string) {
 	s, changes := l.s, &l.shard.saving.changes
-	dead := store.DeadLetter{Tenant: l.tenant, At: s.now.Time(), Reason: f.reason, Attempts: attempts, Message: message.Marshal(m)}
+	dead := store.DeadLetter{Tenant: l.tenant, At: s.now.Time(), Reason: reason, Attempts: attempts, Message: message.Marshal(m)}
 	changes.Dead = append(changes.Dead, dead)
 	if s.buffer.Pin(deadSize(dead)) > s.cfg.Buffer/16 {
 		s.commits.urgent = true

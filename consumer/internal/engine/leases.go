@@ -38,6 +38,7 @@ func (s *session) leave() {
 func (s *session) renewed(view store.View, sent lease.Reading) {
 	s.keeper.Renewed(view, sent, s.clock.Read())
 	s.setRoom(view)
+	s.sink.account.Hear(view.Workers)
 	s.extendTerm()
 	s.cfg.Health.Forget(joining)
 	for number, row := range view.Shards {

@@ -52,7 +52,13 @@ func (s *session) carryOutOrders() {
 
 func (o *order) start(l *lane) {
 	switch {
+	case l != nil && o.Kind == store.Wake:
+		l.wake()
+		o.reply()
 	case l == nil || l.queue.Count().Len() == 0:
+		o.reply()
+	case o.Kind == store.Skip:
+		o.answer.Count = l.skip()
 		o.reply()
 	case o.Kind == store.Purge:
 		o.answer.Count = l.purge()
@@ -79,6 +85,18 @@ func (l *lane) purge() int64 {
 	l.markDirty()
 	l.touch()
 	return count
+}
+
+// skip has the oldest message become a dead letter, if the lane is stuck on it, and counts it.
+// If it is being sent, that call may still deliver it.
+func (l *lane) skip() int64 {
+	head := l.queue.Head()
+	if head == nil || head.Seq() == l.own.Skip || head.Attempts() == 0 && l.endpoint.Failure().Since == 0 {
+		return 0
+	}
+	l.own.Skip = head.Seq()
+	l.wake()
+	return 1
 }
 
 // answerPurges is part of a commit, so that an answer is stored with its effect.

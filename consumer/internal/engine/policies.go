@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"slices"
+
 	"github.com/weir/weir/consumer/internal/engine/errand"
 	"github.com/weir/weir/consumer/internal/engine/quota"
 	"github.com/weir/weir/consumer/internal/engine/when"
@@ -75,6 +77,11 @@ func (l *lane) setPolicy() {
 	}
 	if changed || l.queue.Count().Len() > 0 {
 		l.touch()
+	}
+	if p.URL != old.URL || !slices.Equal(p.Secrets, old.Secrets) {
+		l.wake()
+	} else if old.Paused && !p.Paused && l.endpoint.Pardon() {
+		l.markStale() // or its next refusal would pause it again
 	}
 	if p.MaxBacklog != old.MaxBacklog {
 		l.cutBacklog()

@@ -113,7 +113,7 @@ func (l *lane) reserve() []*fifo.Item {
 	}
 	l.queue.PassOver(now, l.order())
 	wanted := l.reads.wanted
-	if next, _ := l.queue.Next(now, l.order()); wanted != next && wanted != first {
+	if next, _ := l.next(); wanted != next && wanted != first {
 		wanted = nil
 	}
 	l.reads.wanted = nil

@@ -6,6 +6,7 @@ import (
 	"github.com/weir/weir/consumer/internal/engine/errand"
 	"github.com/weir/weir/consumer/internal/engine/fifo"
 	"github.com/weir/weir/consumer/internal/engine/inbox"
+	"github.com/weir/weir/consumer/internal/engine/retry"
 	"github.com/weir/weir/consumer/internal/engine/saved"
 )
 
@@ -20,7 +21,7 @@ func (sh *shard) recover(state saved.Shard) {
 
 // restore is the counterpart of lane.save.
 func (sh *shard) restore(t *saved.Tenant) {
-	l := sh.addLane(t.Name, t.Limits, t.Endpoint)
+	l := sh.addLane(t.Name, t.Limits, retry.New(t.Endpoint, t.Failure))
 	l.own, l.row.hasState = t.Own, true
 	l.queue.Restore(t.Queue, t.Oldest)
 	// What was charged for a crash must be stored, or the owner after this one charges it later.

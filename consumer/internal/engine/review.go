@@ -53,7 +53,7 @@ func (l *lane) schedule(v verdict) {
 	switch v.obstacle {
 	case none:
 		l.ready()
-	case paused, backingOff, capSpent, limited:
+	case paused, backingOff, accountBusy, capSpent, limited:
 		l.holdUntil(v.until)
 	case noMessage:
 		if l.queue.LooksFurther(l.order()) && (l.queue.CanExpand() || l.mayPromote()) {
@@ -61,6 +61,12 @@ func (l *lane) schedule(v verdict) {
 		}
 		if v.retryAt != when.Never {
 			l.heldUpAt = l.s.now
+		}
+	case unwanted:
+		// Messages are not in the order of publishing, so sweep may stop short of one that has outlived its time.
+		if v.next.Message() != nil && l.outlivedAt(v.next) <= l.s.now {
+			l.discard(v.next, l.fateOf(v.next))
+			l.wakeBy(l.s.now)
 		}
 	case tooCostly:
 		if v.next.Message() == nil {
@@ -107,9 +113,9 @@ func (l *lane) sweep() {
 		f := l.fateOf(it)
 		switch {
 		case f == fate{}:
-			l.wakeBy(l.expiry(it))
+			l.wakeBy(min(l.outlivedAt(it), l.agedAt(it)))
 			return
-		case it.Message() == nil && (!f.drop || it.Entry().ByReference):
+		case it.Message() == nil && (!f.drop || it.Entry().ByReference || l.s.keepsReceipts()):
 			l.wantBodies(it)
 			return
 		}
@@ -161,7 +167,7 @@ func (l *lane) tidy() {
 func (l *lane) rest() {
 	now := l.s.now
 	l.tidyAt = 0
-	if l.queue.Forget() || l.own != (saved.Own{}) {
+	if pardoned := l.endpoint.Pardon(); l.queue.Forget() || pardoned || l.own != (saved.Own{}) {
 		l.own, l.reads = saved.Own{}, laneReads{}
 		l.markDirty()
 	}

@@ -35,6 +35,8 @@ type saving struct {
 	// No other is taken while one is pending.
 	taken, stored int64
 	pending       *changeSet
+	// receipt is the number of the shard's last receipt.
+	receipt int64
 }
 
 // laneRow is what a lane has for its tenant's row, beside its state.
@@ -172,7 +174,8 @@ func (sh *shard) chooseLastRows() {
 // many messages it had open.
 func (l *lane) plain() bool {
 	now := l.s.now
-	return l.own == saved.Own{} && l.row.lastError == "" && l.endpoint.NotBefore() <= now && l.queue.Plain() && l.account.Plain(now.Time())
+	return l.own == saved.Own{} && l.row.lastError == "" && l.endpoint.NotBefore() <= now && l.endpoint.Failure().Since == 0 &&
+		l.queue.Plain() && l.account.Plain(now.Time())
 }
 
 // save is the counterpart of shard.restore.

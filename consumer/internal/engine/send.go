@@ -1,10 +1,6 @@
 package engine
 
 import (
-	"errors"
-	"math/rand/v2"
-	"time"
-
 	"github.com/weir/weir/consumer/internal/engine/errand"
 	"github.com/weir/weir/consumer/internal/engine/fair"
 	"github.com/weir/weir/consumer/internal/engine/fifo"
@@ -12,7 +8,6 @@ import (
 	"github.com/weir/weir/consumer/internal/engine/retry"
 	"github.com/weir/weir/consumer/internal/engine/when"
 	"github.com/weir/weir/internal/message/delivery"
-	"github.com/weir/weir/internal/store"
 )
 
 const (
@@ -26,6 +21,8 @@ const (
 func (l *lane) ready() {
 	claim := fair.Claim{Tier: fair.Unproven, Weight: l.policy.Weight, Uncapped: l.account.Shadowed()}
 	switch {
+	case l.probesSink():
+		claim.Tier = fair.SinkProbe
 	case l.endpoint.Suspect():
 		claim.Tier = fair.Probe
 	case l.endpoint.Calls() == 0:
@@ -46,10 +43,15 @@ func (l *lane) unready() {
 
 // dispatch starts sends while there are ready lanes, slots and a lease.
 func (s *session) dispatch() {
-	capSpent := false
+	if s.receiptsJammed() {
+		return
+	}
+	var held fair.Held
 	for range stepWork {
-		l, ok := s.slots.Next(capSpent)
+		held.SinkProbes = !s.await(s.sink.outage.NextProbe())
+		l, ok := s.slots.Next(s.now, held)
 		if !ok {
+			s.await(s.slots.GrowsAt(s.now))
 			return
 		}
 		if s.tick(); !s.leased {
@@ -57,7 +59,7 @@ func (s *session) dispatch() {
 		}
 		batch, refused := l.collect()
 		if len(batch) == 0 && refused {
-			capSpent = true // the lane keeps its turn, or cheaper messages could pass it for ever
+			held.Capped = true // the lane keeps its turn, or cheaper messages could pass it for ever
 			continue
 		}
 		if len(batch) > 0 {
@@ -99,87 +101,42 @@ func (l *lane) collect() (batch []*fifo.Item, refused bool) {
 	return batch, false
 }
 
+// call is one call of the sink.
+type call struct {
+	items []*fifo.Item
+	// batch is the sink's until the call has ended.
+	batch []delivery.Message
+	at    when.Instant
+	retry retry.Call
+	// shadowed says that no limit was charged for it; capped, that the shared cap was.
+	shadowed, capped bool
+}
+
 func (l *lane) send(items []*fifo.Item) {
 	s := l.s
 	webhook := delivery.Webhook{URL: l.policy.URL, Secrets: l.policy.Secrets}
-	batch := make([]delivery.Message, len(items))
-	amount := quota.Amount{Messages: int64(len(items))}
+	c := &call{items: items, batch: make([]delivery.Message, len(items)), at: s.now, shadowed: l.account.Shadowed()}
+	c.capped = !c.shadowed && s.sharedCap.limits != nil
 	var bytes int64
 	for i, it := range items {
-		amount.Cost, bytes = amount.Cost+it.Cost(), bytes+it.Size()
-		batch[i] = it.Message().ForSink(it.Attempts()+1, webhook)
+		bytes += it.Size()
+		c.batch[i] = it.Message().ForSink(it.Attempts()+1, webhook)
 		if received := when.Instant(it.Message().Received); !it.Indexed() && it.Attempts() == 0 && received > l.heldUpAt {
 			s.cfg.Observer.Started(s.now.Sub(received))
 		}
 	}
 	l.unready()
-	slot := s.slots.Occupy(&l.seat, quota.Fair(s.sharedCap.limits, amount), bytes, s.sharedCap.limits != nil)
-	call := l.endpoint.Begin(s.now)
+	slot := s.slots.Occupy(&l.seat, quota.Fair(s.sharedCap.limits, amountOf(items)), bytes, s.sharedCap.limits != nil)
+	if l.probesSink() {
+		s.sink.outage.Probed(s.now)
+	}
+	c.retry = l.endpoint.Begin(s.now, s.sink.account)
 	l.shard.calls++
 	l.markDirty()
-	l.shard.io.Send(batch, func(out errand.Outcome) {
+	l.shard.io.Send(c.batch, func(out *errand.Outcome) {
 		s.slots.Vacate(slot)
 		if l.shard.calls--; l.shard.phase != closed {
-			l.answered(items, call, out)
+			l.answered(c, out)
 		}
 	})
-}
-
-func (l *lane) answered(items []*fifo.Item, call retry.Call, out errand.Outcome) {
-	l.queue.Land(items, out.Delivered)
-	l.endpoint.End(l.s.now, call, out.Delivered)
-	if out.Delivered > 0 {
-		l.delivered(items[:out.Delivered], out.Took)
-	}
-	switch {
-	case out.Err == nil:
-		l.s.cfg.Observer.Sent("delivered", out.Took)
-	case !errors.Is(out.Err, errand.ErrNotSent):
-		l.s.cfg.Observer.Sent(l.refused(items[out.Delivered:], call, out), out.Took)
-	}
-	l.touch()
-}
-
-func (l *lane) delivered(items []*fifo.Item, took time.Duration) {
-	now := l.s.now
-	gained := store.Counters{Delivered: int64(len(items))}
-	for _, it := range items {
-		gained.Cost += it.Cost() // a batch is too small to overflow it
-		l.finish(it)
-	}
-	l.row.gained.Add(gained)
-	l.rate.Add(now, gained.Delivered)
-	l.s.sink.rate.Add(now, gained.Delivered)
-	l.s.endOutage()
-	l.account.Delivered(now.Time(), took, l.rate.PerSecond(now))
-}
-
-// refused acts on the sink's error for the first of the items that it did not take, and names the outcome.
-func (l *lane) refused(items []*fifo.Item, call retry.Call, out errand.Outcome) (outcome string) {
-	s, it := l.s, items[0]
-	refusal := retry.Refusal{
-		Took: out.Took, TimedOut: out.Took >= s.cfg.SinkTimeout, Attempts: it.Attempts(), MaxAttempts: s.cfg.MaxAttempts, Dice: rand.Float64(),
-	}
-	outcome, reason := "failed", "no attempts left: "+out.Err.Error()
-	if _, rejected := errors.AsType[*delivery.RejectedError](out.Err); rejected {
-		refusal.Kind, outcome, reason = retry.Rejected, "rejected", out.Err.Error()
-	} else if busy, ok := errors.AsType[*delivery.BusyError](out.Err); ok {
-		refusal.Kind, refusal.RetryAfter, outcome = retry.Busy, busy.RetryAfter, "busy"
-	} else if out.Panicked && len(items) > 1 {
-		refusal.Kind = retry.Unclear
-	}
-	l.setLastError(out.Err.Error())
-	ruling := l.endpoint.Refuse(s.now, call, refusal)
-	if ruling.Began {
-		l.account.PushedBack(s.now.Time(), l.rate.PerSecond(s.now))
-	}
-	if ruling.BackedOff {
-		s.backedOff(l.tenant, out.Err)
-	}
-	if l.queue.Postpone(it, fifo.Retry{Attempts: ruling.Attempts, NotBefore: ruling.RetryAt}); ruling.Dead {
-		l.discard(it, fate{reason: reason})
-	} else {
-		l.row.gained.Retried++
-	}
-	return outcome
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/consumer/internal/engine/fifo"
 	"github.com/weir/weir/consumer/internal/engine/lease"
 	"github.com/weir/weir/consumer/internal/engine/ranked"
+	"github.com/weir/weir/consumer/internal/engine/retry"
 	"github.com/weir/weir/consumer/internal/engine/when"
 	"github.com/weir/weir/internal/store"
 )
@@ -40,6 +41,7 @@ type session struct {
 	reads     reads
 	pages     pages
 	commits   commits
+	receipts  receipts
 }
 
 // loop is what a step works from.
@@ -62,9 +64,11 @@ func newSession(ctx context.Context, cfg Config, id store.WorkerID, view store.V
 		cfg: cfg, id: id, clock: errand.NewClock(id, view, cfg.Now),
 		keeper: lease.New(id, cfg.Info.TTL), buffer: fifo.NewBuffer(cfg.Buffer),
 	}
-	s.slots = fair.New[*lane](cfg.Slots, s.buffer.Size(fifo.Open))
+	s.slots = fair.New[*lane](cfg.Slots, cfg.MaxCalls, s.buffer.Size(fifo.Open))
+	s.sink.account = retry.NewAccount(id)
+	s.sink.account.Hear(view.Workers)
 	s.io = errand.New(ctx, errand.Config{
-		Store: cfg.Store, Broker: cfg.Broker, Sink: cfg.Sink, Health: cfg.Health, Log: cfg.Log,
+		Store: cfg.Store, Broker: cfg.Broker, Sink: cfg.Sink, Receipts: cfg.Receipts, Health: cfg.Health, Log: cfg.Log,
 		Pool: cfg.Pool, Extract: cfg.Extract, Worker: id, Clock: s.clock,
 		TTL: cfg.Info.TTL, SinkTimeout: cfg.SinkTimeout, DelayMaxBytes: cfg.DelayMaxBytes, Retention: cfg.Retention,
 	})
@@ -130,6 +134,7 @@ func (s *session) step() when.Instant {
 	}
 	s.reviewTouched()
 	s.dispatch()
+	s.watchAccount()
 	s.startReads()
 	s.startPaging()
 	for _, sh := range s.shards {
@@ -137,6 +142,7 @@ func (s *session) step() when.Instant {
 		sh.watchDrain()
 	}
 	s.startExchange()
+	s.startReceipts()
 	s.startCommit()
 	if s.leaving() && s.await(s.tenure.leaveBy) {
 		s.end(errors.New("stopped without a last commit: the leases will expire, and some messages will be delivered again"))

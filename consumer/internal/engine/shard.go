@@ -65,13 +65,13 @@ func (sh *shard) lane(tenant string) *lane {
 	if l := sh.lanes[tenant]; l != nil {
 		return l
 	}
-	return sh.addLane(tenant, quota.NewAccount(lease.Gap(sh.s.cfg.Info.TTL)), retry.Saved{})
+	return sh.addLane(tenant, quota.NewAccount(lease.Gap(sh.s.cfg.Info.TTL)), retry.New(retry.Saved{}, retry.Failure{}))
 }
 
-func (sh *shard) addLane(tenant string, account quota.Account, endpoint retry.Saved) *lane {
+func (sh *shard) addLane(tenant string, account quota.Account, endpoint retry.Endpoint) *lane {
 	l := &lane{
 		s: sh.s, shard: sh, tenant: tenant, activeAt: sh.s.now, waitingOn: store.WaitingOnNothing,
-		queue: fifo.New(sh.books), account: account, endpoint: retry.New(endpoint),
+		queue: fifo.New(sh.books), account: account, endpoint: endpoint,
 	}
 	l.seat, l.timer.Value = fair.NewSeat(l), l
 	l.setPolicy()

@@ -21,6 +21,11 @@ const (
 type sinkState struct {
 	outage   retry.Outage
 	warnedAt when.Instant
+	account  *retry.Account
+	// heldUntil is the latest time that the account has had lanes sleep until.
+	heldUntil when.Instant
+	// toldAt is the time of the account's news in the last commit.
+	toldAt time.Time
 	// rate measures deliveries. keepsUp says that it would clear the held messages within turnover.
 	rate    when.Rate
 	keepsUp bool
@@ -31,6 +36,7 @@ func (s *session) watchSink() {
 	if s.sink.outage.Abandoned(s.now, s.cfg.SinkTimeout) {
 		s.endOutage()
 	}
+	s.watchAccount()
 	// Few large messages fill the buffer, and must not make a slow sink look quick. So this counts
 	// no fewer than the small ones that a quarter of it would take.
 	least, held := s.buffer.Size(fifo.Open)/4/fifo.Overhead, int64(0)
@@ -40,11 +46,51 @@ func (s *session) watchSink() {
 	s.sink.keepsUp = s.sink.rate.PerSecond(s.now)*turnover.Seconds() > float64(max(least, held))
 }
 
+// watchAccount wakes the lanes if the account's wait has become shorter, and has the other workers told of a change.
+func (s *session) watchAccount() {
+	k := &s.sink
+	until := k.account.NotBefore()
+	if until < k.heldUntil && k.heldUntil > s.now {
+		for _, sh := range s.shards {
+			sh.touchAll()
+		}
+	}
+	k.heldUntil = until
+	if news := k.account.News(); news.By == s.id && !news.At.Equal(k.toldAt) {
+		k.toldAt, s.commits.urgent = news.At, true
+	}
+}
+
+// sharesSink reports whether the lane sends to the pool's sink, and not to an endpoint of its own.
+func (l *lane) sharesSink() bool { return l.policy.URL == "" }
+
+// probesSink reports whether the lane's next call is one of the probes that a sink that is down gets few of.
+func (l *lane) probesSink() bool {
+	return l.endpoint.Failing() && l.sharesSink() && (l.endpoint.Suspect() || l.s.sink.outage.Down())
+}
+
+// sinkHoldsUntil is the end of the waits that the sink has caused the lane as a whole.
+func (l *lane) sinkHoldsUntil() when.Instant {
+	return max(l.endpoint.NotBefore(), l.s.sink.account.NotBefore())
+}
+
+// wake ends the waits that the lane's endpoint has caused.
+func (l *lane) wake() {
+	l.endpoint.Wake()
+	l.queue.Hurry()
+	l.markDirty()
+	l.touch()
+}
+
 // backedOff makes the worker not ready if the sink is down, and not if one tenant's endpoint is.
-func (s *session) backedOff(tenant string, err error) {
+func (l *lane) backedOff(err error) {
+	s, tenant := l.s, l.tenant
 	if s.now.Sub(s.sink.warnedAt) >= warnEvery {
 		s.sink.warnedAt = s.now
 		s.cfg.Log.Warn("the sink is not taking a tenant's messages", "tenant", tenant, "error", err)
+	}
+	if !l.sharesSink() {
+		return
 	}
 	if down := s.sink.outage.Failed(s.now, tenant); down > 0 {
 		s.cfg.Health.Report("sink", fmt.Errorf("nothing delivered for %s: %w", down.Round(time.Second), err))

@@ -3,6 +3,7 @@ package engine
 import (
 	"time"
 
+	"github.com/weir/weir/consumer/internal/engine/fifo"
 	"github.com/weir/weir/internal/store"
 )
 
@@ -11,7 +12,7 @@ func (s *session) status() store.WorkerStatus {
 	return store.WorkerStatus{
 		Leaving: s.leaving(), Clock: s.now.Time(), Skew: s.clock.Skew(), Problems: s.cfg.Health.Problems(),
 		Slots: s.cfg.Slots, SlotsUsed: s.slots.Used(), Buffer: s.cfg.Buffer, BufferUsed: s.buffer.Used(), Lag: s.io.Lag(),
-		RulesVersion: s.rules.version,
+		RulesVersion: s.rules.version, Busy: s.sink.account.News(),
 	}
 }
 
@@ -23,7 +24,7 @@ func (sh *shard) summarize() store.ShardSummary {
 	}
 	if now := sh.s.now; sh.phase == running {
 		summary.Stalled = now.Sub(sh.admission.behindAt) < time.Second
-		if !sh.s.sharedCap.binding(now) {
+		if !sh.s.sharedCap.binding(now) && !sh.s.sink.outage.Down() {
 			summary.Ready = int64(sh.ready)
 		}
 	}
@@ -40,13 +41,17 @@ func (l *lane) status() store.TenantStatus {
 	if l.waitingOn == store.WaitingOnSlots && l.s.sharedCap.binding(now) {
 		st.WaitingOn = store.WaitingOnCap
 	}
-	if l.endpoint.NotBefore() > now {
-		st.NotBefore = l.endpoint.NotBefore().Time()
+	if l.sinkHoldsUntil() > now {
+		st.NotBefore = l.sinkHoldsUntil().Time()
+	}
+	failure := l.endpoint.Failure()
+	if st.FailingSince, st.LastStatus = failure.Since.Time(), failure.Status; l.order() != fifo.ByKey {
+		st.Blocker = failure.Message
 	}
 	if waiting.Count == 0 || l.policy.Paused || l.lacksURL() {
 		return st
 	}
-	eta := max(l.account.Estimate(now.Time(), waiting.Count, waiting.Cost), l.endpoint.NotBefore().Sub(now))
+	eta := max(l.account.Estimate(now.Time(), waiting.Count, waiting.Cost), l.sinkHoldsUntil().Sub(now))
 	if (st.WaitingOn != store.WaitingOnLimit || st.Throttle < 1) && st.Rate > 0 {
 		eta = max(eta, time.Duration(min(float64(waiting.Count)/st.Rate, 1e9))*time.Second)
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/weir/weir/consumer/internal/engine/fifo"
@@ -18,17 +19,18 @@ const lookahead = quota.Horizon * 3 / 4
 type obstacle uint8
 
 const (
-	none       obstacle = iota // it needs only a slot, and its part of the shared cap
-	paused                     // by an operator, for want of a URL, or because the shard cannot be stored
-	noMessage                  // none is at hand, or each waits for a retry or for its key
-	unwanted                   // it is not to be sent, and sweep has yet to reach it
-	tooCostly                  // no window of a limit or of the cap would ever let it pass
-	backingOff                 // the endpoint was told, or has chosen, to wait
-	capSpent                   // the shared cap is known to have nothing for a while
-	limited                    // by the tenant's limits
-	unpaid                     // a commit has to prepay it first
-	callsFull                  // the lane has as many calls in flight as it may
-	unread                     // it is still in the delay log
+	none        obstacle = iota // it needs only a slot, and its part of the shared cap
+	paused                      // by an operator, for want of a URL, or because the shard cannot be stored
+	noMessage                   // none is at hand, or each waits for a retry or for its key
+	unwanted                    // it is not to be sent, and sweep has yet to reach it
+	tooCostly                   // no window of a limit or of the cap would ever let it pass
+	backingOff                  // the endpoint was told, or has chosen, to wait
+	accountBusy                 // so has the account that all lanes share
+	capSpent                    // the shared cap is known to have nothing for a while
+	limited                     // by the tenant's limits
+	unpaid                      // a commit has to prepay it first
+	callsFull                   // the lane has as many calls in flight as it may
+	unread                      // it is still in the delay log
 )
 
 // verdict answers whether a lane's next message may go.
@@ -49,7 +51,7 @@ func (l *lane) mayGo() verdict {
 	if l.paused() {
 		return v.because(paused)
 	}
-	if v.next, v.retryAt = l.queue.Next(now, l.order()); v.next == nil {
+	if v.next, v.retryAt = l.next(); v.next == nil {
 		return v.because(noMessage)
 	}
 	if l.fateOf(v.next) != (fate{}) {
@@ -61,10 +63,13 @@ func (l *lane) mayGo() verdict {
 		return v.because(tooCostly)
 	}
 	limitEnds, capEnds, backoffEnds := now.Add(wait), l.capSpentUntil(), l.endpoint.NotBefore()
-	v.soon = max(limitEnds, capEnds, backoffEnds).Sub(now) <= lookahead
+	accountOpens := l.s.sink.account.NotBefore()
+	v.soon = max(limitEnds, capEnds, backoffEnds, accountOpens).Sub(now) <= lookahead
 	switch {
 	case backoffEnds > limitEnds:
 		v.obstacle, v.until = backingOff, backoffEnds
+	case accountOpens > limitEnds:
+		v.obstacle, v.until = accountBusy, accountOpens
 	case capEnds > limitEnds:
 		v.obstacle, v.until = capSpent, capEnds
 	case wait > 0:
@@ -77,6 +82,16 @@ func (l *lane) mayGo() verdict {
 		v.obstacle = unread
 	}
 	return v
+}
+
+// next returns the message to send next, if any, and when a retry that was passed over is due.
+// It is the oldest that is free to go, unless a failing lane's probe moves on.
+func (l *lane) next() (next *fifo.Item, retryAt when.Instant) {
+	next, retryAt = l.queue.Next(l.s.now, l.order())
+	if after := l.endpoint.ProbeAfter(); after != 0 && l.order() == fifo.ByKey {
+		next = cmp.Or(l.queue.NextAfter(l.s.now, after), l.queue.NextAfter(l.s.now, l.endpoint.Lap()), next)
+	}
+	return next, retryAt
 }
 
 func (v verdict) because(o obstacle) verdict {
@@ -107,9 +122,13 @@ func (l *lane) fateOf(it *fifo.Item) fate {
 	switch {
 	case it.Seq() <= l.own.PurgeThrough:
 		return purged
+	case it.Seq() == l.own.Skip:
+		return fate{reason: "skipped by an operator"}
 	case l.overflowing():
 		return l.overBacklog()
-	case l.expiry(it) <= l.s.now:
+	case l.outlivedAt(it) <= l.s.now:
+		return l.overflow(fmt.Sprintf("published longer ago than the time to live of %s", l.policy.TTL))
+	case l.agedAt(it) <= l.s.now:
 		return l.overflow(fmt.Sprintf("waited longer than the maximum age of %s", l.policy.MaxAge))
 	}
 	return fate{}
@@ -119,7 +138,19 @@ func (l *lane) overflowing() bool {
 	return l.excess > 0 && l.queue.Count().Backlog() > l.policy.MaxBacklog
 }
 
-func (l *lane) expiry(it *fifo.Item) when.Instant {
+// outlivedAt goes by when the message was received until it is in memory. It is never sent before that.
+func (l *lane) outlivedAt(it *fifo.Item) when.Instant {
+	if l.policy.TTL <= 0 || l.account.Shadowed() {
+		return when.Never
+	}
+	published := it.Received()
+	if m := it.Message(); m != nil && m.Origin.Time > 0 {
+		published = min(published, when.Instant(m.Origin.Time))
+	}
+	return published.Add(l.policy.TTL)
+}
+
+func (l *lane) agedAt(it *fifo.Item) when.Instant {
 	if l.policy.MaxAge <= 0 || l.account.Shadowed() {
 		return when.Never
 	}
@@ -138,13 +169,16 @@ func (l *lane) overflow(reason string) fate {
 func (l *lane) reason(v verdict) store.WaitingOn {
 	switch v.obstacle {
 	case none:
+		if l.endpoint.Suspect() {
+			return store.WaitingOnSink
+		}
 		return store.WaitingOnSlots
 	case paused:
 		if l.lacksURL() && !l.policy.Paused {
 			return store.WaitingOnURL
 		}
 		return store.WaitingOnPause
-	case backingOff:
+	case backingOff, accountBusy:
 		return store.WaitingOnSink
 	case capSpent:
 		return store.WaitingOnCap

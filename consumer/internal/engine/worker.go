@@ -63,7 +63,7 @@ type Config struct {
 
 // Observer is told what a worker does. Its methods must be quick and safe for concurrent use.
 type Observer interface {
-	// Sent reports one call of the sink: "delivered", "busy", "rejected" or "failed".
+	// Sent reports one call of the sink: "delivered", "skipped", "busy", "rejected" or "failed".
 	Sent(outcome string, took time.Duration)
 	// Started reports how long after intake a message was first sent, if nothing of its tenant's
 	// own, such as a limit or a pause, held it.

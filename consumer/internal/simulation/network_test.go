@@ -6,6 +6,7 @@ import (
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/message/receipt"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
 )
@@ -62,6 +63,32 @@ func (s faultyStore) Commit(ctx context.Context, c *store.Commit) (store.View, e
 		s.w.mu.Unlock()
 	}
 	return view, err
+}
+
+func (s faultyStore) EditRules(ctx context.Context, by string, rules []policy.Rule) error {
+	return callOnly(ctx, s.w, "EditRules", func(ctx context.Context) error { return s.Worker.EditRules(ctx, by, rules) })
+}
+
+// receiptWriter keeps each receipt once, as a stream does.
+type receiptWriter struct{ w *worker }
+
+func (r receiptWriter) Write(ctx context.Context, receipts []receipt.Receipt) ([]receipt.Receipt, error) {
+	p, start := r.w.pool, time.Now()
+	err := callOnly(ctx, r.w, "Receipts", func(context.Context) error {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.calls["receipt "+receipts[0].ID]++; p.calls["receipt "+receipts[0].ID] == 1 {
+			p.receipts = append(p.receipts, receipts...)
+		}
+		return nil
+	})
+	if err == nil {
+		return nil, nil
+	}
+	r.w.mu.Lock()
+	defer r.w.mu.Unlock()
+	r.w.troubles = append(r.w.troubles, span{start, time.Now().Add(time.Second)})
+	return receipts, err
 }
 
 func (p *pool) countMoved(runs []store.Run) {

@@ -19,6 +19,7 @@ import (
 	"github.com/weir/weir/internal/broker/membroker"
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/message/extract"
+	"github.com/weir/weir/internal/message/receipt"
 	"github.com/weir/weir/internal/operate/health"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
@@ -33,6 +34,8 @@ type setup struct {
 	engine engine.Config
 	// batches gives the workers a sink that takes batches.
 	batches bool
+	// keepsReceipts has them store receipts, in pool.receipts.
+	keepsReceipts bool
 	// appendLatency slows each append to the delay log, and recordLatency each record that it takes or gives.
 	appendLatency, recordLatency time.Duration
 	seed                         uint64
@@ -45,7 +48,7 @@ func defaults() setup {
 		broker: membroker.Config{Shards: 4, Partitions: 1, PerTenant: true, Leased: true},
 		engine: engine.Config{
 			Info:  store.WorkerInfo{TTL: 10 * time.Second},
-			Slots: 512, Buffer: 64 << 20, Hold: time.Second, SinkTimeout: 30 * time.Second,
+			Slots: 512, MaxCalls: 4096, Buffer: 64 << 20, Hold: time.Second, SinkTimeout: 30 * time.Second,
 			MaxAttempts: 10, DrainTimeout: 10 * time.Second, DelayMaxBytes: 10 << 30, RowRate: engine.DefaultRowRate,
 		},
 		recordLatency: 20 * time.Microsecond,
@@ -70,6 +73,7 @@ type pool struct {
 	workers   []*worker
 	published []sent
 	requests  []request
+	receipts  []receipt.Receipt
 	history   []string
 	// answer is the sink. It may be replaced with setAnswer.
 	answer func(m *sinks.Message) (latency time.Duration, err error)
@@ -243,6 +247,9 @@ func (p *pool) startWorker() *worker {
 	cfg.Store, cfg.Broker = faultyStore{p.store, w}, faultyBroker{p.cluster.Open(), w}
 	if cfg.Sink = (sink{w}); p.batches {
 		cfg.Sink = batchSink{sink{w}}
+	}
+	if p.keepsReceipts {
+		cfg.Receipts = receiptWriter{w}
 	}
 	cfg.Check = func(violation error) { p.t.Errorf("at %s, %s: %v", time.Since(p.start), w.name, violation) }
 	if p.rewire != nil {

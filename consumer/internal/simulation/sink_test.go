@@ -93,7 +93,7 @@ func TestAHangingRequestFreesItsSlotAtTheTimeOut(t *testing.T) {
 		p.send("well", 1)
 		freeIn := p.engine.SinkTimeout - time.Second
 		wantBetween(p, "the wait for the only slot", p.longestWait(observe(time.Minute, "well")), freeIn, freeIn+noWait)
-	}, func(s *setup) { s.engine.Slots = 1 })
+	}, func(s *setup) { s.engine.Slots, s.engine.MaxCalls = 1, 1 })
 }
 
 func TestARejectedMessageIsADeadLetterAndReplaysAtTheTail(t *testing.T) {
@@ -169,7 +169,7 @@ func TestSlotsAreSharedByWeight(t *testing.T) {
 		time.Sleep(20 * time.Second)
 		p.wantDelivered("heavy", 1950, 2250)
 		p.wantDelivered("light", 630, 800)
-	}, func(s *setup) { s.engine.Slots = 16 })
+	}, func(s *setup) { s.engine.Slots, s.engine.MaxCalls = 16, 16 })
 }
 
 func TestABatchThatFailsMidwayKeepsOrder(t *testing.T) {
@@ -252,5 +252,5 @@ func TestAWorkerThatIsMerelyBehindDefersNothing(t *testing.T) {
 		time.Sleep(7 * time.Second)
 		totals := p.totals()
 		want(p, "delivered and deferred", [2]int64{totals.Delivered, totals.Deferred}, [2]int64{30000, 0})
-	}, func(s *setup) { s.batches, s.engine.Slots = true, 32 })
+	}, func(s *setup) { s.batches, s.engine.Slots, s.engine.MaxCalls = true, 32, 32 })
 }

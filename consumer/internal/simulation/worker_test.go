@@ -3,10 +3,12 @@ package simulation
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/weir/weir/internal/message/delivery"
 	"github.com/weir/weir/internal/operate/health"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/sinks"
@@ -196,10 +198,21 @@ type request struct {
 	accepted     bool
 	// unanswered says that the sink took the message, and the worker heard an error.
 	unanswered bool
-	// final says that the answer made a dead letter.
-	final  bool
-	worker *worker
+	// final says that the answer may have made a dead letter.
+	final bool
+	// skipped says that the sink chose not to send it. answer is what the sink said beside its error.
+	skipped bool
+	answer  delivery.Answer
+	worker  *worker
 }
+
+// reply is an error of the pool's answer that has the sink fill in an Answer, and return err. That may be nil.
+type reply struct {
+	err error
+	delivery.Answer
+}
+
+func (r reply) Error() string { return fmt.Sprint(r.err) }
 
 type sink struct{ w *worker }
 
@@ -221,14 +234,20 @@ func (s batchSink) SendBatch(ctx context.Context, batch []sinks.Message) (delive
 	first := len(p.requests)
 	for i := 0; i < len(batch) && err == nil; i++ {
 		m := &batch[i]
-		if latency, err = p.answer(m); err == nil {
+		latency, err = p.answer(m)
+		r, detailed := errors.AsType[reply](err)
+		if detailed {
+			err, *delivery.AnswerOf(ctx) = r.err, r.Answer
+		}
+		if err == nil {
 			delivered++
 		}
 		slow := latency >= p.engine.SinkTimeout
 		p.requests = append(p.requests, request{
 			id: idOf(m.Body), attempt: m.Attempt, tenant: m.Tenant, key: m.IdempotencyKey, worker: s.w, at: time.Now(),
 			accepted: !slow && (err == nil || errors.Is(err, errUnanswered)), unanswered: errors.Is(err, errUnanswered),
-			final: errors.Is(err, errRejected) || m.Attempt >= p.engine.MaxAttempts && !errors.Is(err, errBusy),
+			final:   errors.Is(err, errRejected) || m.Attempt >= p.engine.MaxAttempts && !r.Unsent,
+			skipped: errors.Is(err, delivery.ErrSkip), answer: r.Answer,
 		})
 	}
 	last := len(p.requests)

@@ -20,38 +20,40 @@ type Outcome struct {
 	Err       error
 	Panicked  bool
 	Took      time.Duration
+	Answer    delivery.Answer
 }
 
 // Send calls the sink once. The batch is one message, unless the sink takes batches.
-func (sh *Shard) Send(batch []delivery.Message, then func(Outcome)) {
+func (sh *Shard) Send(batch []delivery.Message, then func(*Outcome)) {
 	sh.r.running.Add(1)
 	go sh.r.send(sh.sendCtx, batch, then)
 }
 
-func (r *Runner) send(ctx context.Context, batch []delivery.Message, then func(Outcome)) {
+func (r *Runner) send(ctx context.Context, batch []delivery.Message, then func(*Outcome)) {
 	defer r.running.Done()
-	var out Outcome
-	defer func() {
-		out := out // only the copy goes to the heap, with the event
-		r.post(func() { then(out) })
-	}()
-	r.callSink(ctx, batch, &out)
+	out := new(Outcome)
+	defer r.post(func() { then(out) })
+	r.callSink(ctx, batch, out)
 }
 
 // callSink sets the outcome, however the sink returns: it is the user's code, and may panic or
 // end its goroutine.
 func (r *Runner) callSink(parent context.Context, batch []delivery.Message, out *Outcome) {
+	for i := range batch {
+		r.cfg.Extract.Identify(&batch[i])
+	}
 	// The process may have been frozen since the loop looked.
 	if !r.gate.leased() {
-		out.Err = ErrNotSent
+		out.Err, out.Answer.Unsent = ErrNotSent, true
 		return
 	}
-	ctx, cancel := context.WithTimeout(parent, r.cfg.SinkTimeout)
+	timed, cancel := context.WithTimeout(parent, r.cfg.SinkTimeout)
 	defer cancel()
+	ctx := &delivery.Call{Context: timed}
 	start := time.Now()
 	out.Panicked = true
 	defer func() {
-		if out.Took = time.Since(start); out.Panicked {
+		if out.Took, out.Answer = time.Since(start), ctx.Answer; out.Panicked {
 			out.Err = fmt.Errorf("the sink panicked: %v", recover())
 			r.cfg.Log.Error("the sink panicked", "tenant", batch[0].Tenant, "error", out.Err, "stack", string(debug.Stack()))
 		}

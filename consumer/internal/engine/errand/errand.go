@@ -15,6 +15,7 @@ import (
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/message/delivery"
 	"github.com/weir/weir/internal/message/extract"
+	"github.com/weir/weir/internal/message/receipt"
 	"github.com/weir/weir/internal/operate/health"
 	"github.com/weir/weir/internal/store"
 )
@@ -30,15 +31,16 @@ const (
 
 // Config is what errands are run with.
 type Config struct {
-	Store   store.Worker
-	Broker  broker.Broker
-	Sink    delivery.Sink
-	Health  *health.Board
-	Log     *slog.Logger
-	Pool    store.Pool
-	Extract extract.Rules
-	Worker  store.WorkerID
-	Clock   *Clock
+	Store    store.Worker
+	Broker   broker.Broker
+	Sink     delivery.Sink
+	Receipts receipt.Writer
+	Health   *health.Board
+	Log      *slog.Logger
+	Pool     store.Pool
+	Extract  extract.Rules
+	Worker   store.WorkerID
+	Clock    *Clock
 
 	TTL, SinkTimeout time.Duration
 	DelayMaxBytes    int64

@@ -64,6 +64,14 @@ func (r *Runner) Poll(after int64, then func(Edits, error)) {
 	}, then)
 }
 
+// Pause stores the rule that pauses a tenant. The history says why.
+func (r *Runner) Pause(tenant, why string, then func(error)) {
+	spawn(r.ctx, r, "pausing", func(ctx context.Context) (struct{}, error) {
+		err := r.cfg.Store.EditRules(ctx, "weir: "+why, []policy.Rule{{Key: policy.Key{Kind: policy.Pause, Name: tenant}}})
+		return struct{}{}, wrap("pause a tenant", err)
+	}, func(_ struct{}, err error) { then(err) })
+}
+
 // Page reads, for each key, the tenant's next runs: about that many entries.
 func (r *Runner) Page(after []store.RunKey, entries int, then func([][]store.Run, error)) {
 	spawn(r.ctx, r, "backlog index", func(ctx context.Context) ([][]store.Run, error) { return r.runs(ctx, after, entries) }, then)

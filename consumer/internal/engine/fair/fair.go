@@ -1,19 +1,31 @@
 // Package fair shares a worker's slots, its calls of the sink in flight, among the lanes that are
 // ready. It is start-time fair queueing: the lane with the lowest turn goes next, and its turn then
 // rises by what it used, over its weight.
+//
+// A call that lingers costs a connection and its bytes, but no work. So it must not cost a healthy
+// lane its turn: while few calls are young, there are more slots, up to a bound.
 package fair
 
-import "github.com/weir/weir/consumer/internal/engine/ranked"
+import (
+	"time"
+
+	"github.com/weir/weir/consumer/internal/engine/ranked"
+	"github.com/weir/weir/consumer/internal/engine/when"
+)
+
+// A call lingers from the second epoch after the one it began in.
+const epoch = 100 * time.Millisecond
 
 // Tier says how much of the slots a ready lane may draw on.
 type Tier uint8
 
 // The tiers.
 const (
-	First    Tier = iota // it has nothing in flight: any free slot
-	Proven               // the sink has just answered it: all but an eighth
-	Unproven             // its requests may be hanging: up to half
-	Probe                // it is failing, slowly or for long: such lanes share a quarter
+	First     Tier = iota // it has nothing in flight: any free slot
+	Proven                // the sink has just answered it: all but an eighth
+	Unproven              // its requests may be hanging: up to half
+	Probe                 // it is failing, slowly or for long: such lanes share a quarter
+	SinkProbe             // the same, on the sink that all lanes share
 	tiers
 )
 
@@ -41,13 +53,16 @@ func (s *Seat[T]) Ready() bool { return s.node.InHeap() }
 
 // Slot is one call in flight.
 type Slot struct {
-	bytes int64
-	probe bool
+	bytes, epoch int64
+	probe        bool
 }
 
 // Slots are one worker's.
 type Slots[T any] struct {
-	size, used, probes int
+	size, most, used, probes int
+	// young counts the calls in flight that began in this epoch, and in the one before.
+	young [2]int
+	epoch int64
 	// bytes is the size of the messages in flight. They cannot be deferred, so requests that may
 	// hang get only a part of room.
 	bytes, room      int64
@@ -58,8 +73,10 @@ type Slots[T any] struct {
 	weight  int
 }
 
-// New returns size slots, for a worker with that much memory for open messages.
-func New[T any](size int, room int64) *Slots[T] { return &Slots[T]{size: size, room: room} }
+// New returns size slots, which lingering calls raise to most, for a worker with that much memory for open messages.
+func New[T any](size, most int, room int64) *Slots[T] {
+	return &Slots[T]{size: size, most: max(size, most), room: room}
+}
 
 func (p *Slots[T]) Used() int { return p.used }
 
@@ -91,24 +108,52 @@ func (p *Slots[T]) Leave(s *Seat[T]) {
 }
 
 func (p *Slots[T]) free(tier Tier) bool {
+	young, light := p.young[0]+p.young[1], p.bytes < p.room/2
 	switch tier {
 	case Proven:
-		return p.used < p.size-(p.size+7)/8 && p.bytes < p.room/2
+		return light && (p.used < p.size-(p.size+7)/8 || p.used < p.most-(p.most+7)/8 && young < (p.size+3)/4)
 	case Unproven:
 		return p.used < (p.size+1)/2 && p.bytes < p.room/4
-	case Probe:
-		return p.used < p.size && p.probes < (p.size+3)/4 && p.bytes < p.room/2
+	case Probe, SinkProbe:
+		return light && p.used < p.most && young < p.size && p.probes < (p.most+3)/4
 	}
-	return p.used < p.size
+	return p.used < p.size || light && p.used < p.most && young < p.size
 }
 
-// Next returns the ready lane whose turn it is, among those that a slot is free for. Once the
-// shared cap is spent, only uncapped lanes count.
-func (p *Slots[T]) Next(capSpent bool) (lane T, ok bool) {
+func (p *Slots[T]) age(now when.Instant) {
+	switch current := int64(now) / int64(epoch); {
+	case current == p.epoch+1:
+		p.epoch, p.young = current, [2]int{0, p.young[0]}
+	case current > p.epoch:
+		p.epoch, p.young = current, [2]int{}
+	}
+}
+
+// GrowsAt is when a ready lane that Next has just found no slot for might get one, though no call ends.
+func (p *Slots[T]) GrowsAt(now when.Instant) when.Instant {
+	if p.weight == 0 || p.most == p.size || p.young == [2]int{} {
+		return when.Never
+	}
+	return now.Add(epoch - time.Duration(now)%epoch)
+}
+
+// Held names the ready lanes that have to wait although a slot is free.
+type Held struct {
+	// Capped are all but the uncapped, once the shared cap is spent.
+	Capped     bool
+	SinkProbes bool
+}
+
+// Next returns the ready lane whose turn it is, among those that a slot is free for.
+func (p *Slots[T]) Next(now when.Instant, held Held) (lane T, ok bool) {
+	p.age(now)
 	var next *ranked.Node[T]
 	for tier := range tiers {
+		if tier == SinkProbe && held.SinkProbes {
+			continue
+		}
 		for i, n := range [...]*ranked.Node[T]{p.uncapped[tier].First(), p.capped[tier].First()} {
-			if n != nil && (i == 0 || !capSpent) && p.free(tier) && (next == nil || n.Key().Before(next.Key())) {
+			if n != nil && (i == 0 || !held.Capped) && p.free(tier) && (next == nil || n.Key().Before(next.Key())) {
 				next = n
 			}
 		}
@@ -122,8 +167,8 @@ func (p *Slots[T]) Next(capSpent bool) (lane T, ok bool) {
 // Occupy gives a slot to the seat that Next chose and that has just left, for a call of that many
 // units. While the pool has a cap, uncapped lanes run ahead, and must not take the others' turn along.
 func (p *Slots[T]) Occupy(s *Seat[T], units, bytes int64, poolHasCap bool) Slot {
-	slot := Slot{bytes: bytes, probe: s.claim.Tier == Probe}
-	p.used, p.bytes = p.used+1, p.bytes+bytes
+	slot := Slot{bytes: bytes, epoch: p.epoch, probe: s.claim.Tier >= Probe}
+	p.used, p.bytes, p.young[0] = p.used+1, p.bytes+bytes, p.young[0]+1
 	if slot.probe {
 		p.probes++
 	}
@@ -136,6 +181,9 @@ func (p *Slots[T]) Occupy(s *Seat[T], units, bytes int64, poolHasCap bool) Slot 
 
 func (p *Slots[T]) Vacate(slot Slot) {
 	p.used, p.bytes = p.used-1, p.bytes-slot.bytes
+	if age := p.epoch - slot.epoch; age < int64(len(p.young)) {
+		p.young[age]--
+	}
 	if slot.probe {
 		p.probes--
 	}

@@ -6,6 +6,7 @@ package fifo
 import (
 	"cmp"
 	"iter"
+	"math"
 	"slices"
 
 	"github.com/weir/weir/consumer/internal/engine/when"
@@ -176,7 +177,43 @@ func (q *Queue) Next(now when.Instant, order Order) (next *Item, retryAt when.In
 	return nil, retryAt
 }
 
-// Take puts the item that Next returned in flight. Its message must be in memory.
+// NextAfter is for a probe, in the order ByKey. It returns the first free message that was set aside
+// and is after that seq. For math.MaxInt64 it returns the first that was not, however many were.
+func (q *Queue) NextAfter(now when.Instant, seq int64) *Item {
+	if it := front(&q.near); seq == math.MaxInt64 && it != nil && q.free(it, now, ByKey) {
+		return it
+	}
+	from, _ := slices.BinarySearchFunc(q.aside, seq, bySeq)
+	for _, it := range q.aside[from:] {
+		if it.entry.Seq > seq && !it.blocked && it.retry.NotBefore <= now {
+			return it
+		}
+	}
+	return nil
+}
+
+// Head returns the oldest item, even if it is being sent; nil if it is outbound or not an item yet.
+func (q *Queue) Head() *Item {
+	head := q.First()
+	for _, it := range q.sending {
+		if head == nil || it.entry.Seq < head.entry.Seq {
+			head = it
+		}
+	}
+	return head
+}
+
+// Hurry makes every retry due.
+func (q *Queue) Hurry() {
+	for it := range q.begun {
+		it.retry.NotBefore = 0
+	}
+	for seq, r := range q.saved.Retries {
+		q.saved.Retries[seq] = Retry{Attempts: r.Attempts}
+	}
+}
+
+// Take puts the item that Next or NextAfter returned in flight. Its message must be in memory.
 func (q *Queue) Take(it *Item, order Order) {
 	if !q.removeAside(it) {
 		q.claimKey(pop(&q.near), order)

@@ -1,25 +1,26 @@
-// Package retry decides whose fault a refusal is, and so what waits: the message, which uses an
-// attempt, or the endpoint, whose lane backs off and then probes.
+// Package retry decides whose a refusal is, and so what waits: the message, which uses an attempt;
+// the endpoint, whose lane backs off and then probes; or the account, which holds every lane.
 package retry
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/weir/weir/consumer/internal/engine/when"
 )
 
 const (
-	// failingAfter is how many messages in a row must fail before their endpoint counts as failing.
+	// failingAfter is how many messages in a row must fail before it is their endpoint's fault.
 	failingAfter = 3
-	// lastingFailure is the number of backoffs from which even quick probes are suspect.
-	lastingFailure = 4
+	// fewRejections is how many presumed rejections in a row are believed.
+	fewRejections = 5
 	// A failing endpoint's wait between probes doubles from the first to the last of these.
 	firstBackoff, lastBackoff = 100 * time.Millisecond, 5 * time.Second
 	// So does a message's wait between attempts.
 	firstRetry, lastRetry = time.Second, time.Minute
 	maxRetryAfter         = time.Hour
-	// openWindow is above any concurrency and batch size.
-	openWindow = 1 << 20
+	// pauseTakes is how long a lane that is to be paused waits for the rule that pauses it.
+	pauseTakes = 5 * time.Second
 )
 
 // Kind is what the sink said of a message that it did not deliver.
@@ -27,23 +28,40 @@ type Kind uint8
 
 // The kinds.
 const (
-	Failed   Kind = iota // nothing more
-	Busy                 // it can take none now
-	Rejected             // it will never take this one
-	Unclear              // some message of the batch is at fault, and it did not say which
+	Failed    Kind = iota // nothing more
+	Busy                  // it can take none now
+	Unreached             // it never saw the message
+	Gone                  // it wants no more messages
+	Rejected              // it will never take this one
+	Presumed              // a status that mostly means Rejected, and that an empty account gets too
+	Panicked              // its code failed on this one
+	Unclear               // some message of the batch is at fault, and it did not say which
 )
 
 // Refusal is the end of a call that did not deliver everything.
 type Refusal struct {
 	Kind Kind
-	// RetryAfter is the wait that a Busy sink asked for, if any.
+	// Seq and ID name the message. Status is that of an HTTP answer, or 0.
+	Seq    int64
+	ID     string
+	Status int
+	// RetryAfter is the wait that the sink asked for, if any.
 	RetryAfter time.Duration
 	Took       time.Duration
 	TimedOut   bool
-	// Attempts is how many the message had used before, of MaxAttempts.
-	Attempts, MaxAttempts int
+	// Attempts is how many the message had used before.
+	Attempts int
+	// Account is set if a Busy answer is about all lanes.
+	Account *Account
+	Terms
 	// Dice is a random number from 0 to 1, which spreads the waits.
 	Dice float64
+}
+
+// Terms are the part of a policy that retries follow. A duration of 0 is not set.
+type Terms struct {
+	MaxAttempts            int
+	MaxBackoff, PauseAfter time.Duration
 }
 
 // Ruling is what follows from a Refusal.
@@ -54,110 +72,108 @@ type Ruling struct {
 	RetryAt  when.Instant
 	// BackedOff says that the endpoint has begun another wait; Began, that it was well until now.
 	BackedOff, Began bool
-}
-
-// Call names a call in flight. The calls that began before a backoff say nothing new after it.
-type Call struct{ wave int }
-
-// Saved is what the endpoint's next owner needs.
-type Saved struct {
-	// NotBefore is the end of the endpoint's wait.
-	NotBefore when.Instant
-}
-
-// Endpoint is how the sink has been treating one lane.
-type Endpoint struct {
-	saved Saved
-	calls int
-	// window bounds the calls in flight, or the size of a batch. A failure closes it to one
-	// probe, and each delivery opens it by one, so that a recovering sink meets no stampede.
-	window int
-	// strikes counts the messages that have failed in a row; backoffs, the waits since the last delivery.
-	strikes, backoffs   int
-	failedSlowly        bool
-	wave                int
-	sentAt, deliveredAt when.Instant
-}
-
-// New continues from another owner's Save, or from the zero Saved.
-func New(s Saved) Endpoint { return Endpoint{saved: s, window: openWindow} }
-
-func (e *Endpoint) Save() Saved             { return e.saved }
-func (e *Endpoint) NotBefore() when.Instant { return e.saved.NotBefore }
-func (e *Endpoint) Window() int             { return e.window }
-func (e *Endpoint) Failing() bool           { return e.backoffs > 0 }
-
-// Calls counts those in flight, and SentAt is when the last began.
-func (e *Endpoint) Calls() int           { return e.calls }
-func (e *Endpoint) SentAt() when.Instant { return e.sentAt }
-
-// Suspect reports whether the endpoint is failing slowly, or has been for a while.
-func (e *Endpoint) Suspect() bool {
-	return e.Failing() && (e.failedSlowly || e.backoffs >= lastingFailure)
-}
-
-// Proven reports whether the endpoint took a message within the last second.
-func (e *Endpoint) Proven(now when.Instant) bool { return now.Sub(e.deliveredAt) < time.Second }
-
-func (e *Endpoint) Begin(now when.Instant) Call {
-	e.calls, e.sentAt = e.calls+1, now
-	return Call{e.wave}
-}
-
-// End counts what a call delivered. If the sink refused the rest, Refuse follows.
-func (e *Endpoint) End(now when.Instant, c Call, delivered int) {
-	if e.calls--; delivered == 0 {
-		return
-	}
-	if e.deliveredAt = now; c.wave == e.wave {
-		e.strikes, e.backoffs = 0, 0
-		e.window = min(e.window+delivered, openWindow)
-	}
+	// Pause says that the lane is to be paused.
+	Pause bool
 }
 
 // Refuse rules on the first message that a call did not deliver.
 func (e *Endpoint) Refuse(now when.Instant, c Call, r Refusal) Ruling {
 	ruling := Ruling{Attempts: r.Attempts}
-	switch r.Kind {
-	case Unclear:
+	if r.Kind == Unclear {
 		e.window = 1 // smaller batches find the message, and only that one uses attempts
-	case Busy:
-		ruling.BackedOff, ruling.Began = e.backOff(now, c, r, min(r.RetryAfter, maxRetryAfter))
-	case Rejected:
-		ruling.Attempts, ruling.Dead = r.Attempts+1, true
-	case Failed:
-		// A few bad messages coming due together say nothing about the endpoint.
-		if ruling.Attempts++; ruling.Attempts == 1 {
-			e.strikes++
+		return ruling
+	}
+	r.RetryAfter = min(r.RetryAfter, maxRetryAfter)
+	b := e.blame(c, &r)
+	waits := e.trouble.note(r.Seq, b)
+	if b.message {
+		ruling.Attempts++
+		ruling.Dead, waits = b.final || ruling.Attempts >= r.MaxAttempts, ruling.Attempts
+	}
+	if waits > 0 && !ruling.Dead {
+		ruling.RetryAt = now.Add(max(r.wait(firstRetry, lastRetry, waits), r.RetryAfter))
+	}
+	if b.endpoint {
+		ruling.BackedOff, ruling.Began = e.backOff(now, c, &r)
+		if r.Account != nil {
+			r.Account.refuse(now, c, &r)
 		}
-		if e.Failing() || e.strikes >= failingAfter || r.TimedOut {
-			ruling.BackedOff, ruling.Began = e.backOff(now, c, r, 0)
-		}
-		ruling.Dead = ruling.Attempts >= r.MaxAttempts
-		ruling.RetryAt = now.Add(backoff(firstRetry, lastRetry, ruling.Attempts, r.Dice))
+	}
+	if b.passed && b.message || b.final {
+		return ruling
+	}
+	t := e.trouble
+	t.failure = Failure{Since: cmp.Or(t.failure.Since, now), Status: r.Status, Message: r.ID}
+	if lasted := r.PauseAfter > 0 && now.Sub(t.failure.Since) >= r.PauseAfter; (lasted || r.Kind == Gone) && now >= t.pausingUntil {
+		ruling.Pause, t.pausingUntil = true, now.Add(pauseTakes)
+		e.saved.NotBefore = max(e.saved.NotBefore, t.pausingUntil)
 	}
 	return ruling
 }
 
-// backOff makes the lane wait, and then probe with one message.
-func (e *Endpoint) backOff(now when.Instant, c Call, r Refusal, asked time.Duration) (backedOff, began bool) {
-	if asked > 0 {
-		e.saved.NotBefore = max(e.saved.NotBefore, now.Add(max(asked, firstBackoff)))
-	}
-	if c.wave != e.wave {
-		return false, false
-	}
-	e.wave++
-	e.backoffs++
-	e.window, e.failedSlowly = 1, r.Took >= time.Second
-	if asked <= 0 {
-		e.saved.NotBefore = max(e.saved.NotBefore, now.Add(backoff(firstBackoff, lastBackoff, e.backoffs, r.Dice)))
-	}
-	return true, e.backoffs == 1
+// blame says who bears a refusal. Both may: a message that fails uses an attempt, and still slows a lane that looks ill.
+type blame struct {
+	// message uses an attempt, or all of them if final. endpoint backs off.
+	message, final, endpoint bool
+	// passed says that the message was refused before, and later ones have been delivered.
+	passed bool
+	// unseen says that the refusal tells nothing of the message.
+	unseen bool
 }
 
-// backoff returns the nth wait, from 1, give or take a quarter.
-func backoff(first, last time.Duration, n int, dice float64) time.Duration {
-	wait := min(first<<min(n-1, 20), last)
-	return time.Duration(float64(wait) * (0.75 + dice/2))
+func (e *Endpoint) blame(c Call, r *Refusal) (b blame) {
+	if e.trouble == nil {
+		e.trouble = new(trouble)
+	}
+	stated := r.RetryAfter > 0
+	switch r.Kind {
+	case Unreached, Gone:
+		return blame{endpoint: true, unseen: true}
+	case Rejected:
+		return blame{message: true, final: true, endpoint: stated}
+	}
+	_, again := e.trouble.refused[r.Seq]
+	evidence := &e.standing
+	if again = again || r.Attempts > 1; !again { // or it was refused under another owner
+		evidence.refused(c.serial)
+	}
+	if r.Account != nil {
+		if evidence = &r.Account.standing; !again {
+			evidence.refused(c.accountSerial)
+		}
+	}
+	b.passed = again && evidence.row == 0
+	switch {
+	case r.Kind == Busy:
+		b.message = b.passed && evidence.trusted() && (r.Account == nil || !r.Account.closed())
+		b.endpoint = !b.message
+	case r.Kind == Presumed && e.row <= fewRejections:
+		b.message, b.final, b.endpoint = true, true, stated
+	default:
+		waiting := len(e.trouble.refused)
+		if !again {
+			waiting++
+		}
+		b.message = r.Kind == Panicked || min(e.row, waiting) < failingAfter
+		b.endpoint = !b.passed && (stated || r.TimedOut || e.Failing() || e.row >= failingAfter)
+	}
+	return b
+}
+
+// wait returns the nth wait, from 1, give or take a quarter. MaxBackoff takes the place of last.
+func (r *Refusal) wait(first, last time.Duration, n int) time.Duration {
+	wait := min(first<<min(n-1, 24), cmp.Or(r.MaxBackoff, last))
+	wait = time.Duration(float64(wait) * (0.75 + r.Dice/2))
+	if r.MaxBackoff > 0 {
+		return min(wait, r.MaxBackoff)
+	}
+	return wait
+}
+
+// pause returns the wait that the sink asked for, or else the nth between probes.
+func (r *Refusal) pause(n int) time.Duration {
+	if r.RetryAfter > 0 {
+		return max(r.RetryAfter, firstBackoff)
+	}
+	return r.wait(firstBackoff, lastBackoff, n)
 }

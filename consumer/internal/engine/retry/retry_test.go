@@ -1,6 +1,8 @@
 package retry
 
 import (
+	"cmp"
+	"math"
 	"testing"
 	"time"
 
@@ -10,116 +12,212 @@ import (
 const (
 	ms    = time.Millisecond
 	start = when.Instant(time.Hour)
+	fresh = math.MaxInt64
 )
 
-// step is one call, from its beginning to its end. Times count from start.
+// step is one call with message seq, from its beginning to its end. Times count from start.
 type step struct {
-	at        time.Duration
-	delivered int
-	refusal   *Refusal
+	at      time.Duration
+	seq     int64
+	refusal *Refusal
 	// What the message and the endpoint should be left with. A window of 0 is wide open.
 	attempts         int
-	dead             bool
+	dead, pause      bool
 	retryAt, waitsTo time.Duration
 	window           int
+	probeAfter       int64
 }
 
 func since(t when.Instant) time.Duration { return max(t.Sub(start), 0) }
 
+// lane keeps what the engine would, for an endpoint.
+type lane struct {
+	Endpoint
+	account  *Account
+	attempts map[int64]int
+}
+
+func newLane(a *Account) *lane { return &lane{New(Saved{}, Failure{}), a, map[int64]int{}} }
+
+func (l *lane) call(at time.Duration, seq int64, refusal *Refusal) Ruling {
+	return l.end(at, l.Begin(start.Add(at), l.account), seq, refusal)
+}
+
+func (l *lane) end(at time.Duration, c Call, seq int64, refusal *Refusal) Ruling {
+	if l.End(); refusal == nil {
+		l.Delivered(start.Add(at), c, l.account, seq, 1)
+		l.Finish(seq)
+		return Ruling{}
+	}
+	r := *refusal
+	r.Seq, r.Attempts, r.MaxAttempts, r.Dice = seq, cmp.Or(r.Attempts, l.attempts[seq]), cmp.Or(r.MaxAttempts, 10), 0.5
+	ruling := l.Refuse(start.Add(at), c, r)
+	if l.attempts[seq] = ruling.Attempts; ruling.Dead {
+		l.Finish(seq)
+	}
+	return ruling
+}
+
 func TestTimelines(t *testing.T) {
-	failed := func(attempts int) *Refusal { return &Refusal{Attempts: attempts} }
-	busy := func(after time.Duration) *Refusal { return &Refusal{Kind: Busy, RetryAfter: after} }
+	const s = time.Second
+	failed, busy, presumed := &Refusal{}, &Refusal{Kind: Busy}, &Refusal{Kind: Presumed}
+	asks := func(after time.Duration) *Refusal { return &Refusal{Kind: Busy, RetryAfter: after} }
+	patient := &Refusal{Kind: Unreached, Terms: Terms{MaxBackoff: 300 * ms, PauseAfter: 2 * s}}
 	for name, steps := range map[string][]step{
-		"one bad message uses its own attempts, and its lane goes on": {
-			{refusal: failed(0), attempts: 1, retryAt: time.Second},
-			{at: time.Second, refusal: failed(1), attempts: 2, retryAt: 3 * time.Second},
-			{at: 3 * time.Second, refusal: failed(2), attempts: 3, retryAt: 7 * time.Second},
-			{at: 7 * time.Second, refusal: failed(8), attempts: 9, retryAt: 67 * time.Second},
-			{at: 67 * time.Second, refusal: failed(9), attempts: 10, dead: true, retryAt: 127 * time.Second},
+		"one failing message uses its own attempts, and its lane goes on": {
+			{seq: 1, refusal: failed, attempts: 1, retryAt: s},
+			{at: s, seq: 1, refusal: failed, attempts: 2, retryAt: 3 * s},
+			{at: 7 * s, seq: 1, refusal: &Refusal{Attempts: 8}, attempts: 9, retryAt: 67 * s},
+			{at: 67 * s, seq: 1, refusal: failed, attempts: 10, dead: true},
 		},
-		"three different messages are the endpoint's fault": {
-			{refusal: failed(0), attempts: 1, retryAt: time.Second},
-			{refusal: failed(0), attempts: 1, retryAt: time.Second},
-			{refusal: failed(0), attempts: 1, retryAt: time.Second, waitsTo: 100 * ms, window: 1},
-			{at: 100 * ms, refusal: failed(0), attempts: 1, retryAt: 1100 * ms, waitsTo: 300 * ms, window: 1},
+		"three different messages are the endpoint's, and use no more attempts": {
+			{seq: 1, refusal: failed, attempts: 1, retryAt: s},
+			{seq: 2, refusal: failed, attempts: 1, retryAt: s},
+			{seq: 3, refusal: failed, waitsTo: 100 * ms, window: 1, probeAfter: fresh},
+			{at: s, seq: 1, refusal: failed, attempts: 1, waitsTo: 1200 * ms, window: 1, probeAfter: fresh},
 		},
 		"but not with a delivery between them": {
-			{refusal: failed(0), attempts: 1, retryAt: time.Second},
-			{refusal: failed(0), attempts: 1, retryAt: time.Second},
-			{delivered: 1},
-			{refusal: failed(0), attempts: 1, retryAt: time.Second},
+			{seq: 1, refusal: failed, attempts: 1, retryAt: s},
+			{seq: 2, refusal: failed, attempts: 1, retryAt: s},
+			{seq: 3},
+			{seq: 4, refusal: failed, attempts: 1, retryAt: s},
 		},
-		"a time-out is the endpoint's at once": {
-			{refusal: &Refusal{TimedOut: true}, attempts: 1, retryAt: time.Second, waitsTo: 100 * ms, window: 1},
+		"a time-out slows the lane at once": {
+			{seq: 1, refusal: &Refusal{TimedOut: true}, attempts: 1, retryAt: s, waitsTo: 100 * ms, window: 1, probeAfter: fresh},
 		},
 		"a busy endpoint uses no attempts, is probed ever less often, and widens gradually": {
-			{refusal: busy(0), waitsTo: 100 * ms, window: 1},
-			{refusal: busy(0), waitsTo: 200 * ms, window: 1},
-			{refusal: busy(0), waitsTo: 400 * ms, window: 1},
-			{refusal: busy(0), waitsTo: 800 * ms, window: 1},
-			{refusal: busy(0), waitsTo: 1600 * ms, window: 1},
-			{refusal: busy(0), waitsTo: 3200 * ms, window: 1},
-			{refusal: busy(0), waitsTo: 5000 * ms, window: 1},
-			{at: 5000 * ms, delivered: 1, waitsTo: 5000 * ms, window: 2},
-			{at: 5000 * ms, delivered: 2, waitsTo: 5000 * ms, window: 4},
-			{at: 6000 * ms, refusal: busy(0), waitsTo: 6100 * ms, window: 1},
+			{seq: 1, refusal: busy, waitsTo: 100 * ms, window: 1, probeAfter: fresh},
+			{seq: 1, refusal: busy, waitsTo: 200 * ms, window: 1, probeAfter: fresh},
+			{seq: 1, refusal: busy, waitsTo: 400 * ms, window: 1, probeAfter: fresh},
+			{seq: 1, refusal: busy, waitsTo: 800 * ms, window: 1, probeAfter: fresh},
+			{seq: 1, refusal: busy, waitsTo: 1600 * ms, window: 1, probeAfter: fresh},
+			{seq: 1, refusal: busy, waitsTo: 3200 * ms, window: 1, probeAfter: fresh},
+			{seq: 1, refusal: busy, waitsTo: 5 * s, window: 1, probeAfter: fresh},
+			{at: 5 * s, seq: 1, waitsTo: 5 * s, window: 2},
+			{at: 5 * s, seq: 2, waitsTo: 5 * s, window: 3},
+		},
+		"a busy answer is the message's once a later one was delivered, and so is its stated wait": {
+			{seq: 1, refusal: busy, waitsTo: 100 * ms, window: 1, probeAfter: fresh},
+			{at: 100 * ms, seq: 2, waitsTo: 100 * ms, window: 2},
+			{at: 100 * ms, seq: 1, refusal: asks(time.Minute), attempts: 1, retryAt: 100*ms + time.Minute, waitsTo: 100 * ms, window: 2},
+		},
+		"but not while new messages are refused too": {
+			{seq: 1, refusal: busy, waitsTo: 100 * ms, window: 1, probeAfter: fresh},
+			{seq: 2, waitsTo: 100 * ms, window: 2},
+			{seq: 3, refusal: busy, waitsTo: 100 * ms, window: 1, probeAfter: fresh},
+			{seq: 1, refusal: busy, waitsTo: 200 * ms, window: 1, probeAfter: fresh},
+		},
+		"nor at an endpoint that has taken what it refused before, where the oldest message probes": {
+			{seq: 1, refusal: busy, waitsTo: 100 * ms, window: 1, probeAfter: fresh},
+			{seq: 1, waitsTo: 100 * ms, window: 2},
+			{seq: 2, refusal: busy, waitsTo: 100 * ms, window: 1},
+			{seq: 3, waitsTo: 100 * ms, window: 2},
+			{seq: 2, refusal: busy, retryAt: s, waitsTo: 100 * ms, window: 1},
+		},
+		"a message that the endpoint never saw is not blamed, and probes again": {
+			{seq: 1, refusal: &Refusal{Kind: Unreached}, waitsTo: 100 * ms, window: 1},
+			{seq: 2, waitsTo: 100 * ms, window: 2},
+			{seq: 1, refusal: &Refusal{Kind: Unreached}, waitsTo: 100 * ms, window: 1},
 		},
 		"a stated wait is obeyed, within reason": {
-			{refusal: busy(ms), waitsTo: 100 * ms, window: 1},
-			{refusal: busy(time.Minute), waitsTo: time.Minute, window: 1},
-			{refusal: busy(time.Second), waitsTo: time.Minute, window: 1},
-			{refusal: busy(48 * time.Hour), waitsTo: time.Hour, window: 1},
+			{seq: 1, refusal: asks(ms), waitsTo: 100 * ms, window: 1, probeAfter: fresh},
+			{seq: 1, refusal: asks(time.Minute), waitsTo: time.Minute, window: 1, probeAfter: fresh},
+			{seq: 1, refusal: asks(s), waitsTo: time.Minute, window: 1, probeAfter: fresh},
+			{seq: 1, refusal: asks(48 * time.Hour), waitsTo: time.Hour, window: 1, probeAfter: fresh},
+		},
+		"on any refusal": {
+			{seq: 1, refusal: &Refusal{RetryAfter: 9 * s}, attempts: 1, retryAt: 9 * s, waitsTo: 9 * s, window: 1, probeAfter: fresh},
+			{at: 9 * s, seq: 2, refusal: &Refusal{Kind: Rejected, RetryAfter: s}, attempts: 1, dead: true, waitsTo: 10 * s, window: 1, probeAfter: fresh},
 		},
 		"a rejection is the message's alone": {
-			{refusal: &Refusal{Kind: Rejected}, attempts: 1, dead: true},
+			{seq: 1, refusal: &Refusal{Kind: Rejected}, attempts: 1, dead: true},
+		},
+		"five presumed ones in a row are believed, and later ones only after a delivery": {
+			{seq: 1, refusal: presumed, attempts: 1, dead: true},
+			{seq: 2, refusal: presumed, attempts: 1, dead: true},
+			{seq: 3, refusal: presumed, attempts: 1, dead: true},
+			{seq: 4, refusal: presumed, attempts: 1, dead: true},
+			{seq: 5, refusal: presumed, attempts: 1, dead: true},
+			{seq: 6, refusal: presumed, attempts: 1, retryAt: s, waitsTo: 100 * ms, window: 1, probeAfter: fresh},
+			{seq: 7, waitsTo: 100 * ms, window: 2},
+			{at: s, seq: 6, refusal: presumed, attempts: 2, dead: true, waitsTo: 100 * ms, window: 2},
 		},
 		"a batch with an unknown culprit is narrowed, and blames none": {
-			{refusal: &Refusal{Kind: Unclear, Attempts: 9}, attempts: 9, window: 1},
+			{seq: 1, refusal: &Refusal{Kind: Unclear, Attempts: 9}, attempts: 9, window: 1},
+		},
+		"a policy bounds the waits, and has a lasting failure paused, once": {
+			{seq: 1, refusal: patient, waitsTo: 100 * ms, window: 1},
+			{seq: 1, refusal: patient, waitsTo: 200 * ms, window: 1},
+			{at: s, seq: 1, refusal: patient, waitsTo: 1300 * ms, window: 1},
+			{at: 2 * s, seq: 1, refusal: patient, pause: true, waitsTo: 7 * s, window: 1},
+			{at: 2 * s, seq: 1, refusal: patient, waitsTo: 7 * s, window: 1},
+		},
+		"an endpoint that is gone is paused at once": {
+			{seq: 1, refusal: &Refusal{Kind: Gone}, pause: true, waitsTo: 5 * s, window: 1, probeAfter: fresh},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			e := New(Saved{})
+			l := newLane(NewAccount(1))
 			for i, want := range steps {
-				now := start.Add(want.at)
-				call := e.Begin(now)
-				e.End(now, call, want.delivered)
-				got := step{at: want.at, delivered: want.delivered, refusal: want.refusal}
-				if want.refusal != nil {
-					want.refusal.MaxAttempts, want.refusal.Dice = 10, 0.5
-					ruling := e.Refuse(now, call, *want.refusal)
-					got.attempts, got.dead, got.retryAt = ruling.Attempts, ruling.Dead, since(ruling.RetryAt)
+				ruling := l.call(want.at, want.seq, want.refusal)
+				got := step{
+					want.at, want.seq, want.refusal, ruling.Attempts, ruling.Dead, ruling.Pause,
+					since(ruling.RetryAt), since(l.NotBefore()), l.Window() % openWindow, l.ProbeAfter(),
 				}
-				if got.waitsTo, got.window = since(e.NotBefore()), e.Window()%openWindow; got != want {
+				if got != want {
 					t.Fatalf("step %d gives %+v; want %+v", i, got, want)
 				}
 			}
-			if next := New(e.Save()); next.NotBefore() != e.NotBefore() || e.Calls() != 0 {
-				t.Errorf("the next owner waits to %s, and %d calls are left", since(next.NotBefore()), e.Calls())
+			if next := New(l.Save(), l.Failure()); next.NotBefore() != l.NotBefore() || next.Failure() != l.Failure() || l.Calls() != 0 {
+				t.Errorf("the next owner waits to %s, and %d calls are left", since(next.NotBefore()), l.Calls())
 			}
 		})
 	}
 }
 
 func TestCallsFromBeforeABackoffNeitherLengthenNorEndIt(t *testing.T) {
-	e := New(Saved{})
-	calls := []Call{e.Begin(start), e.Begin(start), e.Begin(start)}
+	l := newLane(NewAccount(1))
+	calls := []Call{l.Begin(start, l.account), l.Begin(start, l.account), l.Begin(start, l.account)}
 	for i, call := range calls[:2] {
-		e.End(start, call, 0)
-		if ruling := e.Refuse(start, call, Refusal{Kind: Busy, Dice: 0.5}); ruling.BackedOff != (i == 0) || ruling.Began != (i == 0) {
+		if ruling := l.end(0, call, int64(i+1), &Refusal{Kind: Busy}); ruling.BackedOff != (i == 0) || ruling.Began != (i == 0) {
 			t.Errorf("refusal %d gives %+v", i, ruling)
 		}
 	}
-	e.End(start, calls[2], 1)
-	if !e.Failing() || e.Window() != 1 || since(e.NotBefore()) != 100*ms {
-		t.Errorf("the endpoint is %+v", e)
+	l.end(0, calls[2], 3, nil)
+	if !l.Failing() || l.Window() != 1 || since(l.NotBefore()) != 100*ms {
+		t.Errorf("the endpoint is %+v", l.Endpoint)
+	}
+}
+
+func TestASlowDeliveryFromBeforeARefusalIsNoEvidenceAgainstIt(t *testing.T) {
+	l := newLane(NewAccount(1))
+	slow := l.Begin(start, l.account)
+	l.call(0, 2, &Refusal{Kind: Busy})
+	l.end(time.Second, slow, 1, nil)
+	if ruling := l.call(time.Second, 2, &Refusal{Kind: Busy}); ruling.Attempts != 0 || !ruling.BackedOff {
+		t.Errorf("the ruling is %+v", ruling)
+	}
+}
+
+func TestAFailureLastsFromTheFirstRefusalToADeliveryOrAWake(t *testing.T) {
+	for name, end := range map[string]func(*lane){"delivery": func(l *lane) { l.call(time.Hour, 1, nil) }, "wake": (*lane).Wake} {
+		l := newLane(NewAccount(1))
+		l.call(time.Second, 1, &Refusal{Kind: Busy, Status: 502, ID: "a"})
+		l.call(time.Minute, 2, &Refusal{Kind: Busy, Status: 503, ID: "b", RetryAfter: time.Minute})
+		if got := l.Failure(); got != (Failure{start.Add(time.Second), 503, "b"}) {
+			t.Errorf("the failure is %+v", got)
+		}
+		if end(l); l.Failure() != (Failure{}) || l.Failing() || since(l.NotBefore()) > 0 && name == "wake" {
+			t.Errorf("after a %s the endpoint is %+v", name, l.Endpoint)
+		}
 	}
 }
 
 func TestAnEndpointIsSuspectOnceItFailsSlowlyOrForLong(t *testing.T) {
 	for took, want := range map[time.Duration]int{ms: 4, time.Second: 1} {
-		e, refusals := New(Saved{}), 0
-		for ; !e.Suspect() && refusals < 10; refusals++ {
-			e.Refuse(start, e.Begin(start), Refusal{Kind: Busy, Took: took})
+		l, refusals := newLane(NewAccount(1)), 0
+		for ; !l.Suspect() && refusals < 10; refusals++ {
+			l.call(0, 1, &Refusal{Kind: Busy, Took: took})
 		}
 		if refusals != want {
 			t.Errorf("it took %d refusals of %s; want %d", refusals, took, want)
@@ -128,7 +226,8 @@ func TestAnEndpointIsSuspectOnceItFailsSlowlyOrForLong(t *testing.T) {
 }
 
 func TestWaitsAreSpreadByAQuarter(t *testing.T) {
-	if least, most := backoff(firstRetry, lastRetry, 1, 0), backoff(firstRetry, lastRetry, 1, 1); least != 750*ms || most != 1250*ms {
+	least, most := (&Refusal{}).wait(firstRetry, lastRetry, 1), (&Refusal{Dice: 1}).wait(firstRetry, lastRetry, 1)
+	if least != 750*ms || most != 1250*ms {
 		t.Errorf("a second becomes %s to %s", least, most)
 	}
 }

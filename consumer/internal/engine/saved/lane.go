@@ -18,6 +18,8 @@ import (
 type Own struct {
 	// PurgeThrough is the seq up to which messages are dropped.
 	PurgeThrough int64
+	// Skip is the seq of a message that an operator has made a dead letter of.
+	Skip int64
 }
 
 // Lane is what a lane's next owner needs beside the limiter.
@@ -48,6 +50,9 @@ func (l *Lane) fields(c *coder) {
 		natural(c, &r.Attempts)
 		integer(c, &r.NotBefore)
 	})
+	if c.format >= 2 {
+		integer(c, &l.Skip)
+	}
 }
 
 // Encode writes the fields that a pool of that format has.

@@ -7,6 +7,7 @@ import (
 	"github.com/weir/weir/consumer/internal/engine/inbox"
 	"github.com/weir/weir/consumer/internal/engine/journal"
 	"github.com/weir/weir/consumer/internal/engine/quota"
+	"github.com/weir/weir/consumer/internal/engine/retry"
 	"github.com/weir/weir/consumer/internal/engine/when"
 	"github.com/weir/weir/internal/store"
 )
@@ -24,8 +25,9 @@ type Tenant struct {
 	Name string
 	Lane
 	// Limits has been charged with what the last owner had prepaid.
-	Limits quota.Account
-	Oldest when.Instant
+	Limits  quota.Account
+	Oldest  when.Instant
+	Failure retry.Failure
 }
 
 // Routing describes how a pool deals messages to shards.
@@ -43,6 +45,7 @@ func DecodeShard(stored store.StoredShard, p store.Pool, now when.Instant, gap t
 	for i, row := range stored.Tenants {
 		t := &s.Tenants[i]
 		t.Name, t.Oldest = row.Tenant, when.Of(row.Status.Oldest)
+		t.Failure = retry.Failure{Since: when.Of(row.Status.FailingSince), Status: row.Status.LastStatus, Message: row.Status.Blocker}
 		if t.Lane, err = DecodeLane(row.State); err == nil {
 			t.Limits, err = quota.RestoreAccount(now.Time(), row.Limiter, t.Account, gap)
 		}

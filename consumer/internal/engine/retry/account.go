@@ -1,0 +1,113 @@
+package retry
+
+import (
+	"time"
+
+	"github.com/weir/weir/consumer/internal/engine/when"
+	"github.com/weir/weir/internal/store"
+)
+
+const (
+	// A probe that is not refused in twice the time that the last refusal took, or in leastGrace,
+	// counts as taken. Its answer may take minutes.
+	leastGrace = 250 * time.Millisecond
+	// newsTakes is how long it takes one worker to hear from another.
+	newsTakes = 500 * time.Millisecond
+)
+
+// Account is the wait that all lanes of all workers share, when a busy answer is about all of them.
+// Each worker has one, and they keep each other up to date through their commits.
+type Account struct {
+	standing
+	id   store.WorkerID
+	news store.Busy
+	// place is how many workers may probe before this one.
+	place int
+	// closedAfter is the last call that began before the wait did.
+	closedAfter int64
+	// probedAt is set while this worker's probe is in flight.
+	probedAt when.Instant
+}
+
+// NewAccount returns that worker's side of an account that is open.
+func NewAccount(id store.WorkerID) *Account { return &Account{id: id} }
+
+func (a *Account) closed() bool         { return !a.news.Until.IsZero() }
+func (a *Account) grace() time.Duration { return max(2*a.news.Took, leastGrace) }
+
+// NotBefore is when the worker's next call may begin. Whoever was refused last probes first. The
+// others follow one by one, in case it has nothing to send.
+func (a *Account) NotBefore() when.Instant {
+	switch {
+	case !a.closed():
+		return 0
+	case a.probedAt != 0:
+		return a.probedAt.Add(a.grace())
+	case a.news.By == a.id:
+		return when.Of(a.news.Until)
+	}
+	return when.Of(a.news.Until).Add(time.Duration(a.place+1) * (a.grace() + newsTakes))
+}
+
+// News is what the other workers should hear.
+func (a *Account) News() store.Busy { return a.news }
+
+// Hear takes the workers' news. The latest holds, but one refusal does not shorten another's wait.
+func (a *Account) Hear(workers []store.WorkerRow) {
+	for i := range workers {
+		if workers[i].ID == a.id {
+			a.place = i
+		}
+		heard := workers[i].Status.Busy
+		if !heard.Until.IsZero() && a.closed() && heard.Until.After(a.news.Until) && heard.Until.After(a.news.At) {
+			a.news.Until, a.probedAt = heard.Until, 0
+		}
+		if !heard.At.After(a.news.At) {
+			continue
+		}
+		if !heard.Until.IsZero() {
+			heard.Until, a.closedAfter = later(heard.Until, a.news.Until), a.begun
+		}
+		a.news, a.probedAt = heard, 0
+	}
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// pass numbers a call that begins.
+func (a *Account) pass(now when.Instant) int64 {
+	switch {
+	case a.probedAt != 0:
+		a.open(now, a.news.Waits)
+	case a.closed():
+		a.probedAt = now
+	}
+	return a.begin()
+}
+
+func (a *Account) open(now when.Instant, waits int) {
+	a.news, a.probedAt = store.Busy{By: a.id, At: now.Time(), Waits: waits}, 0
+}
+
+func (a *Account) take(now when.Instant, c Call, count int, acquitted bool) {
+	if a.delivered(c.accountSerial, count, acquitted); a.news.Waits > 0 && c.accountSerial > a.closedAfter {
+		a.open(now, 0)
+	}
+}
+
+func (a *Account) refuse(now when.Instant, c Call, r *Refusal) {
+	waits := a.news.Waits
+	if c.accountSerial > a.closedAfter {
+		waits++
+	} else if r.RetryAfter <= 0 {
+		return
+	}
+	until := later(a.news.Until, now.Add(r.pause(waits)).Time())
+	a.news = store.Busy{By: a.id, At: now.Time(), Until: until, Waits: max(waits, 1), Took: r.Took}
+	a.closedAfter, a.probedAt = a.begun, 0
+}
