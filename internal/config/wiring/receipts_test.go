@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -40,8 +41,9 @@ func must[T any](v T, err error) T {
 func workerWith(t *testing.T, values map[string]string) *settings.Settings {
 	t.Helper()
 	variables := settings.Unset()
-	variables.Set(map[string]string{"WEIR_DATABASE_URL": "postgres://unused", "WEIR_NATS_STREAM": "UNUSED", "WEIR_SINK": "stdout"})
-	if unknown := variables.Set(values); unknown != nil {
+	all := map[string]string{"WEIR_DATABASE_URL": "postgres://unused", "WEIR_NATS_STREAM": "UNUSED", "WEIR_SINK": "stdout"}
+	maps.Copy(all, values)
+	if unknown := variables.Set(all); unknown != nil {
 		t.Fatal(unknown)
 	}
 	return must(variables.Check(settings.Worker))
