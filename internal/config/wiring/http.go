@@ -19,7 +19,7 @@ const renewEvery = time.Second
 
 // openHTTP returns a sink that is replaced when its files change. Requests in flight finish on the old one.
 func openHTTP(s *settings.Settings, log *slog.Logger) (sinks.Sink, func(), error) {
-	first, err := newHTTP(s.Sink, s.Slots)
+	first, err := newHTTP(s.Sink, s)
 	if err != nil {
 		return nil, nil, badSink(err)
 	}
@@ -34,7 +34,7 @@ func openHTTP(s *settings.Settings, log *slog.Logger) (sinks.Sink, func(), error
 				continue
 			}
 			last = now
-			if next, err := newHTTP(now, s.Slots); err != nil {
+			if next, err := newHTTP(now, s); err != nil {
 				log.Warn("the sink's files have changed and cannot be used, so their last good values stay", "error", err)
 			} else {
 				_ = sink.Swap(next).Close()
@@ -49,8 +49,8 @@ func openHTTP(s *settings.Settings, log *slog.Logger) (sinks.Sink, func(), error
 	}, nil
 }
 
-func newHTTP(s settings.Sink, conns int) (*sinks.HTTP, error) {
-	config := sinks.HTTPConfig{URL: string(s.Target), Header: s.Headers, TLS: s.TLS, MaxConns: conns}
+func newHTTP(s settings.Sink, all *settings.Settings) (*sinks.HTTP, error) {
+	config := sinks.HTTPConfig{URL: string(s.Target), Header: s.Headers, TLS: s.TLS, MaxConns: all.Slots, KeepBody: all.ReceiptBody}
 	for _, secret := range s.SigningSecrets {
 		config.SigningSecrets = append(config.SigningSecrets, string(secret))
 	}

@@ -210,3 +210,20 @@ func TestTheHTTPSinkTakesMoreCallsAtOnceThanThereAreSlots(t *testing.T) {
 	}
 	sends.Wait()
 }
+
+func TestTheHTTPSinkKeepsAnAnswerOnlyForReceipts(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "the answer") }))
+	defer server.Close()
+	for receipts, want := range map[string]string{"": "", "stdout": "the"} {
+		s := workerWith(t, map[string]string{"WEIR_SINK": server.URL, "WEIR_RECEIPTS": receipts, "WEIR_RECEIPT_BODY": "3"})
+		sink, release, err := OpenSink(t.Context(), s, slog.New(slog.DiscardHandler))
+		if err != nil {
+			t.Fatal(err)
+		}
+		call := &delivery.Call{Context: t.Context()}
+		if err := sink.Send(call, delivery.Message{Tenant: "acme"}); err != nil || string(call.Answer.Body) != want {
+			t.Errorf("with the receipts %q it keeps %q: %v", receipts, call.Answer.Body, err)
+		}
+		release()
+	}
+}
