@@ -35,10 +35,12 @@ type Config struct {
 	// Source is "nats" or "kafka". If it is empty, KafkaTopics without a NATSStream mean Kafka.
 	Source string `weir:"WEIR_SOURCE"`
 
-	// TenantFrom, CostFrom and OrderBy are rules such as "header:Tenant" or "json:account.id".
+	// TenantFrom, CostFrom, OrderBy and IDFrom are rules such as "header:Tenant", "json:account.id" or
+	// "cel:json.account.lowerAscii()".
 	TenantFrom string `weir:"WEIR_TENANT_FROM"`
 	CostFrom   string `weir:"WEIR_COST_FROM"`
 	OrderBy    string `weir:"WEIR_ORDER_BY"`
+	IDFrom     string `weir:"WEIR_ID_FROM"`
 	// DefaultLimit is text such as "100/s" or "unlimited". It is required unless the pool has a stored default.
 	DefaultLimit       string `weir:"WEIR_DEFAULT_LIMIT"`
 	DefaultConcurrency int    `weir:"WEIR_DEFAULT_CONCURRENCY"`

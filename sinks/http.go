@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir/internal/message/delivery"
+	"github.com/weir/weir/internal/message/extract"
 )
 
 // HTTPConfig configures an [HTTP] sink.
@@ -31,6 +32,11 @@ type HTTPConfig struct {
 	MaxConns int
 	// KeepBody is how many bytes of each answer to keep for its receipt.
 	KeepBody int
+
+	// MethodFrom and PathFrom read a request's method, and its path beneath the URL, from the message.
+	// Outcome judges an answer, and SettleFrom reads the real cost from it. They are written like
+	// WEIR_SINK_METHOD_FROM, WEIR_SINK_PATH_FROM, WEIR_SINK_OUTCOME and WEIR_SETTLE_FROM.
+	MethodFrom, PathFrom, Outcome, SettleFrom string
 }
 
 // HTTP delivers each message as one HTTP/1.1 request. It follows no redirect.
@@ -39,6 +45,7 @@ type HTTP struct {
 	header   http.Header
 	signers  signers
 	keepBody int
+	rules    httpRules
 	route    route
 	doubts   doubts
 }
@@ -46,14 +53,15 @@ type HTTP struct {
 // NewHTTP checks config and returns the sink. It does not connect.
 func NewHTTP(config HTTPConfig) (*HTTP, error) {
 	h := &HTTP{keepBody: config.KeepBody, doubts: doubts{seed: maphash.MakeSeed()}}
-	var urlErr, headerErr, secretErr, sizeErr error
+	var urlErr, headerErr, secretErr, rulesErr, sizeErr error
 	h.url, urlErr = parseConfiguredURL(config.URL)
 	h.header, headerErr = configuredHeader(config.Header)
 	h.signers, secretErr = newSigners(config.SigningSecrets)
+	h.rules, rulesErr = parseHTTPRules(config)
 	if config.MaxConns < 0 || config.KeepBody < 0 {
 		sizeErr = errors.New("the number of connections, or of bytes to keep, is negative")
 	}
-	if err := errors.Join(urlErr, headerErr, secretErr, sizeErr); err != nil {
+	if err := errors.Join(urlErr, headerErr, secretErr, rulesErr, sizeErr); err != nil {
 		return nil, fmt.Errorf("HTTP sink: %w", err)
 	}
 	h.route = newRoute(config.TLS, config.MaxConns, (&net.Dialer{Timeout: connectTimeout}).DialContext)
@@ -70,7 +78,8 @@ func (h *HTTP) Close() error {
 func (h *HTTP) Send(ctx context.Context, m Message) error {
 	answer := delivery.AnswerOf(ctx)
 	*answer = delivery.Answer{}
-	req, err := h.newRequest(&m)
+	view := extract.ViewOf(&m)
+	req, err := h.newRequest(&m, &view)
 	if err != nil {
 		answer.Unsent = true
 		return err
@@ -81,7 +90,7 @@ func (h *HTTP) Send(ctx context.Context, m Message) error {
 		if resp.StatusCode/100 == 5 {
 			sent.distrust()
 		}
-		return h.judge(req, resp, answer)
+		return h.judge(req, resp, &view, answer)
 	}
 	failure := &cleanError{text: req.Method + " to " + req.URL.Host + ": " + sanitise(err.Error(), req), cause: err}
 	answer.Unsent = sent.conn == nil || isTLSAlert(err) && strings.Contains(err.Error(), "certificate")
@@ -108,7 +117,8 @@ func (h *HTTP) roundTrip(ctx context.Context, via route, req *http.Request, m *M
 	for {
 		sent := &progress{renewed: h.doubts.renewed(req.URL.Host)}
 		try := req.WithContext(httptrace.WithClientTrace(ctx, sent.trace()))
-		if len(body) > 0 {
+		// Go repeats a GET that has no Body.
+		if len(body) > 0 || req.Method == http.MethodGet {
 			try.Body, try.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 		}
 		resp, err := transport.RoundTrip(try)
@@ -120,12 +130,15 @@ func (h *HTTP) roundTrip(ctx context.Context, via route, req *http.Request, m *M
 
 // newRequest returns a request, still without its body, that Go's transport will not repeat: it has
 // no GetBody, and its headers are spelt as hideFromTransport leaves them.
-func (h *HTTP) newRequest(m *Message) (*http.Request, error) {
+func (h *HTTP) newRequest(m *Message, view *extract.View) (*http.Request, error) {
 	target, configured, err := h.target(m)
 	if err != nil {
 		return nil, err
 	}
 	req := &http.Request{Method: http.MethodPost, URL: target, Header: messageHeader(m)}
+	if err := h.rules.direct(req, view); err != nil {
+		return nil, rejected(err)
+	}
 	if configured {
 		for name, values := range h.header {
 			req.Header[name] = values

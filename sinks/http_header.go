@@ -119,14 +119,18 @@ func (h *HTTP) sign(header http.Header, m *Message) (err error) {
 	if len(all) == 0 {
 		return nil
 	}
-	now := time.Now()
+	now, id := time.Now(), m.ID
+	if m.Webhook.ID != "" {
+		// The specification forbids a dot, which separates the parts of what is signed.
+		id = strings.ReplaceAll(percentEncode(m.Webhook.ID), ".", "%2E")
+	}
 	signatures := make([]string, len(all))
 	for i, signer := range all {
-		if signatures[i], err = signer.Sign(m.ID, now, m.Body); err != nil {
+		if signatures[i], err = signer.Sign(id, now, m.Body); err != nil {
 			return fmt.Errorf("sign: %w", err)
 		}
 	}
-	header.Set(webhooks.HeaderWebhookID, m.ID)
+	header.Set(webhooks.HeaderWebhookID, id)
 	header.Set(webhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
 	header.Set(webhooks.HeaderWebhookSignature, strings.Join(signatures, " "))
 	return nil

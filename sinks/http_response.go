@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/message/delivery"
+	"github.com/weir/weir/internal/message/extract"
 )
 
 const (
@@ -19,31 +20,49 @@ const (
 )
 
 // judge reads the answer, and returns the outcome of the send.
-// Only the status decides, so a body that fails or never ends changes nothing.
-func (h *HTTP) judge(req *http.Request, resp *http.Response, answer *delivery.Answer) error {
-	body, whole, _ := readBody(resp, max(maxResponseBytes, h.keepBody))
+func (h *HTTP) judge(req *http.Request, resp *http.Response, view *extract.View, answer *delivery.Answer) error {
+	body, whole, readErr := readBody(resp, max(h.rules.bodyBytes, h.keepBody))
 	answer.Status = resp.StatusCode
 	if h.keepBody > 0 {
 		answer.Body, answer.Cut = bytes.Clone(body[:min(len(body), h.keepBody)]), !whole || len(body) > h.keepBody
 	}
-	if resp.StatusCode/100 == 2 {
+	outcome, note := h.rules.outcomeOf(view, resp, body, readErr)
+	ruled := outcome != ""
+	if outcome == extract.Delivered || !ruled && resp.StatusCode/100 == 2 {
+		if h.rules.settle.Given() && (whole || !h.rules.settle.ReadsAnswerBody()) {
+			answer.Cost, answer.Settled = h.rules.settle.Cost(view)
+		}
 		return nil
 	}
 	answer.Wait = statedWait(resp.Header, time.Now())
-	err := refusal(req, resp.StatusCode, body)
-	switch resp.StatusCode {
-	case http.StatusForbidden:
-		if answer.Wait > 0 {
-			return &BusyError{Err: err, RetryAfter: answer.Wait}
-		}
-	case http.StatusUnauthorized, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, statusOverloaded:
+	if !ruled {
+		outcome = byStatus(answer)
+	}
+	err := refusal(req, resp.StatusCode, note, body)
+	switch outcome {
+	case extract.Busy:
 		return &BusyError{Err: err, RetryAfter: answer.Wait}
-	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType,
-		http.StatusUnprocessableEntity:
-		answer.Presumed = true
+	case extract.Reject:
+		answer.Presumed = !ruled
 		return rejected(err)
 	}
 	return err
+}
+
+// byStatus is what a refusal means where no rule says.
+func byStatus(answer *delivery.Answer) (outcome string) {
+	switch answer.Status {
+	case http.StatusForbidden:
+		if answer.Wait > 0 {
+			return extract.Busy
+		}
+	case http.StatusUnauthorized, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, statusOverloaded:
+		return extract.Busy
+	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType,
+		http.StatusUnprocessableEntity:
+		return extract.Reject
+	}
+	return extract.Retry
 }
 
 // readBody reads the start of the body. Reading all of it also frees the connection for reuse.
@@ -56,9 +75,11 @@ func readBody(resp *http.Response, most int) (body []byte, whole bool, err error
 	return body[:min(len(body), most)], err == nil && len(body) <= most, err
 }
 
-func refusal(req *http.Request, status int, body []byte) error {
+func refusal(req *http.Request, status int, note string, body []byte) error {
 	text := strings.TrimSpace(fmt.Sprintf("HTTP %d %s", status, http.StatusText(status)))
-	if status/100 == 3 {
+	if note != "" {
+		text += " (" + note + ")"
+	} else if status/100 == 3 {
 		text += " (redirects are not followed)"
 	}
 	if excerpt := sanitise(string(body[:min(len(body), maxResponseBytes)]), req); excerpt != "" {

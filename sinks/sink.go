@@ -23,7 +23,7 @@ type Header = delivery.Header
 // Message is one attempt to deliver. A sink must not change its slices or keep them after it returns.
 //
 //	ID             string   // unique to the message, the same on every attempt, and new on a replay
-//	IdempotencyKey string   // the producer's own Idempotency-Key header if it set one, else ID
+//	IdempotencyKey string   // what WEIR_ID_FROM found, or the producer's own Idempotency-Key header, or ID
 //	Tenant         string
 //	Cost           int64    // the estimate that was reserved from the limits
 //	Subject, Topic string   // Subject is set for a message from NATS, Topic for one from Kafka
@@ -39,6 +39,7 @@ type Message = delivery.Message
 //
 //	URL     string
 //	Secrets []string // Standard Webhooks signing secrets; each one signs the request
+//	ID      string   // the webhook-id, where WEIR_ID_FROM found one; only this comes from the message
 type Webhook = delivery.Webhook
 
 // Sink delivers messages.

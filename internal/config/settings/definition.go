@@ -49,6 +49,9 @@ func (s *Settings) Adopt(d store.Definition) error {
 // Differences says how a stored pool differs from what this worker's must be.
 func (s *Settings) Differences(stored store.Definition) (differences []string) {
 	own := s.Definition()
+	if s.Extract.HasTenantRule(stored.TenantFrom) {
+		own.TenantFrom = stored.TenantFrom
+	}
 	for _, field := range [][3]string{
 		{"source (WEIR_SOURCE, WEIR_NATS_STREAM, WEIR_KAFKA_GROUP)", stored.Source, own.Source},
 		{"WEIR_TENANT_FROM", stored.TenantFrom, own.TenantFrom},

@@ -55,6 +55,7 @@ type Variables struct {
 	TenantFallback     text                      `envconfig:"WEIR_TENANT_FALLBACK" default:"_unknown"`
 	CostFrom           text                      `envconfig:"WEIR_COST_FROM"`
 	OrderBy            text                      `envconfig:"WEIR_ORDER_BY"`
+	IDFrom             text                      `envconfig:"WEIR_ID_FROM"`
 	DefaultLimit       variable[throttle.Limits] `envconfig:"WEIR_DEFAULT_LIMIT"`
 	DefaultConcurrency number                    `envconfig:"WEIR_DEFAULT_CONCURRENCY" range:"1 to 10000"`
 
@@ -62,6 +63,10 @@ type Variables struct {
 	SinkHeaders     text         `envconfig:"WEIR_SINK_HEADERS" secret:"true"`
 	SinkSecrets     text         `envconfig:"WEIR_SINK_SIGNING_SECRETS" secret:"true"`
 	SinkTLS         certificates `envconfig:"WEIR_SINK_TLS"`
+	SinkMethodFrom  text         `envconfig:"WEIR_SINK_METHOD_FROM"`
+	SinkPathFrom    text         `envconfig:"WEIR_SINK_PATH_FROM"`
+	SinkOutcome     text         `envconfig:"WEIR_SINK_OUTCOME"`
+	SettleFrom      text         `envconfig:"WEIR_SETTLE_FROM"`
 	SinkKafka       cluster      `envconfig:"WEIR_SINK_KAFKA"`
 	SinkDatabaseURL text         `envconfig:"WEIR_SINK_DATABASE_URL" secret:"true"`
 	SinkTimeout     duration     `envconfig:"WEIR_SINK_TIMEOUT" default:"30s" range:"1ms to 1h"`

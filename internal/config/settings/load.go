@@ -17,7 +17,6 @@ import (
 
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/message/delivery"
-	"github.com/weir/weir/internal/message/extract"
 	"github.com/weir/weir/internal/policy"
 )
 
@@ -109,6 +108,9 @@ func (r *reader) settings(s *Settings, need Need) {
 	if heed(Worker); need == Worker || need == Broker {
 		s.Sink, s.Sink.renewal = renewable(r, func(r *reader) Sink { return r.sink(s) })
 	}
+	if need == Worker || need == OwnSink {
+		r.warnOfHTTPOnly(s.Sink, need)
+	}
 	if heed(Worker, OwnSink); !r.ignoring && !offline {
 		r.receipts(s)
 	}
@@ -172,29 +174,6 @@ func (r *reader) database(v *text) Secret {
 func foreignScheme(text string) bool {
 	scheme, _, ok := strings.Cut(text, "://")
 	return ok && !strings.Contains(scheme, "=") && scheme != "postgres" && scheme != "postgresql"
-}
-
-// rules checks each variable alone, so that a mistake gets its name.
-func (r *reader) rules(source string, worker bool) extract.Rules {
-	var texts [4]string
-	for i, v := range []*text{&r.TenantFrom, &r.TenantFallback, &r.CostFrom, &r.OrderBy} {
-		var alone [4]string
-		alone[i] = r.text(v)
-		rules, err := extract.Parse(alone[0], alone[1], alone[2], alone[3])
-		switch {
-		case err == nil && source == "kafka" && rules.ReadsSubject():
-			err = errors.New("messages on Kafka have no subject")
-		case err == nil && source == "nats" && rules.ReadsKey():
-			err = errors.New("messages on NATS have no key")
-		}
-		if err == nil {
-			texts[i] = alone[i]
-		} else if worker || v == &r.TenantFrom {
-			r.fail(v, "is wrong: %v", err)
-		}
-	}
-	rules, _ := extract.Parse(texts[0], texts[1], texts[2], texts[3]) // each was checked above
-	return rules
 }
 
 // defaultMaxCalls applies unless WEIR_SLOTS is set: whoever sets that relies on it as a bound.

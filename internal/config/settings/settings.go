@@ -142,6 +142,8 @@ type Sink struct {
 	Headers        http.Header
 	TLS            *tls.Config
 	SigningSecrets []Secret
+	// MethodFrom, PathFrom, Outcome and SettleFrom are checked rules for HTTP.
+	MethodFrom, PathFrom, Outcome, SettleFrom string
 	// DatabaseURL is for Postgres. It defaults to Weir's own, and is empty for Settings.DB.
 	DatabaseURL Secret
 	// Kafka is the way to a Kafka sink's cluster. It equals Settings.Kafka, unless OwnCluster is set.

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/weir/weir/internal/message/extract"
 	"github.com/weir/weir/internal/policy"
 )
 
@@ -28,7 +29,7 @@ func (r *reader) sink(s *Settings) Sink {
 		if err := policy.CheckURL(kind + ":" + strings.ReplaceAll(target, tenantSlot, "t")); err != nil {
 			r.fail(&r.Sink, "is wrong: %v", err)
 		}
-		return r.httpSink(kind + ":" + target)
+		return r.httpSink(kind+":"+target, s.Source)
 	}
 	return r.batchSink(s, &r.Sink, sinkForms, kind, target)
 }
@@ -71,8 +72,12 @@ func loops(topic string, k Kafka) bool {
 	return err == nil && slices.ContainsFunc(append([]string{k.DelayTopic, k.InboxTopic}, k.Topics...), form.MatchString)
 }
 
-func (r *reader) httpSink(url string) Sink {
+func (r *reader) httpSink(url, source string) Sink {
 	sink := Sink{Kind: "http", Target: Secret(url), TLS: r.tls(&r.SinkTLS)}
+	sink.MethodFrom = r.sinkRule(&r.SinkMethodFrom, source, extract.ParseMethod)
+	sink.PathFrom = r.sinkRule(&r.SinkPathFrom, source, extract.ParsePath)
+	sink.Outcome = r.sinkRule(&r.SinkOutcome, source, extract.ParseOutcome)
+	sink.SettleFrom = r.sinkRule(&r.SettleFrom, source, extract.ParseSettle)
 	var err error
 	if sink.Headers, err = parseHeaders(r.text(&r.SinkHeaders)); err != nil {
 		r.fail(&r.SinkHeaders, "is wrong: %v", err)

@@ -18,7 +18,7 @@ type Header struct {
 type Message struct {
 	// ID is unique to the message, the same on every attempt, and new on a replay.
 	ID string
-	// IdempotencyKey is the producer's own Idempotency-Key header if it set one, else ID.
+	// IdempotencyKey is what WEIR_ID_FROM found, or the producer's own Idempotency-Key header, or ID.
 	IdempotencyKey string
 	Tenant         string
 	// Class is empty unless WEIR_CLASS_FROM found one.
@@ -45,6 +45,8 @@ type Webhook struct {
 	URL string
 	// Secrets are Standard Webhooks signing secrets. Each one signs the request.
 	Secrets []string
+	// ID is the webhook-id, where WEIR_ID_FROM found one. It is the only field that comes from the message.
+	ID string
 }
 
 // Sink delivers messages. Send is called concurrently, and must return soon after ctx ends.

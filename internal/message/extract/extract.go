@@ -1,4 +1,4 @@
-// Package extract finds a message's tenant, cost and order key.
+// Package extract reads messages and answers by the rules of the settings: a tenant, a cost, an id and the like.
 package extract
 
 import (
@@ -13,7 +13,6 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/weir/weir/internal/message"
-	"github.com/weir/weir/internal/message/delivery"
 )
 
 // What applies where no tenant rule or fallback is given.
@@ -29,9 +28,9 @@ var defaultTenant = []place{{kind: inHeader, name: "Tenant", spelling: DefaultTe
 
 // Rules say where to look. They are safe for concurrent use, and the zero value has the defaults.
 type Rules struct {
-	tenant, order []place
-	fallback      string
-	cost          place
+	tenant, order, id []place
+	fallback          string
+	cost              place
 }
 
 // Parse reads the four rules. An empty one takes its default, so each can be checked alone.
@@ -50,10 +49,7 @@ func Parse(tenantFrom, fallback, costFrom, orderBy string) (Rules, error) {
 	return r, nil
 }
 
-// Identify gives a message the producer's own id as its IdempotencyKey, if a rule finds one.
-func (r Rules) Identify(*delivery.Message) {}
-
-// TenantFrom spells the tenant rule the same way however it was typed.
+// TenantFrom spells the tenant rule the same way however it was typed, but for an expression.
 func (r Rules) TenantFrom() string {
 	var parts []string
 	for _, p := range r.tenantPlaces() {
@@ -62,14 +58,26 @@ func (r Rules) TenantFrom() string {
 	return strings.Join(parts, "+")
 }
 
+// HasTenantRule reports whether text, as TenantFrom gave it, is r's tenant rule. An expression is
+// stored as it was typed, since another version of CEL might spell it differently.
+func (r Rules) HasTenantRule(text string) bool {
+	if text == r.TenantFrom() {
+		return true
+	}
+	places, _ := parsePlaces(text)
+	return slices.EqualFunc(places, r.tenantPlaces(), func(a, b place) bool {
+		return a.spelling == b.spelling || a.program != nil && b.program != nil && a.program.Same(b.program)
+	})
+}
+
 // ReadsSubject reports whether a rule needs a subject, which only NATS has.
-func (r Rules) ReadsSubject() bool { return r.reads(inSubject) }
+func (r Rules) ReadsSubject() bool { return r.reads(inSubject, "subject") }
 
 // ReadsKey reports whether a rule needs a key, which only Kafka has.
-func (r Rules) ReadsKey() bool { return r.reads(inKey) }
+func (r Rules) ReadsKey() bool { return r.reads(inKey, "key") }
 
-func (r Rules) reads(k kind) bool {
-	return slices.ContainsFunc(slices.Concat(r.tenant, r.order), func(p place) bool { return p.kind == k })
+func (r Rules) reads(k kind, variable string) bool {
+	return slices.ContainsFunc(slices.Concat(r.tenant, r.order, r.id, []place{r.cost}), func(p place) bool { return p.reads(k, variable) })
 }
 
 func (r Rules) tenantPlaces() []place {
@@ -84,9 +92,10 @@ func (r Rules) tenantPlaces() []place {
 // It reports whether the fallback stands in for a tenant, or a part of one, that is missing.
 func (r Rules) Apply(m *message.Message) (fellBack bool) {
 	var tenantErr, costErr error
-	m.Tenant, fellBack, tenantErr = r.tenantOf(m)
-	m.Cost, costErr = r.costOf(m)
-	m.OrderKey = r.orderKeyOf(m)
+	v := viewOf(m)
+	m.Tenant, fellBack, tenantErr = r.tenantOf(&v)
+	m.Cost, costErr = r.costOf(&v)
+	m.OrderKey = r.orderKeyOf(&v)
 	m.Problem = ""
 	if err := cmp.Or(tenantErr, costErr); err != nil {
 		m.Problem = err.Error()
@@ -94,14 +103,14 @@ func (r Rules) Apply(m *message.Message) (fellBack bool) {
 	return fellBack
 }
 
-func (r Rules) tenantOf(m *message.Message) (name string, fellBack bool, err error) {
+func (r Rules) tenantOf(v *View) (name string, fellBack bool, err error) {
 	fallback := cmp.Or(r.fallback, DefaultFallback)
 	joined, found := make([]byte, 0, message.MaxTenantBytes), false
 	for i, p := range r.tenantPlaces() {
 		if i > 0 {
 			joined = append(joined, ':')
 		}
-		value := p.find(m)
+		value, _ := p.find(v)
 		found = found || value != ""
 		fellBack = fellBack || value == ""
 		joined = append(joined, cmp.Or(value, fallback)...)
@@ -116,21 +125,21 @@ func (r Rules) tenantOf(m *message.Message) (name string, fellBack bool, err err
 	return name, fellBack, nil
 }
 
-func (r Rules) costOf(m *message.Message) (int64, error) {
+func (r Rules) costOf(v *View) (int64, error) {
 	switch r.cost.kind {
 	case nowhere:
 		return 1, nil
 	case inSize:
-		return int64(max(len(m.Body), 1)), nil
+		return int64(max(len(v.plain.Body), 1)), nil
 	}
-	text := r.cost.find(m)
+	text, why := r.cost.find(v)
 	if text == "" {
-		return 1, fmt.Errorf("cost is missing: no number at %s", r.cost.spelling)
+		return 1, fmt.Errorf("cost is missing: %w", r.cost.missing("no number", why))
 	}
-	cost, err := strconv.ParseFloat(text, 64)
+	cost, ok := parseNumber(text)
 	var cause string
 	switch {
-	case errors.Is(err, strconv.ErrSyntax) || strings.ContainsAny(text, "xXnN_"): // hexadecimal, NaN, Inf
+	case !ok:
 		cause = "not a number"
 	case cost <= 0:
 		cause = "not positive"
@@ -139,15 +148,20 @@ func (r Rules) costOf(m *message.Message) (int64, error) {
 	default:
 		return int64(math.Ceil(cost)), nil
 	}
-	return 1, fmt.Errorf("cost %.40q at %s is %s", text, r.cost.spelling, cause)
+	return 1, fmt.Errorf("cost %.40q at %.100s is %s", text, r.cost.spelling, cause)
+}
+
+func parseNumber(text string) (float64, bool) {
+	n, err := strconv.ParseFloat(text, 64)
+	return n, !errors.Is(err, strconv.ErrSyntax) && !strings.ContainsAny(text, "xXnN_") // hexadecimal, NaN, Inf
 }
 
 // orderKeyOf must give the same hash in every version, because waiting messages carry it.
-func (r Rules) orderKeyOf(m *message.Message) uint64 {
+func (r Rules) orderKeyOf(v *View) uint64 {
 	var hash uint64
 	found := false
 	for _, p := range r.order {
-		value := p.find(m)
+		value, _ := p.find(v)
 		found = found || value != ""
 		hash = hash*0x9e3779b97f4a7c15 + xxhash.Sum64String(value)
 	}

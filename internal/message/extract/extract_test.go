@@ -6,7 +6,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/weir/weir/internal/message"
-	"github.com/weir/weir/sinks"
+	"github.com/weir/weir/internal/message/delivery"
 )
 
 func parsed(t testing.TB, tenantFrom, costFrom, orderBy string) Rules {
@@ -21,7 +21,7 @@ func parsed(t testing.TB, tenantFrom, costFrom, orderBy string) Rules {
 func applied(r Rules, header, body string) *message.Message {
 	m := &message.Message{
 		Subject: "jobs.acme.sms", Key: []byte("k1"), Body: []byte(body), Problem: "stale",
-		Headers: []sinks.Header{{Name: "TENANT", Value: []byte(header)}},
+		Headers: []delivery.Header{{Name: "TENANT", Value: []byte(header)}},
 	}
 	r.Apply(m)
 	clear(m.Body) // the results must not share the message's memory

@@ -10,6 +10,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/weir/weir/internal/message/expr"
 )
 
 const (
@@ -24,13 +26,18 @@ func parsePlaces(rule string) ([]place, error) {
 		return nil, nil
 	}
 	var places []place
-	for part := range strings.SplitSeq(rule, "+") {
-		p, err := parsePlace(part)
+	for more := true; more; {
+		part := rule
+		// An expression has a + of its own, so it runs to the end of the rule.
+		if more = !isExpression(rule); more {
+			part, rule, more = strings.Cut(rule, "+")
+		}
+		p, err := parsePlace(part, expr.Use{})
 		if err != nil {
 			return nil, err
 		}
 		if p.kind == nowhere || p.kind == inSize {
-			return nil, fmt.Errorf("%.60q is not header:NAME, subject:N, key or json:PATH", strings.TrimSpace(part))
+			return nil, fmt.Errorf("%.60q is not header:NAME, subject:N, key, json:PATH or cel:EXPRESSION", strings.TrimSpace(part))
 		}
 		if places = append(places, p); len(places) > maxParts {
 			return nil, fmt.Errorf("more than %d parts", maxParts)
@@ -40,20 +47,25 @@ func parsePlaces(rule string) ([]place, error) {
 }
 
 func parseCost(rule string) (place, error) {
-	if rule = strings.TrimSpace(rule); rule == "" {
-		return place{}, nil
-	}
-	p, err := parsePlace(rule)
-	if strings.Contains(rule, "+") || err == nil && p.kind != inHeader && p.kind != inJSON && p.kind != inSize {
-		return place{}, fmt.Errorf("%.60q is not one of header:NAME, json:PATH and bytes", rule)
-	}
-	return p, err
+	return parseOne(rule, expr.Use{Number: true}, "header:NAME, json:PATH, bytes and cel:EXPRESSION", inHeader, inJSON, inSize, inExpression)
+}
+
+func isExpression(text string) bool {
+	word, _, _ := strings.Cut(text, ":")
+	return strings.EqualFold(strings.TrimSpace(word), "cel")
 }
 
 // parsePlace returns the zero place for a word it does not know.
-func parsePlace(text string) (place, error) {
+func parsePlace(text string, use expr.Use) (place, error) {
 	word, arg, _ := strings.Cut(text, ":")
 	word, arg = strings.ToLower(strings.TrimSpace(word)), strings.TrimSpace(arg)
+	if isExpression(text) {
+		program, err := expr.Compile(arg, use)
+		if err != nil {
+			return place{}, err
+		}
+		return place{kind: inExpression, program: program, spelling: "cel:" + arg}, nil
+	}
 	if !utf8.ValidString(arg) || strings.ContainsFunc(arg, unicode.IsControl) {
 		return place{}, fmt.Errorf("%.60q is not printable text", text)
 	}

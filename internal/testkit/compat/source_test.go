@@ -8,6 +8,7 @@ import (
 	"go/types"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -43,20 +44,47 @@ func literals(node ast.Node) (texts []string) {
 func TestGoNames(t *testing.T) {
 	var lines []string
 	for _, dir := range []string{"throttle", "leaky", "sinks", "consumer", "consumer/consumertest"} {
-		files := parsePackage(t, dir)
-		if dir == "sinks" { // it has an alias for each of these types
-			files = append(files, parsePackage(t, "internal/message/delivery")...)
+		own := declaredIn(t, dir)
+		if dir == "sinks" {
+			own = withAliased(t, own)
 		}
-		for _, file := range files {
-			dropParameterNames(file)
-			for _, decl := range file.Decls {
-				for _, line := range declared(decl) {
-					lines = append(lines, dir+": "+line)
-				}
-			}
+		for _, line := range own {
+			lines = append(lines, dir+": "+line)
 		}
 	}
 	wantListed(t, "names/go", lines)
+}
+
+func declaredIn(t *testing.T, dir string) (lines []string) {
+	for _, file := range parsePackage(t, dir) {
+		dropParameterNames(file)
+		for _, decl := range file.Decls {
+			lines = append(lines, declared(decl)...)
+		}
+	}
+	return lines
+}
+
+// withAliased puts, for each name that sinks takes from package delivery, its declaration there. The rest of that package is internal.
+func withAliased(t *testing.T, own []string) []string {
+	var taken []string
+	for _, file := range parsePackage(t, "sinks") {
+		for n := range ast.Preorder(file) {
+			if spec, is := n.(*ast.TypeSpec); is && types.ExprString(spec.Type) == "delivery."+spec.Name.Name {
+				taken = append(taken, spec.Name.Name)
+			} else if spec, is := n.(*ast.ValueSpec); is && spec.Values != nil && types.ExprString(spec.Values[0]) == "delivery."+spec.Names[0].Name {
+				taken = append(taken, spec.Names[0].Name)
+			}
+		}
+	}
+	own = slices.DeleteFunc(own, func(line string) bool { return strings.Contains(line, "= delivery.") })
+	name := regexp.MustCompile(`^\w+ \(?\*?(\w+)`)
+	for _, line := range declaredIn(t, "internal/message/delivery") {
+		if slices.Contains(taken, name.FindStringSubmatch(line)[1]) {
+			own = append(own, line)
+		}
+	}
+	return own
 }
 
 // dropParameterNames leaves the part of each signature that a caller depends on.
