@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -11,6 +12,9 @@ import (
 	webhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"golang.org/x/net/http/httpguts"
 )
+
+// maxKeyBytes keeps a key, encoded, well within the 8 KiB that servers commonly allow a header.
+const maxKeyBytes = 1024
 
 // isReserved reports whether a header belongs to the connection or to Weir.
 func isReserved(name string) bool {
@@ -49,8 +53,13 @@ func configuredHeader(header http.Header) (http.Header, error) {
 func messageHeader(m *Message) http.Header {
 	header := make(http.Header, len(m.Headers)+8)
 	var hopByHop []string
+	event := slices.ContainsFunc(m.Headers, func(h Header) bool { return strings.EqualFold(h.Name, "ce_specversion") })
 	for _, h := range m.Headers {
 		value := string(h.Value)
+		if event && hasPrefixFold(h.Name, "ce_") {
+			// A CloudEvent in binary mode goes from Kafka's binding to that of HTTP.
+			h.Name, value = "ce-"+h.Name[len("ce_"):], strings.ReplaceAll(percentEncode(value), `"`, "%22")
+		}
 		if strings.EqualFold(h.Name, "Connection") {
 			hopByHop = append(hopByHop, strings.Split(value, ",")...)
 		}
@@ -72,6 +81,12 @@ func messageHeader(m *Message) http.Header {
 	}
 	if m.Topic != "" {
 		header.Set("Weir-Topic", percentEncode(m.Topic))
+	}
+	if m.Key != nil && len(m.Key) <= maxKeyBytes {
+		header.Set("Weir-Key", percentEncode(string(m.Key)))
+	}
+	if m.Body == nil && m.Topic != "" {
+		header.Set("Weir-Null-Body", "true") // a Kafka tombstone
 	}
 	return header
 }

@@ -277,6 +277,41 @@ func TestHTTPHeaders(t *testing.T) {
 	}
 }
 
+func TestHTTPCarriesKeysAndTombstones(t *testing.T) {
+	e := startEndpoint(t, nil)
+	h := newHTTP(t, HTTPConfig{URL: e.URL})
+	for _, c := range []struct {
+		key, body []byte
+		want      string
+	}{
+		{[]byte("a \x00"), nil, `["a%20%00"] ["true"]`},
+		{[]byte{}, []byte{}, `[""] []`},
+		{nil, []byte("x"), `[] []`},
+		{make([]byte, maxKeyBytes+1), []byte("x"), `[] []`},
+	} {
+		mustDeliver(t, h, Message{Tenant: "acme", Topic: "users", Key: c.key, Body: c.body})
+		if got := fmt.Sprintf("%q %q", e.last().Header["Weir-Key"], e.last().Header["Weir-Null-Body"]); got != c.want {
+			t.Errorf("key %.20q and body %q give %s, want %s", c.key, c.body, got, c.want)
+		}
+	}
+}
+
+func TestHTTPCarriesBinaryCloudEvents(t *testing.T) {
+	e := startEndpoint(t, nil)
+	h, m := newHTTP(t, HTTPConfig{URL: e.URL}), one()
+	m.Headers = []Header{{Name: "ce_id", Value: []byte("1")}, {Name: "ce_subject", Value: []byte("Euro € \"5%\"\n")}}
+	if mustDeliver(t, h, m); e.last().Header.Get("ce_id") != "1" {
+		t.Errorf("what is no CloudEvent was renamed: %v", e.last().Header)
+	}
+	m.Headers = append(m.Headers, Header{Name: "ce_specversion", Value: []byte("1.0")})
+	mustDeliver(t, h, m)
+	for name, want := range map[string]string{"ce-id": "1", "ce-specversion": "1.0", "ce-subject": "Euro%20%E2%82%AC%20%225%25%22%0A", "ce_id": ""} {
+		if got := e.last().Header.Get(name); got != want {
+			t.Errorf("%s is %q, want %q", name, got, want)
+		}
+	}
+}
+
 func TestURLTemplate(t *testing.T) {
 	for _, test := range []struct{ template, tenant, want string }{
 		{"http://h.test/t/{tenant}/x?t={tenant}", "a/b?c&d=#e +", "http://h.test/t/a%2Fb%3Fc%26d%3D%23e%20%2B/x?t=a%2Fb%3Fc%26d%3D%23e%20%2B"},

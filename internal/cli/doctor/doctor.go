@@ -55,7 +55,8 @@ func parts(s *settings.Settings, mistakes settings.Mistakes, need settings.Need)
 		{"postgres", []string{"WEIR_POOL", "WEIR_DATABASE_URL"}, func(ctx context.Context, s *settings.Settings, r finding.Report) {
 			inspectStore(ctx, s, mistakes, r)
 		}},
-		{s.Source, []string{"WEIR_POOL", "WEIR_SOURCE", "WEIR_SHARDS", "WEIR_DELAY_", brokerVariables(s.Source)}, inspectBroker},
+		{s.Source, []string{"WEIR_POOL", "WEIR_SOURCE", "WEIR_SHARDS", "WEIR_DELAY_", brokerVariables(s.Source)},
+			func(ctx context.Context, s *settings.Settings, r finding.Report) { inspectBroker(ctx, s, mistakes, r) }},
 	}
 	if need != settings.OwnSink {
 		all = append(all, part{"sink", append(waysTo(s.Sink), "WEIR_SINK"), inspectSink})
@@ -149,10 +150,18 @@ func inspectSettings(s *settings.Settings, mistakes settings.Mistakes, r finding
 	}
 }
 
-func inspectBroker(ctx context.Context, s *settings.Settings, r finding.Report) {
+func inspectBroker(ctx context.Context, s *settings.Settings, mistakes settings.Mistakes, report finding.Report) {
+	sourceFound := false
+	r := func(f finding.Finding) {
+		sourceFound = sourceFound || f.Check == "source" && f.Status == finding.OK
+		report(f)
+	}
 	if s.Source == "kafka" {
 		kafkabroker.Inspect(ctx, wiring.KafkaConfig(s, nil), r)
 	} else {
 		natsbroker.Inspect(ctx, wiring.NATSConfig(s, nil), s.DelayMaxBytes, r)
+	}
+	if sourceFound {
+		inspectSample(ctx, s, mistakes, report)
 	}
 }

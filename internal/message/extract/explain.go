@@ -1,0 +1,49 @@
+package extract
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/weir/weir/internal/message"
+)
+
+// Reading is what one rule finds in a message, or why it finds nothing that can be used.
+type Reading struct {
+	// Of is "tenant", "cost", "order key" or "id".
+	Of    string
+	Value string
+	Err   error
+}
+
+// Explain returns a Reading for the tenant, and for each other rule that is given.
+func (r Rules) Explain(m *message.Message) []Reading {
+	v := viewOf(m)
+	tenant := join("tenant", r.tenantPlaces(), &v)
+	if tenant.Err == nil {
+		tenant.Err = message.CheckTenant(tenant.Value)
+	}
+	readings := []Reading{tenant}
+	if r.cost.kind != nowhere {
+		cost, err := r.costOf(&v)
+		readings = append(readings, Reading{"cost", strconv.FormatInt(cost, 10), err})
+	}
+	if r.order != nil {
+		readings = append(readings, join("order key", r.order, &v))
+	}
+	if r.id != nil {
+		id, err := idOf(r.id, &v)
+		readings = append(readings, Reading{"id", id, err})
+	}
+	return readings
+}
+
+func join(of string, places []place, v *View) Reading {
+	parts := make([]string, len(places))
+	for i := range places {
+		var why error
+		if parts[i], why = places[i].find(v); parts[i] == "" {
+			return Reading{Of: of, Err: places[i].missing("nothing", why)}
+		}
+	}
+	return Reading{Of: of, Value: strings.Join(parts, ":")}
+}
