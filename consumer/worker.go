@@ -211,6 +211,7 @@ func (w *Worker) engineConfig() engine.Config {
 		Receipts: w.receipts, BusyScope: s.BusyScope, MaxCalls: s.MaxCalls,
 		Slots: s.Slots, Buffer: s.Buffer, Hold: s.Hold, SinkTimeout: s.SinkTimeout, MaxAttempts: s.MaxAttempts,
 		DrainTimeout: s.DrainTimeout, DelayMaxBytes: s.DelayMaxBytes, RowRate: engine.DefaultRowRate,
+		NeedURL:   s.Sink.Webhooks,
 		Retention: store.Retention{Minutes: s.CounterRetention, DeadLetters: s.DeadLetterRetention},
 	}
 }

@@ -2,6 +2,7 @@ package sinks
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -11,6 +12,8 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/weir/weir/internal/message/delivery"
@@ -37,40 +40,69 @@ type HTTPConfig struct {
 	// Outcome judges an answer, and SettleFrom reads the real cost from it. They are written like
 	// WEIR_SINK_METHOD_FROM, WEIR_SINK_PATH_FROM, WEIR_SINK_OUTCOME and WEIR_SETTLE_FROM.
 	MethodFrom, PathFrom, Outcome, SettleFrom string
+
+	// Webhooks is WEIR_SINK=webhooks: every message goes to its tenant's own URL, and is taken to
+	// leave the organisation. URL is then empty, and Header goes to all tenants.
+	Webhooks bool
+	// AllowNets are the networks that tenants' own URLs may reach beside public addresses. If it
+	// is nil and Webhooks is not set, they may reach any address.
+	AllowNets []netip.Prefix
+	// PassHeaders names the headers of a message that are passed on; a name may end in *. Nil
+	// means all or, with Webhooks, Content-Type and Content-Encoding.
+	PassHeaders []string
+	// TenantTLS is for tenants' own URLs. Nil means TLS.
+	TenantTLS *tls.Config
 }
 
 // HTTP delivers each message as one HTTP/1.1 request. It follows no redirect.
 type HTTP struct {
+	webhooks bool
 	url      urlTemplate
 	header   http.Header
+	pass     passList
 	signers  signers
 	keepBody int
 	rules    httpRules
-	route    route
-	doubts   doubts
+	// standard leads to the configured URL and tenants to theirs, so that no connection gets round the guard.
+	standard, tenants route
+	guard             *guard
+	doubts            doubts
 }
 
 // NewHTTP checks config and returns the sink. It does not connect.
 func NewHTTP(config HTTPConfig) (*HTTP, error) {
-	h := &HTTP{keepBody: config.KeepBody, doubts: doubts{seed: maphash.MakeSeed()}}
-	var urlErr, headerErr, secretErr, rulesErr, sizeErr error
-	h.url, urlErr = parseConfiguredURL(config.URL)
+	h := &HTTP{webhooks: config.Webhooks, keepBody: config.KeepBody, doubts: doubts{seed: maphash.MakeSeed()}}
+	var urlErr, headerErr, passErr, secretErr, rulesErr, sizeErr error
 	h.header, headerErr = configuredHeader(config.Header)
+	switch {
+	case !config.Webhooks:
+		h.url, urlErr = parseConfiguredURL(config.URL)
+	case config.URL != "":
+		urlErr = errors.New("webhooks go to each tenant's own URL, so the sink takes none")
+	default:
+		headerErr = cmp.Or(headerErr, checkFitForAll(h.header))
+	}
+	h.pass, passErr = newPassList(config.PassHeaders, config.Webhooks)
 	h.signers, secretErr = newSigners(config.SigningSecrets)
 	h.rules, rulesErr = parseHTTPRules(config)
 	if config.MaxConns < 0 || config.KeepBody < 0 {
 		sizeErr = errors.New("the number of connections, or of bytes to keep, is negative")
 	}
-	if err := errors.Join(urlErr, headerErr, secretErr, rulesErr, sizeErr); err != nil {
+	if err := errors.Join(urlErr, headerErr, passErr, secretErr, rulesErr, sizeErr); err != nil {
 		return nil, fmt.Errorf("HTTP sink: %w", err)
 	}
-	h.route = newRoute(config.TLS, config.MaxConns, (&net.Dialer{Timeout: connectTimeout}).DialContext)
+	if config.Webhooks || config.AllowNets != nil {
+		h.guard = &guard{allowed: slices.Clone(config.AllowNets), resolver: net.DefaultResolver, proxy: http.ProxyFromEnvironment}
+	}
+	h.standard = newRoute(config.TLS, config.MaxConns, nil)
+	h.tenants = newRoute(cmp.Or(config.TenantTLS, config.TLS), config.MaxConns, h.guard)
 	return h, nil
 }
 
 // Close closes the idle connections.
 func (h *HTTP) Close() error {
-	h.route.pooled.CloseIdleConnections()
+	h.standard.pooled.CloseIdleConnections()
+	h.tenants.pooled.CloseIdleConnections()
 	return nil
 }
 
@@ -84,7 +116,7 @@ func (h *HTTP) Send(ctx context.Context, m Message) error {
 		answer.Unsent = true
 		return err
 	}
-	resp, sent, err := h.roundTrip(ctx, h.route, req, &m)
+	resp, sent, err := h.roundTrip(ctx, req, &m)
 	if err == nil {
 		defer resp.Body.Close()
 		if resp.StatusCode/100 == 5 {
@@ -107,7 +139,11 @@ func (h *HTTP) Send(ctx context.Context, m Message) error {
 }
 
 // roundTrip passes over the kept connections that are no longer trusted, and writes nothing to them.
-func (h *HTTP) roundTrip(ctx context.Context, via route, req *http.Request, m *Message) (*http.Response, *progress, error) {
+func (h *HTTP) roundTrip(ctx context.Context, req *http.Request, m *Message) (*http.Response, *progress, error) {
+	via := h.standard
+	if m.Webhook.URL != "" {
+		via, ctx = h.tenants, context.WithValue(ctx, requestKey{}, req)
+	}
 	transport := via.pooled
 	if h.doubts.remove(m.ID) {
 		transport = via.fresh
@@ -135,7 +171,7 @@ func (h *HTTP) newRequest(m *Message, view *extract.View) (*http.Request, error)
 	if err != nil {
 		return nil, err
 	}
-	req := &http.Request{Method: http.MethodPost, URL: target, Header: messageHeader(m)}
+	req := &http.Request{Method: http.MethodPost, URL: target, Header: h.messageHeader(m)}
 	if err := h.rules.direct(req, view); err != nil {
 		return nil, rejected(err)
 	}

@@ -21,15 +21,18 @@ const (
 	renewEvery = 5 * time.Second
 )
 
-type dialFunc func(ctx context.Context, network, address string) (net.Conn, error)
-
 // route is one way to reach servers. pooled keeps connections alive; fresh opens one for each request.
 type route struct{ pooled, fresh *http.Transport }
 
-func newRoute(config *tls.Config, conns int, dial dialFunc) route {
+// newRoute reaches any address if g is nil.
+func newRoute(config *tls.Config, conns int, g *guard) route {
+	dial, proxy := (&net.Dialer{Timeout: connectTimeout}).DialContext, http.ProxyFromEnvironment
+	if g != nil {
+		dial, proxy = g.dial, nil
+	}
 	conns = cmp.Or(conns, defaultMaxConns)
 	t := &http.Transport{
-		Proxy: http.ProxyFromEnvironment,
+		Proxy: proxy,
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			opened := uptime()
 			c, err := dial(ctx, network, address)

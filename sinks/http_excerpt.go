@@ -3,6 +3,7 @@ package sinks
 import (
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -41,12 +42,19 @@ func sanitise(text string, req *http.Request) string {
 	return string(runes)
 }
 
+var (
+	// plainPath is words such as /api/v2/webhooks. A token has digits or capitals among its letters, or is longer.
+	plainPath = regexp.MustCompile(`^([/._-]+([A-Za-z][a-z]{0,12}|v?[0-9]{1,2}))*/?$`)
+	// openHeader names the headers that hold no secret.
+	openHeader = regexp.MustCompile(`^(Weir-.*|Content-(Type|Encoding)|Accept|User-Agent|Webhook-(Id|Timestamp))$`)
+)
+
 // secretsOf lists the text of req that may be secret, whole and in parts, longest first.
 func secretsOf(req *http.Request) []string {
 	query, _ := url.QueryUnescape(req.URL.RawQuery)
-	values := []string{req.URL.Path, req.URL.RawPath, req.URL.RawQuery, query, req.URL.User.Username()}
+	values := []string{req.URL.RawQuery, query, req.URL.User.Username()}
 	for name, all := range req.Header {
-		if !strings.HasPrefix(name, weirPrefix) {
+		if !openHeader.MatchString(name) {
 			values = append(values, all...)
 		}
 	}
@@ -55,15 +63,26 @@ func secretsOf(req *http.Request) []string {
 		secrets = append(secrets, password)
 	}
 	for _, value := range values {
-		if len(value) >= shortestSecret {
-			secrets = append(secrets, value)
-		}
-		for part := range strings.FieldsFuncSeq(value, func(r rune) bool { return strings.ContainsRune("/&=;, ", r) }) {
-			if len(part) >= shortestSecretPart {
-				secrets = append(secrets, part)
-			}
+		secrets = append(secrets, piecesOf(value)...)
+	}
+	for _, piece := range slices.Concat(piecesOf(req.URL.Path), piecesOf(req.URL.RawPath)) {
+		if !plainPath.MatchString("/" + piece) {
+			secrets = append(secrets, piece)
 		}
 	}
 	slices.SortFunc(secrets, func(a, b string) int { return len(b) - len(a) })
 	return secrets
+}
+
+// piecesOf returns value and its parts, as far as they are long enough to be recognised.
+func piecesOf(value string) (pieces []string) {
+	if len(value) >= shortestSecret {
+		pieces = append(pieces, value)
+	}
+	for part := range strings.FieldsFuncSeq(value, func(r rune) bool { return strings.ContainsRune("/&=;, ", r) }) {
+		if len(part) >= shortestSecretPart && part != "Bearer" {
+			pieces = append(pieces, part)
+		}
+	}
+	return pieces
 }

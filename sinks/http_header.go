@@ -1,6 +1,8 @@
 package sinks
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -50,21 +52,22 @@ func configuredHeader(header http.Header) (http.Header, error) {
 }
 
 // messageHeader returns those of m's headers that may pass, and Weir's own.
-func messageHeader(m *Message) http.Header {
+func (h *HTTP) messageHeader(m *Message) http.Header {
 	header := make(http.Header, len(m.Headers)+8)
 	var hopByHop []string
-	event := slices.ContainsFunc(m.Headers, func(h Header) bool { return strings.EqualFold(h.Name, "ce_specversion") })
-	for _, h := range m.Headers {
-		value := string(h.Value)
-		if event && hasPrefixFold(h.Name, "ce_") {
+	event := slices.ContainsFunc(m.Headers, func(own Header) bool { return strings.EqualFold(own.Name, "ce_specversion") })
+	for _, own := range m.Headers {
+		name, value := own.Name, string(own.Value)
+		if event && hasPrefixFold(name, "ce_") {
 			// A CloudEvent in binary mode goes from Kafka's binding to that of HTTP.
-			h.Name, value = "ce-"+h.Name[len("ce_"):], strings.ReplaceAll(percentEncode(value), `"`, "%22")
+			name, value = "ce-"+name[len("ce_"):], strings.ReplaceAll(percentEncode(value), `"`, "%22")
 		}
-		if strings.EqualFold(h.Name, "Connection") {
+		if strings.EqualFold(name, "Connection") {
 			hopByHop = append(hopByHop, strings.Split(value, ",")...)
 		}
-		if httpguts.ValidHeaderFieldName(h.Name) && httpguts.ValidHeaderFieldValue(value) && !isReserved(h.Name) {
-			header.Add(h.Name, value)
+		passes := h.pass.has(name) || h.pass.has(own.Name)
+		if passes && httpguts.ValidHeaderFieldName(name) && httpguts.ValidHeaderFieldValue(value) && !isReserved(name) {
+			header.Add(name, value)
 		}
 	}
 	for _, name := range append(hopByHop, "Host", "Authorization") {
@@ -76,6 +79,12 @@ func messageHeader(m *Message) http.Header {
 	header.Set(headerIdempotencyKey, idempotencyValue(m))
 	header.Set(headerTenant, percentEncode(m.Tenant))
 	header.Set("Weir-Attempt", strconv.Itoa(m.Attempt))
+	if h.webhooks {
+		if header.Get("Content-Type") == "" && h.header.Get("Content-Type") == "" && json.Valid(m.Body) {
+			header.Set("Content-Type", "application/json")
+		}
+		return header // where the message came from is not a customer's business
+	}
 	if m.Subject != "" {
 		header.Set("Weir-Subject", percentEncode(m.Subject))
 	}
@@ -123,7 +132,7 @@ func newSigners(secrets []string) (signers, error) {
 	return all, nil
 }
 
-// sign adds the Standard Webhooks headers, if there is a secret.
+// sign adds the Standard Webhooks headers. Without a secret, only webhooks get an id and a time.
 func (h *HTTP) sign(header http.Header, m *Message) (err error) {
 	all := h.signers
 	if len(m.Webhook.Secrets) > 0 {
@@ -131,13 +140,14 @@ func (h *HTTP) sign(header http.Header, m *Message) (err error) {
 			return err
 		}
 	}
-	if len(all) == 0 {
+	if len(all) == 0 && !h.webhooks {
 		return nil
 	}
-	now, id := time.Now(), m.ID
-	if m.Webhook.ID != "" {
-		// The specification forbids a dot, which separates the parts of what is signed.
-		id = strings.ReplaceAll(percentEncode(m.Webhook.ID), ".", "%2E")
+	now, id := time.Now(), h.webhookID(m)
+	header.Set(webhooks.HeaderWebhookID, id)
+	header.Set(webhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
+	if len(all) == 0 {
+		return nil
 	}
 	signatures := make([]string, len(all))
 	for i, signer := range all {
@@ -145,8 +155,15 @@ func (h *HTTP) sign(header http.Header, m *Message) (err error) {
 			return fmt.Errorf("sign: %w", err)
 		}
 	}
-	header.Set(webhooks.HeaderWebhookID, id)
-	header.Set(webhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
 	header.Set(webhooks.HeaderWebhookSignature, strings.Join(signatures, " "))
 	return nil
+}
+
+func (h *HTTP) webhookID(m *Message) string {
+	own := m.Webhook.ID
+	if h.webhooks {
+		own = m.IdempotencyKey
+	}
+	// The specification forbids a dot, which separates the parts of what is signed.
+	return cmp.Or(strings.ReplaceAll(percentEncode(own), ".", "%2E"), m.ID)
 }

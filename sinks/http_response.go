@@ -36,7 +36,9 @@ func (h *HTTP) judge(req *http.Request, resp *http.Response, view *extract.View,
 	}
 	answer.Wait = statedWait(resp.Header, time.Now())
 	if !ruled {
-		outcome = byStatus(answer)
+		if outcome = byStatus(answer); h.webhooks {
+			outcome = asWebhook(outcome, answer)
+		}
 	}
 	err := refusal(req, resp.StatusCode, note, body)
 	switch outcome {
@@ -63,6 +65,18 @@ func byStatus(answer *delivery.Answer) (outcome string) {
 		return extract.Reject
 	}
 	return extract.Retry
+}
+
+// asWebhook follows the Standard Webhooks specification, in which no status gives a message up.
+// A receiver with an outdated secret answers 400 to every one.
+func asWebhook(outcome string, answer *delivery.Answer) string {
+	switch answer.Gone = answer.Status == http.StatusGone; {
+	case answer.Gone, answer.Status == http.StatusGatewayTimeout:
+		return extract.Busy
+	case outcome == extract.Reject:
+		return extract.Retry
+	}
+	return outcome
 }
 
 // readBody reads the start of the body. Reading all of it also frees the connection for reuse.

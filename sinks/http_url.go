@@ -65,8 +65,11 @@ func (t *urlTemplate) fill(tenant string) (*url.URL, error) {
 	return &u, nil
 }
 
-// target returns where m goes, and whether that is the configured URL's origin.
+// target returns where m goes, and whether the configured headers go there.
 func (h *HTTP) target(m *Message) (target *url.URL, configured bool, err error) {
+	if h.webhooks && m.Webhook.URL == "" {
+		return nil, false, busy(errors.New("the tenant has no webhook URL"))
+	}
 	standard, standardErr := h.url.fill(m.Tenant)
 	if m.Webhook.URL == "" {
 		return standard, true, standardErr
@@ -79,7 +82,7 @@ func (h *HTTP) target(m *Message) (target *url.URL, configured bool, err error) 
 	if target, err = own.fill(m.Tenant); err != nil {
 		return nil, false, err
 	}
-	return target, standardErr == nil && origin(target) == origin(standard), nil
+	return target, h.webhooks || standardErr == nil && origin(target) == origin(standard), nil
 }
 
 func origin(u *url.URL) string {

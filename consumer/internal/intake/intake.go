@@ -154,7 +154,7 @@ func (in *Intake) Replay(ctx context.Context) error {
 			}
 			batch[i] = message.Message{
 				Origin:  message.Origin{Partition: "replay", Offset: r.Serial, Time: r.At.UnixNano()},
-				Subject: m.Subject, Topic: m.Topic, Key: m.Key, Body: m.Body, Headers: m.Headers,
+				Subject: m.Subject, Topic: m.Topic, Key: m.Key, Body: m.Body, Headers: in.Rules.ReplayHeaders(m),
 			}
 		}
 		if err := in.Handle(ctx, batch); err != nil {

@@ -53,6 +53,10 @@ func inspectHTTP(ctx context.Context, s *settings.Settings, r finding.Report) {
 		return
 	}
 	closeSink()
+	if s.Sink.Webhooks {
+		r.OK("connection", "each tenant has its own URL; none was tried")
+		return
+	}
 	u, err := url.Parse(strings.ReplaceAll(string(s.Sink.Target), "{tenant}", tenantMark))
 	if err != nil || strings.Contains(u.Host, tenantMark) {
 		r.Warn("connection", "not tried, since the host depends on the tenant", "check that each tenant's host resolves and answers")

@@ -67,6 +67,8 @@ type Variables struct {
 	SinkPathFrom    text         `envconfig:"WEIR_SINK_PATH_FROM"`
 	SinkOutcome     text         `envconfig:"WEIR_SINK_OUTCOME"`
 	SettleFrom      text         `envconfig:"WEIR_SETTLE_FROM"`
+	SinkAllowNets   list         `envconfig:"WEIR_SINK_ALLOW_NETS"`
+	SinkPassHeaders list         `envconfig:"WEIR_SINK_PASS_HEADERS"`
 	SinkKafka       cluster      `envconfig:"WEIR_SINK_KAFKA"`
 	SinkDatabaseURL text         `envconfig:"WEIR_SINK_DATABASE_URL" secret:"true"`
 	SinkTimeout     duration     `envconfig:"WEIR_SINK_TIMEOUT" default:"30s" range:"1ms to 1h"`

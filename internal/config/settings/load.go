@@ -129,7 +129,9 @@ func (r *reader) settings(s *Settings, need Need) {
 	}
 
 	heed(Worker, OwnSink)
-	r.tuning(s)
+	if r.tuning(s); s.Sink.Webhooks {
+		r.webhookDefaults(s)
+	}
 	heed(Worker, OwnSink, Demo)
 	r.observing(s, need)
 	serving := !r.ignoring

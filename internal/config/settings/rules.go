@@ -67,8 +67,8 @@ func (r *reader) warnOfHTTPOnly(sink Sink, need Need) {
 	if sink.Kind == "http" || sink.Kind == "" && need == Worker {
 		return
 	}
-	for _, v := range []*text{&r.SinkMethodFrom, &r.SinkPathFrom, &r.SinkOutcome, &r.SettleFrom} {
-		if v.given() {
+	for _, v := range []field{&r.SinkMethodFrom, &r.SinkPathFrom, &r.SinkOutcome, &r.SettleFrom, &r.SinkAllowNets, &r.SinkPassHeaders} {
+		if v := v.describe(); v.given() {
 			r.warnings = append(r.warnings, v.name+" is ignored, since it is for an HTTP sink in WEIR_SINK")
 		}
 	}

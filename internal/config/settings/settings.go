@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"net/http"
+	"net/netip"
 	"sync/atomic"
 	"time"
 
@@ -144,6 +145,11 @@ type Sink struct {
 	SigningSecrets []Secret
 	// MethodFrom, PathFrom, Outcome and SettleFrom are checked rules for HTTP.
 	MethodFrom, PathFrom, Outcome, SettleFrom string
+	// Webhooks makes an HTTP sink with no Target. The rest are as in sinks.HTTPConfig.
+	Webhooks    bool
+	AllowNets   []netip.Prefix
+	PassHeaders []string
+	TenantTLS   *tls.Config
 	// DatabaseURL is for Postgres. It defaults to Weir's own, and is empty for Settings.DB.
 	DatabaseURL Secret
 	// Kafka is the way to a Kafka sink's cluster. It equals Settings.Kafka, unless OwnCluster is set.

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	sinkForms  = "http(s)://…, nats:SUBJECT, kafka:TOPIC, postgres:TABLE or stdout"
+	sinkForms  = "http(s)://…, webhooks, nats:SUBJECT, kafka:TOPIC, postgres:TABLE or stdout"
 	tenantSlot = "{tenant}"
 )
 
@@ -30,6 +30,9 @@ func (r *reader) sink(s *Settings) Sink {
 			r.fail(&r.Sink, "is wrong: %v", err)
 		}
 		return r.httpSink(kind+":"+target, s.Source)
+	}
+	if (kind == "webhooks" || kind == "webhook") && target == "" {
+		return r.httpSink("", s.Source)
 	}
 	return r.batchSink(s, &r.Sink, sinkForms, kind, target)
 }
@@ -72,12 +75,14 @@ func loops(topic string, k Kafka) bool {
 	return err == nil && slices.ContainsFunc(append([]string{k.DelayTopic, k.InboxTopic}, k.Topics...), form.MatchString)
 }
 
+// httpSink is for webhooks if url is empty.
 func (r *reader) httpSink(url, source string) Sink {
 	sink := Sink{Kind: "http", Target: Secret(url), TLS: r.tls(&r.SinkTLS)}
 	sink.MethodFrom = r.sinkRule(&r.SinkMethodFrom, source, extract.ParseMethod)
 	sink.PathFrom = r.sinkRule(&r.SinkPathFrom, source, extract.ParsePath)
 	sink.Outcome = r.sinkRule(&r.SinkOutcome, source, extract.ParseOutcome)
 	sink.SettleFrom = r.sinkRule(&r.SettleFrom, source, extract.ParseSettle)
+	sink.Webhooks, sink.AllowNets, sink.PassHeaders, sink.TenantTLS = url == "", r.allowNets(), r.passHeaders(), r.tenantTLS(sink.TLS)
 	var err error
 	if sink.Headers, err = parseHeaders(r.text(&r.SinkHeaders)); err != nil {
 		r.fail(&r.SinkHeaders, "is wrong: %v", err)
@@ -85,6 +90,9 @@ func (r *reader) httpSink(url, source string) Sink {
 	secrets := splitList(r.text(&r.SinkSecrets), isSeparator)
 	if err := policy.CheckSecrets(secrets); err != nil {
 		r.fail(&r.SinkSecrets, "is wrong: %v", err)
+	}
+	if warning := policy.WarnOfSecrets(secrets); warning != "" && !r.ignoring {
+		r.warnings = append(r.warnings, r.SinkSecrets.name+": "+warning)
 	}
 	for _, secret := range secrets {
 		sink.SigningSecrets = append(sink.SigningSecrets, Secret(secret))

@@ -52,6 +52,7 @@ func openHTTP(s *settings.Settings, log *slog.Logger) (sinks.Sink, func(), error
 func newHTTP(s settings.Sink, all *settings.Settings) (*sinks.HTTP, error) {
 	config := sinks.HTTPConfig{URL: string(s.Target), Header: s.Headers, TLS: s.TLS, MaxConns: all.Slots, KeepBody: all.ReceiptBody}
 	config.MethodFrom, config.PathFrom, config.Outcome, config.SettleFrom = s.MethodFrom, s.PathFrom, s.Outcome, s.SettleFrom
+	config.Webhooks, config.AllowNets, config.PassHeaders, config.TenantTLS = s.Webhooks, s.AllowNets, s.PassHeaders, s.TenantTLS
 	for _, secret := range s.SigningSecrets {
 		config.SigningSecrets = append(config.SigningSecrets, string(secret))
 	}

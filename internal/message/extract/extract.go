@@ -31,6 +31,8 @@ type Rules struct {
 	tenant, order, id []place
 	fallback          string
 	cost              place
+	// keepIDs lets a replay keep the idempotency key that Weir gave the message.
+	keepIDs bool
 }
 
 // Parse reads the four rules. An empty one takes its default, so each can be checked alone.

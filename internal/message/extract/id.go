@@ -1,20 +1,40 @@
 package extract
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
+	"slices"
 	"strings"
 
+	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/message/delivery"
 )
 
-// maxIDBytes is the longest idempotency key that providers commonly take.
-const maxIDBytes = 255
+const (
+	keyHeader = "Idempotency-Key"
+	// maxIDBytes is the longest idempotency key that providers commonly take.
+	maxIDBytes = 255
+)
 
 // WithID returns r with a rule for the producer's own id, which is written like the tenant's.
 func (r Rules) WithID(idFrom string) (_ Rules, err error) {
 	r.id, err = parsePlaces(idFrom)
 	return r, err
+}
+
+// KeepingIDs returns r with replays that keep their idempotency key.
+func (r Rules) KeepingIDs() Rules {
+	r.keepIDs = true
+	return r
+}
+
+// ReplayHeaders returns the headers for the replay of a dead letter, which gets a new ID.
+func (r Rules) ReplayHeaders(dead *message.Message) []delivery.Header {
+	if own, _ := dead.Header(keyHeader); !r.keepIDs || len(bytes.TrimSpace(own)) > 0 {
+		return dead.Headers
+	}
+	return slices.Concat([]delivery.Header{{Name: keyHeader, Value: []byte(dead.Origin.ID().String())}}, dead.Headers)
 }
 
 // Identify gives a message the producer's own id as its IdempotencyKey and webhook id, if a rule finds one.

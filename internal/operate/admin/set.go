@@ -155,6 +155,9 @@ func (req SetRule) notes(rules *policy.Set, r policy.Rule, now time.Time) []stri
 	if req.Plan != nil && req.Limit == nil && r.Settings.Limit != nil {
 		notes = append(notes, "the rule's own limit wins over the plan's; --unset limit leaves it to the plan")
 	}
+	if warning := policy.WarnOfSecrets(req.Secrets); warning != "" {
+		notes = append(notes, warning)
+	}
 	return notes
 }
 
