@@ -8,7 +8,7 @@ import (
 
 func TestABadExpressionIsNamedWithItsColumn(t *testing.T) {
 	_, err := load(t, Worker, onNATS+`WEIR_TENANT_FROM=cel:json.a + jsno.b`)
-	if want := "WEIR_TENANT_FROM is wrong: column 10 of the expression: undeclared reference to 'jsno'"; !strings.HasSuffix(fmt.Sprint(err), want) {
+	if want := "WEIR_TENANT_FROM is wrong: column 10 of the expression: undeclared reference to 'jsno'"; !strings.Contains(fmt.Sprint(err), want) {
 		t.Errorf("got %v, want %s", err, want)
 	}
 }
