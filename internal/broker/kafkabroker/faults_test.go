@@ -122,6 +122,43 @@ func TestRecordBehindLaggingHighWatermarkIsNotGone(t *testing.T) {
 	}
 }
 
+// Apache Kafka answers with nothing, every time, if the answer would be more than the quota allows in its window.
+func TestFetchesShrinkToFitAQuota(t *testing.T) {
+	t.Parallel()
+	const fits = 8 << 10
+	r := newRig(t, kafkatest.StartFake(t), 1)
+	b := r.open()
+	fake := r.Fake()
+	var lifted atomic.Bool
+	var largest atomic.Int32
+	fake.ControlKey(kmsg.Fetch.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		fake.KeepControl()
+		size := req.(*kmsg.FetchRequest).MaxBytes
+		if lifted.Load() {
+			largest.Store(max(largest.Load(), size))
+		}
+		if lifted.Load() || size <= fits {
+			return nil, nil, false
+		}
+		res := req.ResponseKind().(*kmsg.FetchResponse)
+		res.ThrottleMillis = 1
+		return res, nil, true
+	})
+	source := brokertest.Read(t, b)
+	r.publish(r.topic, 0, 0, 1)
+	wantBodies(t, source, "0")
+	r.wantDeferred(b, r.deferOne(b, "waits"), "waits")
+
+	lifted.Store(true)
+	for i := 1; i <= maxRestraint+2; i++ {
+		r.publish(r.topic, 0, i, i+1)
+		wantBodies(t, source, strconv.Itoa(i))
+	}
+	if largest.Load() != responseBytes {
+		t.Errorf("without the quota, fetches grew to %d bytes, want %d", largest.Load(), responseBytes)
+	}
+}
+
 func TestInterleavedTenantsShareFetches(t *testing.T) {
 	t.Parallel()
 	const tenants, rounds = 1000, 4

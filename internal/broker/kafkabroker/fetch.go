@@ -49,6 +49,23 @@ type want struct {
 	leaderEpoch int32
 }
 
+// restraint is how many times the size of fetches is halved, for a byte-rate quota. Kafka answers a fetch
+// that would pass the quota with nothing. One that asks for about ten seconds' worth would never be served.
+type restraint int
+
+// maxRestraint takes the largest fetch down to 4 KiB. A broker gives at least one whole batch, whatever the size.
+const maxRestraint = 10
+
+func (r restraint) of(size int) int { return max(size>>r, 1) }
+
+// after returns the restraint for the fetch that follows an answer.
+func (r restraint) after(throttled bool) restraint {
+	if throttled {
+		return min(r+2, maxRestraint)
+	}
+	return max(r-1, 0)
+}
+
 // fetchRequest keeps the order of wants, since a broker serves them in order until total is used up.
 func fetchRequest(wants []want, each, total int, wait time.Duration) *kmsg.FetchRequest {
 	req := kmsg.NewPtrFetchRequest()

@@ -41,17 +41,18 @@ type fetcher struct {
 	running sync.WaitGroup
 	wake    chan struct{}
 
-	mu       sync.Mutex
-	feeds    map[partition]*feed
-	polls    map[string]*poll // by address
-	held     int
-	joinedAt time.Time
+	mu         sync.Mutex
+	feeds      map[partition]*feed
+	polls      map[string]*poll     // by address
+	restraints map[string]restraint // by address
+	held       int
+	joinedAt   time.Time
 }
 
 func newFetcher(c cluster, rack string, s *stalls, each, maxHeld int) *fetcher {
 	return &fetcher{
 		cluster: c, rack: rack, stalls: s, each: each, maxHeld: maxHeld, stop: func() {},
-		wake: make(chan struct{}, 1), feeds: map[partition]*feed{}, polls: map[string]*poll{},
+		wake: make(chan struct{}, 1), feeds: map[partition]*feed{}, polls: map[string]*poll{}, restraints: map[string]restraint{},
 	}
 }
 
@@ -155,7 +156,7 @@ func (f *fetcher) plan(ctx context.Context) time.Duration {
 }
 
 func (f *fetcher) startPoll(ctx context.Context, address string, feeds []*feed, now time.Time) {
-	p := &poll{address: address, rack: f.rack, began: now, wait: min(longPoll, max(shortPoll, now.Sub(f.joinedAt)))}
+	p := &poll{address: address, rack: f.rack, restraint: f.restraints[address], began: now, wait: min(longPoll, max(shortPoll, now.Sub(f.joinedAt)))}
 	// A broker serves partitions in order until the response is full, so they take turns at the front.
 	slices.SortFunc(feeds, func(a, b *feed) int { return a.served.Compare(b.served) })
 	for _, fd := range feeds {
@@ -182,6 +183,7 @@ func (f *fetcher) startPoll(ctx context.Context, address string, feeds []*feed, 
 
 func (f *fetcher) receive(p *poll) {
 	delete(f.polls, p.address)
+	f.restraints[p.address] = p.restraint
 	for _, fd := range p.feeds {
 		fd.poll = nil
 		ch, answered := p.chunks[fd.partition]
@@ -209,6 +211,8 @@ type poll struct {
 	cancel        context.CancelFunc
 	feeds         []*feed
 	wants         []want
+	// restraint is this poll's until it is answered, and then the next one's.
+	restraint restraint
 
 	// chunks is nil if the poll was given up. extents are of the partitions that were out of range.
 	chunks  map[partition]chunk
@@ -217,7 +221,7 @@ type poll struct {
 
 // send runs without the fetcher's lock, and must not touch the feeds.
 func (p *poll) send(ctx context.Context, c cluster, each int) {
-	req := fetchRequest(p.wants, each, responseBytes, p.wait)
+	req := fetchRequest(p.wants, each, p.restraint.of(responseBytes), p.wait)
 	req.Rack = p.rack
 	chunks, err := c.fetch(ctx, kafkawire.To(p.address, kafkawire.Poll), req)
 	if err != nil && ctx.Err() != nil {
@@ -225,7 +229,7 @@ func (p *poll) send(ctx context.Context, c cluster, each int) {
 	}
 	p.chunks = make(map[partition]chunk, len(p.wants))
 	var failed, outOfRange []partition
-	news := false
+	news, throttled := false, false
 	for _, w := range p.wants {
 		ch := chunks[w.partition]
 		if err != nil {
@@ -237,6 +241,10 @@ func (p *poll) send(ctx context.Context, c cluster, each int) {
 			failed = append(failed, w.partition)
 		}
 		p.chunks[w.partition], news = ch, news || ch.err != nil || ch.next.offset > w.offset || ch.replica >= 0 || ch.diverged != nil
+		throttled = throttled || ch.throttled
+	}
+	if err == nil {
+		p.restraint = p.restraint.after(throttled)
 	}
 	// If these fail too, the partitions keep their error and are fetched again.
 	if len(outOfRange) > 0 {

@@ -67,11 +67,11 @@ func (l *topicLog) produce(ctx context.Context, shard int, records []kafkawire.R
 	return base, nil
 }
 
-// fetch returns about size bytes from offset on, and at least one whole batch if there is one.
+// fetch returns about size bytes from offset on, or fewer under a quota, and at least one whole batch if there is one.
 func (l *topicLog) fetch(ctx context.Context, shard int, offset int64, size int) (chunk, error) {
 	p := l.partition(shard)
-	for {
-		ch, err := retry(ctx, kafkawire.Passing, func() (chunk, error) { return l.fetchOnce(ctx, p, offset, size) })
+	for r := restraint(0); ; r = r.after(true) {
+		ch, err := retry(ctx, kafkawire.Passing, func() (chunk, error) { return l.fetchOnce(ctx, p, offset, r.of(size)) })
 		if err != nil {
 			return chunk{}, fmt.Errorf("fetch %q at offset %d: %w", p, offset, err)
 		}

@@ -16,6 +16,10 @@ const (
 	// anyBrokerTimeout bounds the whole try at one broker, while another can be asked.
 	anyBrokerTimeout = 5 * time.Second
 	idleTimeout      = 30 * time.Second
+	// Beyond keptPerBroker connections, those that a burst opened are closed once unused for spareTimeout.
+	// An idle worker needs no more: it only polls, beats and asks.
+	keptPerBroker = 6
+	spareTimeout  = time.Second
 	// maxThrottle bounds how long a broker's word stops a use. If it means more, it says so again.
 	maxThrottle = time.Minute
 )
@@ -116,12 +120,41 @@ func (c *Cluster) takeIdle(p *pool) (*conn, error) {
 	c.closeIdle(func(cn *conn) bool {
 		return now.Sub(cn.usedAt) > idleTimeout || !cn.renewAt.IsZero() && now.After(cn.renewAt)
 	})
-	if len(p.idle) == 0 {
-		return nil, nil
+	var cn *conn
+	if n := len(p.idle); n > 0 {
+		cn, p.idle = p.idle[n-1], p.idle[:n-1]
 	}
-	cn := p.idle[len(p.idle)-1]
-	p.idle = p.idle[:len(p.idle)-1]
+	c.closeSpare(now)
 	return cn, nil
+}
+
+// closeSpare brings each broker down to keptPerBroker, counting the connections that are about to
+// be opened. The longest unused go first. It needs c.mu.
+func (c *Cluster) closeSpare(now time.Time) {
+	var spare []*conn
+	for _, p := range c.pools {
+		for _, cn := range p.idle {
+			if now.Sub(cn.usedAt) > spareTimeout {
+				spare = append(spare, cn)
+			}
+		}
+	}
+	slices.SortFunc(spare, func(a, b *conn) int { return a.usedAt.Compare(b.usedAt) })
+	for _, cn := range spare {
+		if c.open(cn.address) > keptPerBroker {
+			c.closeIdle(func(idle *conn) bool { return idle == cn })
+		}
+	}
+}
+
+// open counts the connections to a broker. It needs c.mu.
+func (c *Cluster) open(address string) (n int) {
+	for use := range connections {
+		if p := c.pools[poolKey{address, Use(use)}]; p != nil {
+			n += len(p.inUse) + len(p.idle)
+		}
+	}
+	return n
 }
 
 func (c *Cluster) release(p *pool, cn *conn) {
@@ -129,7 +162,9 @@ func (c *Cluster) release(p *pool, cn *conn) {
 	defer c.mu.Unlock()
 	cn.usedAt = time.Now()
 	if cn.throttle > 0 {
-		p.mutedUntil = cn.usedAt.Add(min(cn.throttle, maxThrottle))
+		if until := cn.usedAt.Add(min(cn.throttle, maxThrottle)); until.After(p.mutedUntil) {
+			p.mutedUntil = until
+		}
 		if cn.usedAt.Sub(c.warnedAt) > time.Minute {
 			c.warnedAt = cn.usedAt
 			c.log.Warn("Kafka throttles this client, which is over its quota; Weir waits, and logs this once a minute",
