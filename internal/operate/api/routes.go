@@ -61,6 +61,7 @@ var (
 )
 
 func serveRoutes(api huma.API, op admin.Operator, pool string) {
+	op = screened{op}
 	getSession.serve(api, func(ctx context.Context, _ nothing) (Session, error) {
 		return Session{Role: roleOf(ctx), Pool: pool}, nil
 	})
