@@ -26,6 +26,9 @@ func (l *Limiter) SetLimits(now time.Time, limits Limits) error {
 	l.advance(now)
 	meters := make([]meter, len(limits))
 	if l.recovered <= l.clock.Now {
+		for i := range meters {
+			meters[i].since = l.clock.Now
+		}
 		l.limits, l.meters = limits, meters
 		return nil
 	}
@@ -37,20 +40,25 @@ func (l *Limiter) SetLimits(now time.Time, limits Limits) error {
 	return nil
 }
 
+func (l Limit) succeeds(old Limit) bool {
+	return old.Algorithm == l.Algorithm && old.Period == l.Period && old.Messages == l.Messages
+}
+
 // inherit returns the meter with which the limit next starts.
 func (l *Limiter) inherit(next Limit) meter {
 	i := slices.Index(l.limits, next)
 	if i < 0 {
-		i = slices.IndexFunc(l.limits, func(old Limit) bool {
-			return old.Algorithm == next.Algorithm && old.Period == next.Period && old.Messages == next.Messages
-		})
+		i = slices.IndexFunc(l.limits, func(old Limit) bool { return next.succeeds(old) && old.Delivered == next.Delivered })
 	}
-	var m meter
+	if i < 0 {
+		i = slices.IndexFunc(l.limits, next.succeeds)
+	}
+	m := meter{since: l.clock.Now}
 	switch {
 	case i >= 0 && next.Algorithm.isBucket():
 		m.level = l.levelLeaving(i, next)
 	case i >= 0:
-		m = meter{window: l.meters[i].window, log: l.meters[i].log.clone()}
+		m = meter{window: l.meters[i].window, log: l.meters[i].log.clone(), since: l.meters[i].since}
 	case next.Algorithm.isBucket():
 		for i := range l.limits {
 			if level := l.levelLeaving(i, next); next.rate().Sub(m.level, level).Units < 0 {

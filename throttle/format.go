@@ -52,6 +52,9 @@ func (l Limit) String() string {
 	if l.Messages {
 		s += " messages"
 	}
+	if l.Delivered {
+		s += " delivered"
+	}
 	return s
 }
 
@@ -104,6 +107,9 @@ func (l Limit) describe() string {
 	noun := "unit"
 	if l.Messages {
 		noun = "message"
+	}
+	if l.Delivered {
+		noun = "delivered " + noun
 	}
 	count := plural(l.Count, noun)
 	n, unit := splitPeriod(l.Period)

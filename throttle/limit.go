@@ -66,6 +66,9 @@ type Limit struct {
 	Algorithm Algorithm
 	Burst     int64 // for TokenBucket only; 0 means one second's worth, at least 1
 	Messages  bool  // count 1 per message, not its cost
+	// Delivered makes the limit a budget: whoever sends gives back what was not delivered, with
+	// Limiter.Refund. A Limiter treats it like any other.
+	Delivered bool
 }
 
 // Limits are up to 8 limits that a message must all fit. Empty means unlimited.

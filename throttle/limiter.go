@@ -56,6 +56,9 @@ func (l *Limiter) Take(now time.Time, cost int64) time.Duration {
 		return wait
 	}
 	for i, limit := range l.limits {
+		if limit.Algorithm.isBucket() {
+			l.meters[i].forgetLows(l.clock.Now)
+		}
 		l.spend(i, limit.units(cost))
 	}
 	return 0
@@ -66,7 +69,7 @@ func (l *Limiter) Take(now time.Time, cost int64) time.Duration {
 func (l *Limiter) Charge(now time.Time, i int, units int64) {
 	if units > 0 {
 		l.advance(now)
-		l.spend(i, units)
+		l.spendAt(i, l.clock.Now, units)
 	}
 }
 

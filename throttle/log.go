@@ -1,6 +1,7 @@
 package throttle
 
 import (
+	"slices"
 	"sort"
 	"time"
 
@@ -30,6 +31,38 @@ func (s *spendLog) len() int {
 func (s *spendLog) add(expires, units int64) {
 	s.entries.Push(logEntry{max(expires, s.lastExpiry()), s.total})
 	s.total += min(units, maxLogCount)
+}
+
+// spend is a log entry by itself.
+type spend struct{ expires, units int64 }
+
+// cut removes the entries that expire at t or later, and returns them oldest first.
+func (s *spendLog) cut(t int64) []spend {
+	tail := make([]spend, s.len()-s.firstAfter(t-1))
+	for i := range slices.Backward(tail) {
+		last := s.entries.PopLast()
+		tail[i], s.total = spend{last.expires, s.total - last.before}, last.before
+	}
+	return tail
+}
+
+// insert records units that may expire before others do.
+func (s *spendLog) insert(expires, units int64) {
+	tail := s.cut(expires + 1)
+	s.add(expires, units)
+	for _, e := range tail {
+		s.add(e.expires, e.units)
+	}
+}
+
+// remove takes units off the first entries that expire at t or later.
+func (s *spendLog) remove(t, units int64) {
+	for _, e := range s.cut(t) {
+		off := min(units, e.units)
+		if units -= off; e.units > off {
+			s.add(e.expires, e.units-off)
+		}
+	}
 }
 
 func (s *spendLog) lastExpiry() int64 {

@@ -7,11 +7,14 @@ import (
 )
 
 // meter is what one limit remembers, as of a time that its methods are given as now. Each
-// algorithm uses one field. The zero value has fully recovered.
+// algorithm uses one of the first three fields. The zero value has fully recovered.
 type meter struct {
 	level  pace.Level // buckets: spent and not yet drained
 	window window
 	log    *spendLog
+	// since is the time before which the meter does not know what became of a spend.
+	since int64
+	lows  *lows // buckets: what it knows from then on
 }
 
 // advance moves m from one time to a later one. It leaves the log alone, which reads rightly with

@@ -56,8 +56,8 @@ func vocabulary[T comparable](spellings map[T]string) map[string]T {
 	return words
 }
 
-// Parse reads "COUNT/PERIOD [ALGORITHM] [burst=N] [messages]", up to 8 of them joined by "+",
-// or "unlimited". Case, spaces and usual spellings do not matter: "500 requests per minute" is
+// Parse reads "COUNT/PERIOD [ALGORITHM] [burst=N] [messages] [delivered]", up to 8 of them joined
+// by "+", or "unlimited". Case, spaces and usual spellings do not matter: "500 requests per minute" is
 // "500/min messages". A fraction becomes a whole count, so "0.5/s" is "1/2s". What is ambiguous,
 // zero or longer than 1024 bytes is refused with the cause.
 func Parse(s string) (Limits, error) {
@@ -102,7 +102,9 @@ func parseLimit(s string) (Limit, error) {
 	if err != nil {
 		return Limit{}, err
 	}
+	p.delivered()
 	p.whatIsCounted()
+	p.delivered()
 	period, err := p.period()
 	if err != nil {
 		return Limit{}, err
@@ -236,11 +238,11 @@ func (p *parser) option() error {
 	switch {
 	case p.accept("burst"):
 		return p.burst()
-	case p.whatIsCounted() || p.algorithm():
+	case p.whatIsCounted() || p.algorithm() || p.delivered():
 		return nil
 	}
 	return fmt.Errorf("unexpected %q: after the period can come, once each, an algorithm "+
-		"(token, leaky, fixed, log or sliding), burst=N and messages; join limits with +", p.peek())
+		"(token, leaky, fixed, log or sliding), burst=N, messages and delivered; join limits with +", p.peek())
 }
 
 func (p *parser) burst() error {
@@ -263,6 +265,14 @@ func (p *parser) whatIsCounted() bool {
 	}
 	p.limit.Messages, p.hasWhatIsCounted = lookUp(p, countsMessages)
 	return p.hasWhatIsCounted
+}
+
+func (p *parser) delivered() bool {
+	if p.limit.Delivered {
+		return false
+	}
+	p.limit.Delivered = p.accept("delivered")
+	return p.limit.Delivered
 }
 
 // algorithm consumes the longest run of words that names an algorithm.

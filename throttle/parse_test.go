@@ -23,8 +23,9 @@ var spellings = map[string][]string{
 	"500/min messages + 90000/min": {
 		"500 messages/min+90000/min", "500 requests per minute + 90k tokens per minute", "500/min requests + 90000/min", "500 req/min + 90000 units/min",
 	},
-	"20/s + 10000/day fixed": {"20/s+10000/DAY Fixed"},
-	"unlimited":              {" Unlimited\n"},
+	"20/s + 10000/day fixed":         {"20/s+10000/DAY Fixed"},
+	"9/day fixed messages delivered": {"9 delivered messages per day, fixed", "9 requests delivered/day fixed", "9/day Delivered fixed-window requests"},
+	"unlimited":                      {" Unlimited\n"},
 }
 
 var refusals = map[string]string{
@@ -36,7 +37,8 @@ var refusals = map[string]string{
 	"1/s burst=1.000": "burst must", "1/s burst=1 burst=2": "twice", "1/s leaky burst=2": "only a token-bucket",
 	"1/s leaky fixed": `unexpected "fixed"`, "1/s slidding": `unexpected "slidding"`, "1 tokens/s messages": "unexpected",
 	"100001/h log": "sliding-window", "2.5/s fixed": "whole count", "99999999999999999999/s": "at most 10^15",
-	"1/s \x1b[2J": `\x1b`, strings.Repeat("1/s+", 8) + "1/s": "at most 8", strings.Repeat("1", 2000): "1024 bytes",
+	"1/s delivered delivered": `unexpected "delivered"`,
+	"1/s \x1b[2J":             `\x1b`, strings.Repeat("1/s+", 8) + "1/s": "at most 8", strings.Repeat("1", 2000): "1024 bytes",
 }
 
 func TestParseSpellings(t *testing.T) {
@@ -73,6 +75,7 @@ func TestDescribe(t *testing.T) {
 		"10000/day":           "At most 1 unit at once, then 10000 per day: up to 10001 in any day.",
 		"1000/s leaky":        "At most 1000 units per second, evenly spaced: up to 1006 in any second.",
 		"5/10s log messages":  "At most 5 messages in any 10 seconds, possibly all at once.",
+		"5/h log delivered":   "At most 5 delivered units in any hour, possibly all at once.",
 		"50/min sliding":      "At most 50 units per minute by an estimate over two windows: up to 99 in any minute after a burst at a window's end.",
 		"1/s log + 9/h fixed": "At most 1 unit in any second, possibly all at once. Also at most 9 units per hour, in windows aligned to UTC: up to 18 across a boundary.",
 	} {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/pace"
@@ -17,26 +18,55 @@ import (
 //	  for a window: current, previous
 //	  for a log:    per entry its units and the grid steps to its expiry from the one before
 //	                (for the first, from the time); then 0
+//
+// Version 2 has flags in place of messages. After each limit it adds the meter's since, the
+// number of its lows, and for each of those its time, units and fraction.
 const (
-	stateVersion = 1
-	logGridSteps = 1024
+	firstVersion, newestVersion = 1, 2
+	logGridSteps                = 1024
 )
+
+const (
+	flagMessages = 1 << iota
+	flagDelivered
+	allFlags = 1<<iota - 1
+)
+
+func (l Limit) flags() (flags int64) {
+	if l.Messages {
+		flags |= flagMessages
+	}
+	if l.Delivered {
+		flags |= flagDelivered
+	}
+	return flags
+}
 
 var errDamagedState = errors.New("the limiter state is damaged")
 
 // MarshalBinary returns the limits and what was spent, in a versioned format. A sliding log is
 // stored with its times rounded up to a grid of Period/1024, so once restored it may wait that
 // much longer and never less. Storing it again loses nothing more.
+//
+// It uses the first version of the format that can hold the limits.
 func (l *Limiter) MarshalBinary() ([]byte, error) {
+	if slices.ContainsFunc(l.limits, func(limit Limit) bool { return limit.flags() > flagMessages }) {
+		return l.marshal(newestVersion, false), nil
+	}
+	return l.marshal(firstVersion, false), nil
+}
+
+// MarshalRefundable is MarshalBinary for a limiter that is to be given a Refund after it is
+// restored. It always uses the newest version, and takes up to 4 KiB more for each bucket.
+func (l *Limiter) MarshalRefundable() []byte { return l.marshal(newestVersion, true) }
+
+func (l *Limiter) marshal(version int64, withLows bool) []byte {
 	b := make([]byte, 0, 16+24*len(l.limits))
-	b = appendInts(b, stateVersion, l.clock.Now, l.clock.Skew, min(l.recovered, 1), int64(len(l.limits)))
+	b = appendInts(b, version, l.clock.Now, l.clock.Skew, min(l.recovered, 1), int64(len(l.limits)))
 	for i, limit := range l.limits {
-		var messages int64
-		if limit.Messages {
-			messages = 1
-		}
-		b = appendInts(b, int64(limit.Algorithm), messages, limit.Count, int64(limit.Period), limit.Burst)
-		switch m := l.meters[i]; limit.Algorithm {
+		b = appendInts(b, int64(limit.Algorithm), limit.flags(), limit.Count, int64(limit.Period), limit.Burst)
+		m := l.meters[i]
+		switch limit.Algorithm {
 		case TokenBucket, LeakyBucket:
 			b = appendInts(b, m.level.Units, m.level.Frac)
 		case SlidingLog:
@@ -44,8 +74,18 @@ func (l *Limiter) MarshalBinary() ([]byte, error) {
 		default:
 			b = appendInts(b, m.window.current, m.window.previous)
 		}
+		if version == firstVersion {
+			continue
+		}
+		if !withLows && limit.Algorithm.isBucket() {
+			m.since, m.lows = l.clock.Now, nil
+		}
+		b = appendInts(b, m.since, int64(len(m.lows.all())))
+		for _, k := range m.lows.all() {
+			b = appendInts(b, k.until, k.level.Units, k.level.Frac)
+		}
 	}
-	return b, nil
+	return b
 }
 
 func (l Limit) grid() int64 { return int64(l.Period) / logGridSteps }
@@ -72,8 +112,9 @@ func appendLog(b []byte, log *spendLog, grid, now int64) []byte {
 // On error it leaves the limiter as it was.
 func (l *Limiter) UnmarshalBinary(data []byte) error {
 	r := stateReader{data: data}
-	if version := r.upTo(pace.Longest); !r.damaged && version != stateVersion {
-		return fmt.Errorf("the limiter state has version %d, and this program reads version %d", version, stateVersion)
+	version := r.upTo(pace.Longest)
+	if !r.damaged && (version < firstVersion || version > newestVersion) {
+		return fmt.Errorf("the limiter state has version %d, and this program reads up to version %d", version, newestVersion)
 	}
 	var clock pace.Clock
 	clock.Now = r.upTo(pace.MaxTime)
@@ -82,11 +123,17 @@ func (l *Limiter) UnmarshalBinary(data []byte) error {
 	restored := newLimiter(make(Limits, r.upTo(maxLimits)))
 	restored.clock = clock
 	for i := range restored.limits {
-		limit := r.limit()
+		limit := r.limit(version)
 		if limit.validate() != nil {
 			return errDamagedState
 		}
-		restored.limits[i], restored.meters[i] = limit, r.meter(limit, clock.Now)
+		m := r.meter(limit, clock.Now)
+		if version > firstVersion {
+			r.history(&m, limit, clock.Now)
+		} else if limit.Algorithm.isBucket() {
+			m.since = clock.Now
+		}
+		restored.limits[i], restored.meters[i] = limit, m
 	}
 	if r.damaged || len(r.data) > 0 {
 		return errDamagedState
@@ -118,20 +165,32 @@ func (r *stateReader) upTo(most int64) int64 {
 	return int64(v)
 }
 
-func (r *stateReader) limit() Limit {
-	return Limit{
-		Algorithm: Algorithm(r.upTo(int64(SlidingWindow))),
-		Messages:  r.upTo(1) == 1,
-		Count:     r.upTo(pace.Longest),
-		Period:    time.Duration(r.upTo(pace.Longest)),
-		Burst:     r.upTo(pace.Longest),
+func (r *stateReader) limit(version int64) Limit {
+	l, known := Limit{Algorithm: Algorithm(r.upTo(int64(SlidingWindow)))}, int64(allFlags)
+	if version == firstVersion {
+		known = flagMessages
+	}
+	flags := r.upTo(known)
+	l.Messages, l.Delivered = flags&flagMessages != 0, flags&flagDelivered != 0
+	l.Count, l.Period, l.Burst = r.upTo(pace.Longest), time.Duration(r.upTo(pace.Longest)), r.upTo(pace.Longest)
+	return l
+}
+
+func (r *stateReader) level(l Limit) pace.Level {
+	return pace.Level{Units: r.upTo(pace.MaxUnits), Frac: r.upTo(int64(l.Period) - 1)}
+}
+
+func (r *stateReader) history(m *meter, l Limit, now int64) {
+	m.since = r.upTo(now)
+	for range r.upTo(maxLows) {
+		m.addLow(l, low{until: r.upTo(now), level: r.level(l)})
 	}
 }
 
 func (r *stateReader) meter(l Limit, now int64) meter {
 	switch l.Algorithm {
 	case TokenBucket, LeakyBucket:
-		return meter{level: pace.Level{Units: r.upTo(pace.MaxUnits), Frac: r.upTo(int64(l.Period) - 1)}}
+		return meter{level: r.level(l)}
 	case FixedWindow:
 		return meter{window: window{current: r.upTo(pace.MaxUnits), previous: r.upTo(0)}}
 	case SlidingWindow:

@@ -89,7 +89,7 @@ func TestDamagedStateIsRefusedAndChangesNothing(t *testing.T) {
 	if l.UnmarshalBinary(append(store(t, l), 0)) == nil {
 		t.Error("a trailing byte was accepted")
 	}
-	if err := l.UnmarshalBinary(append([]byte{2}, good[1:]...)); err == nil || !strings.Contains(err.Error(), "version 2") {
+	if err := l.UnmarshalBinary(append([]byte{3}, good[1:]...)); err == nil || !strings.Contains(err.Error(), "version 3") {
 		t.Errorf("a later version gave %v", err)
 	}
 	want(t, "state", string(store(t, l)), string(good))
@@ -100,6 +100,9 @@ func FuzzUnmarshalBinary(f *testing.F) {
 		l := limiter(f, text)
 		send(f, l, start, 40, 3)
 		f.Add(store(f, l))
+		l.Reserve(at(day), 1)
+		l.Reserve(at(day+ms), 1)
+		f.Add(l.MarshalRefundable())
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		l := new(throttle.Limiter)
@@ -110,6 +113,11 @@ func FuzzUnmarshalBinary(f *testing.F) {
 		if estimate, wait := l.Estimate(start, 1000, 5000), l.Take(start, 1); estimate < 0 || wait < 0 {
 			t.Fatalf("estimate %v, wait %v", estimate, wait)
 		}
+		for i := range l.Limits() {
+			l.ChargeAt(start, i, at(-ms), 2)
+			l.Refund(start, i, at(-ms), 3)
+		}
+		must(t, new(throttle.Limiter).UnmarshalBinary(l.MarshalRefundable()))
 		restore(t, l)
 		must(t, l.SetLimits(start, parse(t, everyAlgorithm)))
 		restore(t, l)

@@ -38,6 +38,15 @@ func (q *Queue[T]) Pop() T {
 	return v
 }
 
+// PopLast removes and returns the tail. It panics if the queue is empty.
+func (q *Queue[T]) PopLast() T {
+	v := q.At(q.n - 1)
+	var zero T
+	q.n--
+	q.ring[q.slot(q.n)] = zero
+	return v
+}
+
 // At returns the item i places behind the head. It panics unless 0 <= i < Len().
 func (q *Queue[T]) At(i int) T {
 	if i < 0 || i >= q.n {

@@ -56,9 +56,7 @@ func amountOf(items []*fifo.Item) quota.Amount {
 // settle closes the account of some of a call's messages, with every limit that they passed.
 func (l *lane) settle(c *call, items []*fifo.Item, ending quota.Ending, cost int64) {
 	settlement := quota.Settlement{Ending: ending, SentAt: c.at.Time(), Reserved: amountOf(items), Cost: cost}
-	if !c.shadowed {
-		l.account.Settle(l.s.now.Time(), settlement)
-	}
+	l.account.Settle(l.s.now.Time(), settlement)
 	if c.capped {
 		l.s.sharedCap.share.Settle(l.s.now.Time(), settlement)
 	}

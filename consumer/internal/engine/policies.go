@@ -50,7 +50,7 @@ func (s *session) setRules(changes []policy.Rule, version int64) {
 	if next := r.set.NextExpiry(s.now.Time()); !next.IsZero() {
 		r.expire = when.Of(next)
 	}
-	if err := s.sharedCap.set(r.set.Cap(s.now.Time())); err != nil {
+	if err := s.sharedCap.set(s.now, r.set.Cap(s.now.Time())); err != nil {
 		s.cfg.Log.Error("ignored an invalid shared cap", "error", err)
 	}
 	for _, sh := range s.shards {

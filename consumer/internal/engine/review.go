@@ -47,7 +47,7 @@ func (l *lane) review() {
 func (l *lane) schedule(v verdict) {
 	l.account.Expect(0)
 	l.wakeBy(v.retryAt)
-	if v.soon {
+	if v.soon || v.obstacle == limited && l.account.ExpectsRefund() {
 		l.prepare(v.next)
 	}
 	switch v.obstacle {

@@ -108,15 +108,15 @@ type call struct {
 	batch []delivery.Message
 	at    when.Instant
 	retry retry.Call
-	// shadowed says that no limit was charged for it; capped, that the shared cap was.
-	shadowed, capped bool
+	// capped says that the shared cap was charged for it.
+	capped bool
 }
 
 func (l *lane) send(items []*fifo.Item) {
 	s := l.s
 	webhook := delivery.Webhook{URL: l.policy.URL, Secrets: l.policy.Secrets}
-	c := &call{items: items, batch: make([]delivery.Message, len(items)), at: s.now, shadowed: l.account.Shadowed()}
-	c.capped = !c.shadowed && s.sharedCap.limits != nil
+	c := &call{items: items, batch: make([]delivery.Message, len(items)), at: s.now}
+	c.capped = !l.account.Shadowed() && s.sharedCap.limits != nil
 	var bytes int64
 	for i, it := range items {
 		bytes += it.Size()

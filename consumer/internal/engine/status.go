@@ -35,7 +35,7 @@ func (sh *shard) summarize() store.ShardSummary {
 func (l *lane) status() store.TenantStatus {
 	now, count, waiting := l.s.now, l.queue.Count(), l.queue.Waiting()
 	st := store.TenantStatus{
-		Backlog: count.Backlog(), Held: count.Held().Count, Cost: count.Total().Cost,
+		Backlog: count.Backlog(), Held: count.Held().Count, Cost: l.account.Likely(count.Total().Cost),
 		Oldest: l.queue.Oldest().Time(), WaitingOn: l.waitingOn, Rate: l.rate.PerSecond(now), Throttle: l.account.Throttle(),
 	}
 	if l.waitingOn == store.WaitingOnSlots && l.s.sharedCap.binding(now) {

@@ -1,6 +1,7 @@
 package errand
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -91,10 +92,13 @@ func (r *Runner) Exchange(report quota.Report, then func(quota.Grant, error)) {
 		ctx, cancel := context.WithTimeout(ctx, r.cfg.TTL/2)
 		defer cancel()
 		storeErr := r.cfg.Store.UpdateCap(ctx, r.cfg.Worker, func(ledger []byte, live []store.WorkerID) []byte {
+			if ctx.Err() != nil {
+				return ledger // a later report may be in it by now
+			}
 			ledger, grant, err = quota.Exchange(ledger, r.cfg.Clock.now().Time(), live, r.cfg.Worker, report)
 			return ledger
 		})
-		return grant, wrap("update the ledger", errors.Join(storeErr, err))
+		return grant, wrap("update the ledger", errors.Join(cmp.Or(storeErr, ctx.Err()), err))
 	}, then)
 }
 

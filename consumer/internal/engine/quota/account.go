@@ -14,6 +14,8 @@ type Account struct {
 	shadow *shadow // set in shadow mode
 	// next is the cost of the message to prepay for; 0 if none.
 	next int64
+	// meteredFrom is when shadow mode was last on, in Unix nanoseconds.
+	meteredFrom int64
 }
 
 // Saved is what an account's next owner needs beside the limiter.
@@ -55,6 +57,9 @@ func (a *Account) SetTerms(now time.Time, t Terms) (changed bool, err error) {
 	} else if a.pacer == nil {
 		a.pacer = new(pacer)
 	}
+	if a.shadow != nil {
+		a.meteredFrom = now.UnixNano()
+	}
 	if !t.Shadow {
 		a.shadow = nil
 	} else if a.shadow == nil || changed {
@@ -78,9 +83,22 @@ func (a *Account) Wait(now time.Time, cost int64) time.Duration {
 	return wait
 }
 
-// Estimate returns how long the limits would make the last of those messages wait.
+// Estimate returns how long the limits would make the last of those messages wait, if their costs
+// settle as recent ones have.
 func (a *Account) Estimate(now time.Time, messages, cost int64) time.Duration {
+	if a.meter.ratio > 0 && messages > 1 {
+		last := cost / messages // it waits for its estimate
+		cost = last + a.Likely(cost-last)
+	}
 	return a.meter.limiter.Estimate(now, messages, cost)
+}
+
+// Likely returns what an estimated cost will come to, if it settles as recent ones have.
+func (a *Account) Likely(cost int64) int64 {
+	if a.meter.ratio == 0 {
+		return cost
+	}
+	return int64(min(float64(cost)*a.meter.ratio, 1e18))
 }
 
 // Covers reports whether a message of that cost needs no further Checkpoint.

@@ -12,6 +12,9 @@ import (
 
 const (
 	ledgerFormat = 1
+	// RefundFormat is the pool's format from which the ledger remembers what a bucket needs for a
+	// late refund. Before it, a bucket takes back only what it cannot have refilled.
+	RefundFormat = 2
 	// A worker that has not asked for this long is no longer left its part.
 	askLifetime = 5 * ExchangeEvery
 )
@@ -55,13 +58,13 @@ func Exchange(stored []byte, now time.Time, live []store.WorkerID, worker store.
 	l.accounts = slices.DeleteFunc(l.accounts, func(a *account) bool {
 		gone := !slices.Contains(live, a.worker)
 		if gone {
-			l.charge(now, a.inHand())
+			l.charge(now, Dated{now, a.inHand()})
 		}
 		return gone
 	})
 	own := l.settle(now, worker, r)
 	l.grant(now, own)
-	updated, err := l.marshal()
+	updated, err := l.marshal(r.Format)
 	if err != nil {
 		return stored, Grant{}, err
 	}
@@ -72,11 +75,21 @@ func Exchange(stored []byte, now time.Time, live []store.WorkerID, worker store.
 	return updated, grant, nil
 }
 
-func (l *ledger) charge(now time.Time, spent Amount) {
+func (l *ledger) charge(now time.Time, spent Dated) {
 	for i, limit := range l.limiter.Limits() {
-		if units := spent.of(limit); units > 0 {
-			l.limiter.Charge(now, i, units)
-		}
+		l.limiter.ChargeAt(now, i, spent.At, spent.of(limit))
+	}
+}
+
+// book charges what is new in a report, and then gives back its refunds.
+func (l *ledger) book(now time.Time, fresh Amount, r Report) {
+	for _, send := range latest(slices.Clone(r.Sends), fresh) {
+		l.charge(now, send)
+		fresh = fresh.minus(send.Amount)
+	}
+	l.charge(now, Dated{now, fresh})
+	for _, refund := range r.Refunds {
+		correct(l.limiter, now, refund, 0)
 	}
 }
 
@@ -87,7 +100,7 @@ func (l *ledger) settle(now time.Time, worker store.WorkerID, r Report) *account
 		l.accounts = append(l.accounts, &account{worker: worker, served: r.Served})
 	}
 	a := l.accounts[i]
-	l.charge(now, r.Spent.minus(a.spent))
+	l.book(now, r.Spent.minus(a.spent), r)
 	a.spent, a.granted = r.Spent, r.Keeps
 	// A worker that was not waiting saves up no turns.
 	floor, contended := l.currentTurn(now, a)
@@ -220,8 +233,13 @@ func openLedger(stored []byte, now time.Time, r Report) (*ledger, error) {
 	return l, l.limiter.SetLimits(now, r.Cap)
 }
 
-func (l *ledger) marshal() ([]byte, error) {
-	state, err := l.limiter.MarshalBinary()
+func (l *ledger) marshal(format int) (_ []byte, err error) {
+	var state []byte
+	if format >= RefundFormat {
+		state = l.limiter.MarshalRefundable()
+	} else {
+		state, err = l.limiter.MarshalBinary()
+	}
 	w := codec.Writer{ledgerFormat}
 	w.Int(l.version)
 	w.Bytes(state)

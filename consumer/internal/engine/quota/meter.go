@@ -24,6 +24,12 @@ type meter struct {
 	// prepaid may be spent now, and pending once the commit in flight is confirmed. Each is nil
 	// or has one element per limit.
 	prepaid, pending []int64
+	// checkpointAt is when the last Checkpoint was taken, in Unix nanoseconds.
+	checkpointAt int64
+	// open counts the messages that are taken and not settled.
+	open int64
+	// ratio is the recent settled cost of deliveries over their estimates; 0 while none has differed.
+	ratio float64
 }
 
 // newMeter returns a meter that has spent nothing.
@@ -81,9 +87,14 @@ func (m *meter) Forgettable(now time.Time, nextCost int64) bool {
 
 // Take spends a message's cost, if it fits now and is covered.
 func (m *meter) Take(now time.Time, cost int64) bool {
-	if !m.Covers(cost) || m.limiter.Take(now, cost) != 0 {
+	take := m.limiter.Take
+	if m.open > 0 {
+		take = m.limiter.Reserve
+	}
+	if !m.Covers(cost) || take(now, cost) != 0 {
 		return false
 	}
+	m.open++
 	for i, limit := range m.limiter.Limits() {
 		if m.slow(limit, cost) {
 			m.prepaid[i] -= units(limit, cost)
@@ -96,6 +107,7 @@ func (m *meter) Take(now time.Time, cost int64) bool {
 // of 0 gives back what was prepaid. Call Confirm once it is stored, and before the next Checkpoint.
 func (m *meter) Checkpoint(now time.Time, nextCost int64) (state []byte, prepaid []int64, err error) {
 	limits := m.limiter.Limits()
+	m.checkpointAt = now.UnixNano()
 	for i, limit := range limits {
 		if amount := m.amount(now, i, limit, nextCost); amount > 0 {
 			if prepaid == nil {
@@ -139,7 +151,7 @@ func (m *meter) amount(now time.Time, i int, limit throttle.Limit, nextCost int6
 	}
 	byRate := int64(min(float64(limit.Count)*worth.Seconds()/limit.Period.Seconds(), float64(limit.Capacity())))
 	amount := min(max(limit.Capacity()/25, byRate, 1), m.limiter.Remaining(now.Add(Horizon), i))
-	if m.limiter.Wait(now, nextCost) <= Horizon {
+	if m.limiter.Wait(now, nextCost) <= Horizon || m.expectsRefund() {
 		amount = max(amount, units(limit, nextCost))
 	}
 	return amount

@@ -1,6 +1,8 @@
 package quota
 
 import (
+	"flag"
+	"os"
 	"testing"
 	"time"
 
@@ -9,6 +11,16 @@ import (
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/throttle"
 )
+
+// TestMain fixes the seed. Pass -rapid.seed=0 for a random one.
+func TestMain(m *testing.M) {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
+		if err := flag.Set(name, value); err != nil {
+			panic(err)
+		}
+	}
+	os.Exit(m.Run())
+}
 
 var morning = time.Date(2030, 1, 1, 8, 0, 0, 0, time.UTC)
 
@@ -82,7 +94,7 @@ func TestNoOrderOfCrashesExceedsAQuota(t *testing.T) {
 
 func exchange(t fataler, ledger *[]byte, now time.Time, live []store.WorkerID, worker store.WorkerID, share *Share, limits throttle.Limits) {
 	report := share.Report()
-	report.Cap = limits
+	report.Cap, report.Format = limits, RefundFormat
 	updated, granted, err := Exchange(*ledger, now, live, worker, report)
 	*ledger = must(updated, err)(t)
 	share.Grant(now, report, granted.Total)
@@ -97,7 +109,7 @@ func TestCostlyMessagesOnTwoWorkersBothPassTheCap(t *testing.T) {
 		for now := morning; now.Sub(morning) < time.Minute; now = now.Add(ExchangeEvery) {
 			for i := range shares {
 				for shares[i].Ask(cost) {
-					shares[i].Take(cost)
+					shares[i].Take(now, cost)
 					sent[i] += cost
 				}
 				report := shares[i].Report()
@@ -122,7 +134,7 @@ func TestWhatAVanishedWorkerHadInHandIsCharged(t *testing.T) {
 	sent := int64(0)
 	for range 10 {
 		for ; second.Ask(1); sent++ {
-			second.Take(1)
+			second.Take(morning, 1)
 		}
 		exchange(t, &ledger, morning, []store.WorkerID{2}, 2, &second, limits)
 	}
@@ -143,7 +155,7 @@ func FuzzLedger(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if _, err := openLedger(must(l.marshal())(t), morning, Report{Cap: limits}); err != nil {
+		if _, err := openLedger(must(l.marshal(RefundFormat))(t), morning, Report{Cap: limits}); err != nil {
 			t.Errorf("a ledger did not survive being stored: %v", err)
 		}
 	})

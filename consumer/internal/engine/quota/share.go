@@ -1,6 +1,7 @@
 package quota
 
 import (
+	"slices"
 	"time"
 
 	"github.com/weir/weir/throttle"
@@ -41,6 +42,37 @@ type Share struct {
 	// Spent all at once, it would go to whoever has the most concurrency, whatever the weights.
 	next    time.Time
 	spacing time.Duration
+
+	// cap is the pool's, which it has had since capFrom.
+	cap     throttle.Limits
+	capFrom time.Time
+	// sends are the parts of spent that are not yet reported.
+	sends []Dated
+	// refunds wait for the next Report. Each is reported once, and stays spent if that is lost.
+	refunds []Refund
+	// indebted says that spent has a debt in it that no Report has had.
+	indebted bool
+	// corrected says that a delivery has cost less than its estimate.
+	corrected bool
+}
+
+// Dated is an amount that was spent in the instants up to At.
+type Dated struct {
+	At time.Time
+	Amount
+}
+
+// dateGrain is how finely the ledger learns when something was spent.
+const dateGrain = 4 * time.Millisecond
+
+func dateOf(t time.Time) time.Time { return t.Truncate(dateGrain).Add(dateGrain - 1) }
+
+// SetCap says what the pool's cap is, if it has one.
+func (s *Share) SetCap(now time.Time, limits throttle.Limits) {
+	if len(s.cap) == 0 {
+		s.capFrom = now
+	}
+	s.cap = limits
 }
 
 // Report is what a worker tells the ledger.
@@ -50,6 +82,11 @@ type Report struct {
 	Cap     throttle.Limits
 	// Spent so far, and what the worker may go on to spend without a further grant.
 	Spent, Keeps Amount
+	// Sends are the latest parts of Spent, oldest first.
+	Sends   []Dated
+	Refunds []Refund
+	// Format is the pool's.
+	Format int
 	// Want is how much it would like to have in hand, in steps of Step, one message.
 	Want, Step Amount
 	// Waiting says that a message is held up by the cap.
@@ -70,9 +107,18 @@ func (s *Share) Ask(cost int64) bool {
 }
 
 // Take spends what Ask allowed.
-func (s *Share) Take(cost int64) {
-	s.spent = s.spent.plus(Amount{1, cost})
+func (s *Share) Take(now time.Time, cost int64) {
+	s.spend(now, Amount{1, cost})
 	s.next = s.next.Add(s.spacing)
+}
+
+func (s *Share) spend(now time.Time, a Amount) {
+	s.spent = s.spent.plus(a)
+	if at, last := dateOf(now), len(s.sends)-1; last >= 0 && s.sends[last].At.Equal(at) {
+		s.sends[last].Amount = s.sends[last].plus(a)
+	} else {
+		s.sends = append(s.sends, Dated{at, a})
+	}
 }
 
 // Next is the earliest time for the next Take.
@@ -82,12 +128,16 @@ func (s *Share) Next() time.Time { return s.next }
 func (s *Share) Waiting() bool { return s.need != Amount{} }
 
 // Idle reports whether the worker has nothing to settle, give back or ask for.
-func (s *Share) Idle() bool { return !s.Waiting() && s.granted == s.spent && s.reported == s.spent }
+func (s *Share) Idle() bool {
+	return !s.Waiting() && s.granted == s.spent && s.reported == s.spent && len(s.refunds) == 0
+}
 
 // Report asks for a few times what was spent since the last exchange, and gives back the rest.
 // A remainder too small for the waiting message goes back too, or workers could block each other.
 func (s *Share) Report() Report {
-	r := Report{Spent: s.spent, Waiting: s.Waiting(), Step: Amount{1, max(s.cost, 1)}}
+	r := Report{Cap: s.cap, Spent: s.spent, Sends: slices.Clone(s.sends), Refunds: s.refunds, Waiting: s.Waiting(), Step: Amount{1, max(s.cost, 1)}}
+	s.refunds, s.indebted = nil, false
+	s.granted.Cost = max(s.granted.Cost, s.spent.Cost) // a debt needs no grant
 	r.Want = s.spent.minus(s.reported).times(3)
 	if r.Waiting {
 		r.Step = s.need
@@ -109,10 +159,22 @@ func (s *Share) Report() Report {
 // Grant takes the ledger's answer to r.
 func (s *Share) Grant(now time.Time, r Report, granted Amount) {
 	s.reported, s.granted = r.Spent, granted
+	s.sends = latest(s.sends, s.spent.minus(s.reported))
 	s.next, s.spacing = now, 0
 	if n := granted.Messages - s.spent.Messages; r.Waiting && n > 0 {
 		s.spacing = ExchangeEvery * 7 / 10 / time.Duration(n)
 	}
+}
+
+// latest cuts sends down to their last part, of at most that amount.
+func latest(sends []Dated, amount Amount) []Dated {
+	i := len(sends)
+	for ; i > 0 && (amount.Messages > 0 || amount.Cost > 0); i-- {
+		part := &sends[i-1].Amount
+		*part = part.atMost(amount)
+		amount = amount.minus(*part)
+	}
+	return sends[i:]
 }
 
 // ExchangeEvery is how often a worker that uses the cap settles with the ledger.
