@@ -11,6 +11,8 @@ import (
 //
 //   - A limit succeeds an old one with the same Algorithm, Period and Messages. A window keeps what
 //     that one counted. A bucket keeps its available units, up to its new burst, or its debt.
+//   - After a change of Zone, a window lasts until the first turn in the new zone that is no earlier
+//     than it was to end.
 //   - Any other bucket starts with no more available than the old limiter had.
 //   - Any other window starts with what the old limits are known to have spent.
 //   - A limiter that has fully recovered becomes a new one.
@@ -41,7 +43,7 @@ func (l *Limiter) SetLimits(now time.Time, limits Limits) error {
 }
 
 func (l Limit) succeeds(old Limit) bool {
-	return old.Algorithm == l.Algorithm && old.Period == l.Period && old.Messages == l.Messages
+	return old.Algorithm == l.Algorithm && old.Period == l.Period && old.Monthly == l.Monthly && old.Messages == l.Messages
 }
 
 // inherit returns the meter with which the limit next starts.
@@ -59,6 +61,9 @@ func (l *Limiter) inherit(next Limit) meter {
 		m.level = l.levelLeaving(i, next)
 	case i >= 0:
 		m = meter{window: l.meters[i].window, log: l.meters[i].log.clone(), since: l.meters[i].since}
+		if old := l.limits[i]; old.Zone != next.Zone {
+			m.window, m.since = m.window.rezoned(old, next, l.clock.Now), l.clock.Now
+		}
 	case next.Algorithm.isBucket():
 		for i := range l.limits {
 			if level := l.levelLeaving(i, next); next.rate().Sub(m.level, level).Units < 0 {

@@ -97,7 +97,7 @@ func (f *forecast) withOthers(i int) time.Duration {
 		rounds, last := split(f.messages, p.messagesIn(p.Count))
 		return pace.Add(p.periods(rounds), f.others(i, last))
 	}
-	first, left := p.thisWindow(), p.windowLeft(p.now)
+	first, left := p.thisWindow(), p.meter.window.left(p.Limit, p.now)
 	if f.messages <= first {
 		return 0
 	}
@@ -127,13 +127,16 @@ func (p *projection) thisWindow() int64 {
 // windows returns when the nth message could start if first of them start in the current window,
 // and how many start in the last.
 func (p *projection) windows(n, first int64) (wait time.Duration, last int64) {
-	left := p.windowLeft(p.now)
+	left := p.meter.window.left(p.Limit, p.now)
 	if n <= first {
 		return p.meter.window.wait(p.Limit, left, p.unitsOf(n)), n
 	}
 	if p.Algorithm == FixedWindow {
 		full, last := split(n-first, p.messagesIn(p.Count))
-		return pace.Add(left, p.periods(full)), last
+		if rest := p.periods(full); !p.onCalendar() || full == 0 || int64(pace.Add(left, rest)) > pace.MaxTime-p.now {
+			return pace.Add(left, rest), last
+		}
+		return time.Duration(p.windowEnd(p.now+int64(left), full-1) - p.now), last
 	}
 	each := p.messagesIn(p.Count - 1)
 	if each == 0 { // a message needs its own window and the one before to be empty

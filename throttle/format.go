@@ -1,6 +1,7 @@
 package throttle
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -16,8 +17,12 @@ type timeUnit struct {
 	symbol, word string
 }
 
-// splitPeriod returns period as a multiple of the largest unit that divides it.
-func splitPeriod(period time.Duration) (int64, timeUnit) {
+// splitPeriod returns the period as a multiple of the largest unit that divides it.
+func (l Limit) splitPeriod() (int64, timeUnit) {
+	if l.Monthly {
+		return 1, timeUnit{month, "month", "calendar month"}
+	}
+	period := l.Period
 	for _, u := range [...]timeUnit{
 		{day, "day", "day"},
 		{time.Hour, "h", "hour"},
@@ -36,14 +41,14 @@ func splitPeriod(period time.Duration) (int64, timeUnit) {
 // String returns the canonical form, such as "2/s burst=10" or "10000/day fixed".
 func (l Limit) String() string {
 	s := strconv.FormatInt(l.Count, 10) + "/"
-	n, unit := splitPeriod(l.Period)
+	n, unit := l.splitPeriod()
 	if n != 1 {
 		s += strconv.FormatInt(n, 10)
 	}
 	s += unit.symbol
 	if l.Algorithm > SlidingWindow {
 		s += " " + l.Algorithm.String()
-	} else if l.Algorithm != TokenBucket {
+	} else if l.Algorithm != TokenBucket && !l.Monthly || l.Algorithm != FixedWindow && l.Monthly {
 		s += " " + algorithmNames[l.Algorithm].short
 	}
 	if l.Burst != 0 {
@@ -58,7 +63,7 @@ func (l Limit) String() string {
 	return s
 }
 
-// String returns the canonical form, which Parse reads back as the same limits.
+// String returns the canonical form, which Parse reads back as the same limits, but for their Zone.
 func (ls Limits) String() string {
 	if len(ls) == 0 {
 		return unlimited
@@ -112,7 +117,7 @@ func (l Limit) describe() string {
 		noun = "delivered " + noun
 	}
 	count := plural(l.Count, noun)
-	n, unit := splitPeriod(l.Period)
+	n, unit := l.splitPeriod()
 	period := unit.word
 	if n != 1 {
 		period = plural(n, unit.word)
@@ -125,7 +130,7 @@ func (l Limit) describe() string {
 		return fmt.Sprintf("%s per %s, evenly spaced: up to %d in any %s",
 			count, period, 1+l.rate().Over(l.Period+pace.Tolerance).Units, period)
 	case FixedWindow:
-		return fmt.Sprintf("%s per %s, in windows aligned to UTC: up to %d across a boundary", count, period, 2*l.Count)
+		return fmt.Sprintf("%s per %s, in windows aligned to %s: up to %d across a boundary", count, period, cmp.Or(l.Zone, "UTC"), 2*l.Count)
 	case SlidingLog:
 		return fmt.Sprintf("%s in any %s, possibly all at once", count, period)
 	}

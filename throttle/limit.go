@@ -27,6 +27,7 @@ const (
 	maxLogCount = 100_000
 	day         = 24 * time.Hour
 	week        = 7 * day
+	month       = 30 * day
 )
 
 // Algorithm is the way in which a Limit spreads its Count over time.
@@ -36,7 +37,7 @@ type Algorithm uint8
 const (
 	TokenBucket   Algorithm = iota // burst + rate × T in any span T
 	LeakyBucket                    // one message + rate × (T + 5 ms) in any span T
-	FixedWindow                    // Count per window, aligned to UTC
+	FixedWindow                    // Count per window, aligned to UTC or to Zone
 	SlidingLog                     // Count in any Period
 	SlidingWindow                  // Count by the weighted estimate over two windows
 )
@@ -69,6 +70,11 @@ type Limit struct {
 	// Delivered makes the limit a budget: whoever sends gives back what was not delivered, with
 	// Limiter.Refund. A Limiter treats it like any other.
 	Delivered bool
+	// Monthly makes the windows of a FixedWindow calendar months. Period must then be 30 days.
+	Monthly bool
+	// Zone names the time zone in which a FixedWindow of a day or more turns, as for
+	// time.LoadLocation. Empty is UTC. It is not part of a limit's text: see Limits.In.
+	Zone string
 }
 
 // Limits are up to 8 limits that a message must all fit. Empty means unlimited.
@@ -101,6 +107,9 @@ func (l Limit) Recovery(cost int64) time.Duration {
 	case SlidingWindow:
 		return 2 * l.Period
 	}
+	if l.onCalendar() {
+		return l.Period + day + 2*time.Hour // a long month, and the end of summer time
+	}
 	return l.Period
 }
 
@@ -124,12 +133,19 @@ func (l Limit) validate() error {
 		return errBurst
 	case l.Algorithm == SlidingLog && l.Count > maxLogCount:
 		return fmt.Errorf("a sliding-log counts up to %d: use sliding-window for more", maxLogCount)
+	case l.Monthly && (l.Algorithm != FixedWindow || l.Period != month):
+		return errMonth
+	case l.Zone != "":
+		if err := l.validateZone(); err != nil {
+			return err
+		}
 	}
 	return l.rate().Validate()
 }
 
 var (
 	errBurst   = errors.New("the burst must be a whole number from 1 to 10^15")
+	errMonth   = errors.New("months vary in length, so only a whole count in a fixed window of one month can follow them: give another period in days, such as 30days")
 	errTooMany = fmt.Errorf("at most %d limits can be joined", maxLimits)
 )
 

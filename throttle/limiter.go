@@ -83,6 +83,18 @@ func (l *Limiter) Remaining(at time.Time, i int) int64 {
 	return max(0, m.available(l.limits[i], clock.Now).Units)
 }
 
+// ResetsAt returns when Limits()[i] will have forgotten all that it counts at the given time. For a
+// fixed window that is its end, even if it has counted nothing. It changes nothing.
+func (l *Limiter) ResetsAt(at time.Time, i int) time.Time {
+	clock, limit, m := l.clock, l.limits[i], l.meters[i]
+	lag := clock.Advance(at)
+	m.advance(limit, l.clock.Now, clock.Now)
+	if limit.Algorithm == FixedWindow {
+		return at.Add(clock.Wait(m.window.left(limit, clock.Now), lag))
+	}
+	return at.Add(clock.Wait(m.recovery(limit, clock.Now), lag))
+}
+
 // RecoveredAt returns the time from which the limiter equals a new one, unless more is spent.
 // It is the zero time if nothing was ever spent.
 func (l *Limiter) RecoveredAt() time.Time {

@@ -40,7 +40,7 @@ func (m *meter) wait(l Limit, now, units int64) time.Duration {
 	case l.Algorithm == SlidingLog:
 		return m.log.wait(now, l.Count-units)
 	}
-	return m.window.wait(l, l.windowLeft(now), units)
+	return m.window.wait(l, m.window.left(l, now), units)
 }
 
 func (m *meter) spend(l Limit, now, units int64) {
@@ -53,7 +53,7 @@ func (m *meter) spend(l Limit, now, units int64) {
 		}
 		m.log.add(now+int64(l.Period), units)
 	default:
-		m.window.current = pace.AddUnits(m.window.current, units)
+		m.window.spend(l, now, units)
 	}
 }
 
@@ -65,7 +65,7 @@ func (m *meter) spent(l Limit, now int64) int64 {
 	case SlidingLog:
 		return m.log.spent(now)
 	}
-	return m.window.spent(l, l.windowLeft(now))
+	return m.window.spent(l, m.window.left(l, now))
 }
 
 // available returns what could pass at once. It is negative for a bucket in debt.
@@ -92,5 +92,5 @@ func (m *meter) recovery(l Limit, now int64) time.Duration {
 	case SlidingLog:
 		return time.Duration(max(0, m.log.lastExpiry()-now))
 	}
-	return m.window.recovery(l, l.windowLeft(now))
+	return m.window.recovery(l, m.window.left(l, now))
 }

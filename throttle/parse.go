@@ -114,6 +114,9 @@ func parseLimit(s string) (Limit, error) {
 			return Limit{}, err
 		}
 	}
+	if p.limit.Monthly && !p.hasAlgorithm {
+		p.limit.Algorithm = FixedWindow
+	}
 	if !count.IsInt() && !p.limit.Algorithm.isBucket() && whole(count.Num()) != 1 {
 		return Limit{}, fmt.Errorf("a %s needs a whole count", p.limit.Algorithm)
 	}
@@ -205,6 +208,9 @@ func (p *parser) period() (*big.Rat, error) {
 		}
 		return nil, errors.New("the period is missing: add one such as /s or /min")
 	}
+	if p.limit.Monthly = p.month(); p.limit.Monthly {
+		return big.NewRat(int64(month), 1), nil
+	}
 	total := new(big.Rat)
 	for more := true; more; more = p.periodGoesOn() {
 		n, ok := p.number()
@@ -220,6 +226,17 @@ func (p *parser) period() (*big.Rat, error) {
 	return total, nil
 }
 
+// month consumes a period of one month.
+func (p *parser) month() bool {
+	before := p.tokens
+	p.accept("1")
+	p.accept("calendar")
+	if !p.accept("mo", "mon", "month", "months") {
+		p.tokens = before
+	}
+	return len(p.tokens) < len(before)
+}
+
 func (p *parser) periodGoesOn() bool {
 	return len(p.tokens) > 1 && numberPattern.MatchString(p.tokens[0]) && periodUnits[p.tokens[1]] > 0
 }
@@ -227,11 +244,11 @@ func (p *parser) periodGoesOn() bool {
 func unitError(word string) error {
 	switch word {
 	case "":
-		return errors.New("the period needs a unit: ms, s, min, h, day or week")
+		return errors.New("the period needs a unit: ms, s, min, h, day, week or month")
 	case "mo", "month", "months", "y", "yr", "year", "years":
-		return errors.New("months and years vary in length: give the period in days, such as 30days")
+		return errors.New("years and runs of months vary in length: give the period as month, or in days, such as 90days")
 	}
-	return fmt.Errorf("%q is not a unit of time: use ms, s, min, h, day or week", word)
+	return fmt.Errorf("%q is not a unit of time: use ms, s, min, h, day, week or month", word)
 }
 
 func (p *parser) option() error {

@@ -25,13 +25,15 @@ var spellings = map[string][]string{
 	},
 	"20/s + 10000/day fixed":         {"20/s+10000/DAY Fixed"},
 	"9/day fixed messages delivered": {"9 delivered messages per day, fixed", "9 requests delivered/day fixed", "9/day Delivered fixed-window requests"},
+	"1000/month":                     {"1k per month", "1000/mo", "1000/1 Month fixed", "1000 per calendar month"},
 	"unlimited":                      {" Unlimited\n"},
 }
 
 var refusals = map[string]string{
 	"": "missing", "100": "period is missing", "1,000/s": "ambiguous", "10.000/day": "ambiguous", "10 000/day": "separators",
 	"0/s": "pause", "0.0/s": "pause", "-1/s": "negative", "1/0s": "period must be", "1/10": "needs a unit", "1/": "needs a unit",
-	"1/month": "vary in length", "1/fortnight": "not a unit", "1/us": "period must be", "1/9999days": "period must be",
+	"1/year": "vary in length", "1/2months": "vary in length", "1/month log": "vary in length", "0.5/month": "vary in length",
+	"1/fortnight": "not a unit", "1/us": "period must be", "1/9999days": "period must be",
 	"1/s +": "missing", "1/s + unlimited": "alone", "1/s 2/min": "join limits with +", "fast": "not a count", "1.2.3/s": "not a count",
 	"1e3/s": "expected /", "1M/s": "expected /", "1/s burst=0": "burst must", "1/s burst=1.5": "burst must", "1/s burst": "burst must",
 	"1/s burst=1.000": "burst must", "1/s burst=1 burst=2": "twice", "1/s leaky burst=2": "only a token-bucket",

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/pace"
@@ -19,8 +18,9 @@ import (
 //	  for a log:    per entry its units and the grid steps to its expiry from the one before
 //	                (for the first, from the time); then 0
 //
-// Version 2 has flags in place of messages. After each limit it adds the meter's since, the
-// number of its lows, and for each of those its time, units and fraction.
+// Version 2 has flags in place of messages, and after the burst the zone's length and bytes. After
+// each limit it adds the window's ends and due, the meter's since, the number of its lows, and for
+// each of those its time, units and fraction.
 const (
 	firstVersion, newestVersion = 1, 2
 	logGridSteps                = 1024
@@ -29,6 +29,7 @@ const (
 const (
 	flagMessages = 1 << iota
 	flagDelivered
+	flagMonthly
 	allFlags = 1<<iota - 1
 )
 
@@ -38,6 +39,9 @@ func (l Limit) flags() (flags int64) {
 	}
 	if l.Delivered {
 		flags |= flagDelivered
+	}
+	if l.Monthly {
+		flags |= flagMonthly
 	}
 	return flags
 }
@@ -50,8 +54,10 @@ var errDamagedState = errors.New("the limiter state is damaged")
 //
 // It uses the first version of the format that can hold the limits.
 func (l *Limiter) MarshalBinary() ([]byte, error) {
-	if slices.ContainsFunc(l.limits, func(limit Limit) bool { return limit.flags() > flagMessages }) {
-		return l.marshal(newestVersion, false), nil
+	for i, limit := range l.limits {
+		if limit.flags() > flagMessages || limit.Zone != "" || l.meters[i].window.ends != 0 {
+			return l.marshal(newestVersion, false), nil
+		}
 	}
 	return l.marshal(firstVersion, false), nil
 }
@@ -65,6 +71,9 @@ func (l *Limiter) marshal(version int64, withLows bool) []byte {
 	b = appendInts(b, version, l.clock.Now, l.clock.Skew, min(l.recovered, 1), int64(len(l.limits)))
 	for i, limit := range l.limits {
 		b = appendInts(b, int64(limit.Algorithm), limit.flags(), limit.Count, int64(limit.Period), limit.Burst)
+		if version > firstVersion {
+			b = append(appendInts(b, int64(len(limit.Zone))), limit.Zone...)
+		}
 		m := l.meters[i]
 		switch limit.Algorithm {
 		case TokenBucket, LeakyBucket:
@@ -80,7 +89,7 @@ func (l *Limiter) marshal(version int64, withLows bool) []byte {
 		if !withLows && limit.Algorithm.isBucket() {
 			m.since, m.lows = l.clock.Now, nil
 		}
-		b = appendInts(b, m.since, int64(len(m.lows.all())))
+		b = appendInts(b, m.window.ends, m.window.due, m.since, int64(len(m.lows.all())))
 		for _, k := range m.lows.all() {
 			b = appendInts(b, k.until, k.level.Units, k.level.Frac)
 		}
@@ -171,8 +180,16 @@ func (r *stateReader) limit(version int64) Limit {
 		known = flagMessages
 	}
 	flags := r.upTo(known)
-	l.Messages, l.Delivered = flags&flagMessages != 0, flags&flagDelivered != 0
+	l.Messages, l.Delivered, l.Monthly = flags&flagMessages != 0, flags&flagDelivered != 0, flags&flagMonthly != 0
 	l.Count, l.Period, l.Burst = r.upTo(pace.Longest), time.Duration(r.upTo(pace.Longest)), r.upTo(pace.Longest)
+	if version > firstVersion {
+		n := r.upTo(pace.Longest)
+		if n > int64(len(r.data)) {
+			*r = stateReader{damaged: true}
+			return l
+		}
+		l.Zone, r.data = string(r.data[:n]), r.data[n:]
+	}
 	return l
 }
 
@@ -181,6 +198,12 @@ func (r *stateReader) level(l Limit) pace.Level {
 }
 
 func (r *stateReader) history(m *meter, l Limit, now int64) {
+	var latest int64
+	if l.Algorithm == FixedWindow {
+		latest = now + 2*int64(l.Recovery(1))
+	}
+	m.window.ends = r.upTo(latest)
+	m.window.due = r.upTo(m.window.ends)
 	m.since = r.upTo(now)
 	for range r.upTo(maxLows) {
 		m.addLow(l, low{until: r.upTo(now), level: r.level(l)})

@@ -96,8 +96,8 @@ func TestDamagedStateIsRefusedAndChangesNothing(t *testing.T) {
 }
 
 func FuzzUnmarshalBinary(f *testing.F) {
-	for _, text := range append(strings.Split(everyAlgorithm, "+"), everyAlgorithm, "unlimited") {
-		l := limiter(f, text)
+	for _, text := range append(strings.Split(everyAlgorithm, "+"), everyAlgorithm, "unlimited", "900/month delivered") {
+		l := zoned(f, text, "Asia/Tokyo")
 		send(f, l, start, 40, 3)
 		f.Add(store(f, l))
 		l.Reserve(at(day), 1)
