@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/operate/api"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/policy/calendar"
 	"github.com/weir/weir/throttle"
 )
 
@@ -81,6 +82,27 @@ func (a *Admin) SetRetries(ctx context.Context, tenant string, r Retries) error 
 // whole seconds. Zero leaves that to its plan or the default.
 func (a *Admin) SetTTL(ctx context.Context, tenant string, ttl time.Duration) error {
 	return a.set(ctx, policy.Tenant, tenant, policy.Settings{TTLSeconds: wholeSeconds(ttl)}, "ttl")
+}
+
+// SetCalendar sets a tenant's time zone, such as "America/New_York", and the hours there in which
+// its sends may start, such as "Mon-Fri 09:00-20:00". An empty one is left to its plan or the default.
+func (a *Admin) SetCalendar(ctx context.Context, tenant, timezone, hours string) error {
+	var s policy.Settings
+	if timezone != "" {
+		zone, err := calendar.ParseZone(timezone)
+		if err != nil {
+			return fmt.Errorf("%.60q %w", timezone, err)
+		}
+		s.Timezone = &zone
+	}
+	if hours != "" {
+		parsed, err := calendar.ParseHours(hours)
+		if err != nil {
+			return fmt.Errorf("%.60q %w", hours, err)
+		}
+		s.Hours = &parsed
+	}
+	return a.set(ctx, policy.Tenant, tenant, s, "timezone", "hours")
 }
 
 // wholeSeconds rounds away from zero, so that no duration turns into "none". It is nil for zero.

@@ -89,9 +89,10 @@ func TestAdminDoesTheSameInProcessAndOverTheAPI(t *testing.T) {
 		check(admin.SetTTL(ctx, tenant, time.Hour))
 		check(admin.SetRetries(ctx, tenant, consumer.Retries{MaxAttempts: 3, PauseAfter: time.Hour}))
 		check(admin.SetRetries(ctx, tenant, consumer.Retries{MaxAttempts: consumer.UnlimitedAttempts, MaxBackoff: time.Millisecond}))
+		check(admin.SetCalendar(ctx, tenant, "asia/tokyo", "24/7"))
 		client := must(api.NewClient(url, "a token of some length"))
 		p := must(client.Policy(ctx, operate.PolicyQuery{Tenant: tenant}))
-		if client.Close(); fmt.Sprint(p.MaxAttempts, p.MaxBackoffSeconds, p.PauseAfterSeconds, p.TTLSeconds) != "unlimited 1 0 3600" {
+		if client.Close(); fmt.Sprint(p.MaxAttempts, p.MaxBackoffSeconds, p.PauseAfterSeconds, p.TTLSeconds) != "unlimited 1 0 3600" || p.Timezone != "Asia/Tokyo" {
 			t.Errorf("%s has the policy %+v", tenant, p)
 		}
 		if admin.SetTTL(ctx, tenant, -time.Millisecond) == nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir/internal/config/units"
 	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/policy/calendar"
 	"github.com/weir/weir/throttle"
 )
 
@@ -36,6 +37,8 @@ func (f *setFlags) add(cmd *cobra.Command) {
 	flags.Var(optional("int", &r.MaxAttempts, rulefile.ParseAttempts), "max-attempts", "attempts before a message becomes a dead letter, or unlimited")
 	flags.Var(optional("duration", &r.MaxBackoffSeconds, rulefile.ParseSeconds), "max-backoff", "the longest wait between attempts or probes")
 	flags.Var(optional("duration", &r.PauseAfterSeconds, rulefile.ParseSeconds), "pause-after", "pause a tenant whose endpoint has failed for this long; 0 never does")
+	flags.Var(optional("zone", &r.Timezone, calendar.ParseZone), "timezone", "such as America/New_York, for fixed windows of a day or more and for --hours; UTC unless set")
+	flags.Var(optional("hours", &r.Hours, calendar.ParseHours), "hours", "when sends may start, such as 'Mon-Fri 09:00-20:00', or always")
 	flags.VarPF(optional("bool", &r.Adaptive, units.Bool), "adaptive", "", "slow down when the sink struggles; --adaptive=false ends it").NoOptDefVal = "true"
 	flags.VarPF(optional("bool", &r.Shadow, units.Bool), "shadow", "", "deliver at once and count what would have waited; --shadow=false ends it").NoOptDefVal = "true"
 	// The service checks the URL: an error here would repeat it, with any password.
@@ -141,6 +144,10 @@ func otherFields(s policy.Settings) string {
 	parts = appendField(parts, "max-attempts", s.MaxAttempts)
 	parts = appendSeconds(parts, "max-backoff", s.MaxBackoffSeconds)
 	parts = appendSeconds(parts, "pause-after", s.PauseAfterSeconds)
+	parts = appendField(parts, "timezone", s.Timezone)
+	if s.Hours != nil {
+		parts = append(parts, "hours='"+string(*s.Hours)+"'")
+	}
 	parts = appendField(parts, "adaptive", s.Adaptive)
 	parts = appendField(parts, "shadow", s.Shadow)
 	parts = appendField(parts, "url", s.URL)

@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/policy/calendar"
 )
 
 func limitCommand() *cobra.Command {
@@ -129,6 +130,8 @@ func printPolicy(o *output, p admin.Policy) {
 		"Concurrency", number(p.Concurrency),
 		"Weight", number(p.Weight),
 		"Paused", when(p.Paused, "yes"),
+		"Time zone", string(p.Timezone),
+		"Hours", when(p.Hours != calendar.Always, string(p.Hours)),
 		"Max backlog", when(p.MaxBacklog > 0, number(p.MaxBacklog)),
 		"Max age", when(p.MaxAgeSeconds > 0, age(p.MaxAgeSeconds)),
 		"TTL", when(p.TTLSeconds > 0, age(p.TTLSeconds)),

@@ -114,6 +114,23 @@ func TestAnEditCanWaitForTheWorkers(t *testing.T) {
 	})
 }
 
+func TestCalendarFields(t *testing.T) {
+	bothWays(t, func(t *testing.T, p *pool) {
+		p.fails("not a time zone", "limit set acme --timezone EST")
+		p.fails("ambiguous", "limit set acme --hours 9-5")
+		contains(t, p.ok("limit set --default 1000/month --timezone america/new_york --hours 9am-8pm"),
+			"timezone=America/New_York hours='09:00-20:00'", "aligned to America/New_York")
+		equal(t, "format", asJSON[admin.Overview](p, "pool").Format, 2)
+		contains(t, p.ok("limit get acme"), "1000/month", "America/New_York", "09:00-20:00")
+		p.ok("limit set acme --hours always --timezone utc")
+		equal(t, "its own", fmt.Sprintln(p.policy("acme").Timezone, p.policy("acme").Hours), "UTC always\n")
+		p.ok("limit set acme --unset hours,timezone")
+		equal(t, "the default's", p.policy("acme").Hours, "09:00-20:00")
+		contains(t, p.ok("limit set --shared 5000/day fixed --timezone Asia/Tokyo"), "aligned to Asia/Tokyo")
+		p.fails("the cap takes", "limit set --shared --hours 9-17")
+	})
+}
+
 func TestBadRulesChangeNothing(t *testing.T) {
 	bothWays(t, func(t *testing.T, p *pool) {
 		p.fails("pause", "limit set acme 0/s")

@@ -7,11 +7,13 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/internal/cli/whatif"
 	"github.com/weir/weir/internal/config/units"
+	"github.com/weir/weir/internal/policy/calendar"
 	"github.com/weir/weir/throttle"
 )
 
@@ -20,6 +22,9 @@ type simulation struct {
 	pattern  whatif.Pattern
 	arrivals string
 	compare  bool
+	zone     calendar.Zone
+	hours    calendar.Hours
+	ttl      time.Duration
 }
 
 func simulateCommand() *cobra.Command {
@@ -50,6 +55,9 @@ or a CSV with the column time and optionally count and cost.`,
 	flags.Var(into("int", &s.pattern.Size, aboveZero(units.Int)), "size", "messages in a burst or spike")
 	flags.Var(into("duration", &s.pattern.Every, aboveZero(units.Duration)), "every", "time between spikes")
 	flags.Var(into("int", &s.pattern.Cost, aboveZero(units.Int)), "cost", "cost of each message (default 1)")
+	flags.Var(into("zone", &s.zone, calendar.ParseZone), "timezone", "for fixed windows of a day or more, and for --hours (default UTC)")
+	flags.Var(into("hours", &s.hours, calendar.ParseHours), "hours", "when sends may start, such as 'Mon-Fri 09:00-20:00'")
+	flags.Var(into("duration", &s.ttl, units.Duration), "ttl", "how long a message may wait before it overflows")
 	return cmd
 }
 
@@ -84,7 +92,11 @@ func (s *simulation) run(c *call) error {
 	for _, note := range traffic.Notes {
 		c.note("note: %s", note)
 	}
-	report, err := whatif.Run(c.ctx, traffic, limits)
+	terms := whatif.Terms{TTL: s.ttl}
+	if terms.Hours, err = calendar.NewSchedule(cmp.Or(s.hours, calendar.Always), s.zone); err != nil {
+		return err
+	}
+	report, err := whatif.Run(c.ctx, traffic, limits, terms)
 	if err != nil {
 		return err
 	}
@@ -98,7 +110,7 @@ func (s *simulation) limits(c *call) (limits []throttle.Limits, names []string, 
 		if err != nil {
 			return nil, nil, fmt.Errorf("%w%s", err, when(len(c.args) > 1, "\nEach argument is one limit: quote one that holds spaces"))
 		}
-		limits, names = append(limits, l), append(names, when(len(c.args) > 1, string(rune('A'+i))))
+		limits, names = append(limits, l.In(string(s.zone))), append(names, when(len(c.args) > 1, string(rune('A'+i))))
 	}
 	if !s.compare {
 		return limits, names, nil
@@ -112,7 +124,8 @@ func (s *simulation) limits(c *call) (limits []throttle.Limits, names []string, 
 	}
 	names = nil
 	short := strings.NewReplacer("sliding-log", "log", "-bucket", "", "-window", "")
-	for _, l := range limits {
+	for i, l := range limits {
+		limits[i] = l.In(string(s.zone))
 		names = append(names, short.Replace(l[0].Algorithm.String()))
 	}
 	return limits, names, err
@@ -120,7 +133,15 @@ func (s *simulation) limits(c *call) (limits []throttle.Limits, names []string, 
 
 func (s *simulation) traffic(c *call, limits []throttle.Limits) (whatif.Traffic, error) {
 	if s.arrivals == "" {
-		return s.pattern.Traffic(limits)
+		traffic, err := s.pattern.Traffic(limits)
+		if err != nil || s.zone == "" && s.hours == "" {
+			return traffic, err
+		}
+		// A Monday that starts a month.
+		zone, err := time.LoadLocation(string(s.zone))
+		traffic.Start = time.Date(2029, 1, 1, 0, 0, 0, 0, cmp.Or(zone, time.UTC))
+		traffic.Description += ", from Monday 00:00"
+		return traffic, err
 	}
 	for _, flag := range []string{"pattern", "rate", "for", "size", "every", "cost"} {
 		if c.cmd.Flags().Changed(flag) {
@@ -166,6 +187,9 @@ func summary(results []whatif.Result, names []string) (rows [][]string) {
 	}
 	add("Delivered", func(r whatif.Result) string { return number(r.Delivered) })
 	add("Can never pass", func(r whatif.Result) string { return number(r.NeverPass) })
+	if slices.ContainsFunc(results, func(r whatif.Result) bool { return r.Expired > 0 }) {
+		add("Past the TTL", func(r whatif.Result) string { return number(r.Expired) })
+	}
 	add("Peak backlog", func(r whatif.Result) string { return number(r.PeakBacklog) })
 	add("Median wait", func(r whatif.Result) string { return whatif.Span(r.MedianWait) })
 	add("p99 wait", func(r whatif.Result) string { return whatif.Span(r.P99Wait) })

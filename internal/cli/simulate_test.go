@@ -25,6 +25,14 @@ func TestSimulate(t *testing.T) {
 	}
 	contains(t, p.ok("simulate 10/s --pattern burst --size 4 --cost 5"), "in cost")
 
+	// A login code every ten minutes from midnight, under hours that open at 09:00.
+	night := asJSON[whatif.Report](p, "simulate 1/s --pattern steady --rate 6/h --for 24h --hours 9-21 --ttl 25m --timezone asia/tokyo").Results[0]
+	if night.Delivered != 74 || night.Expired != 70 || night.NeverPass != 0 || night.PeakBacklog != 3 {
+		t.Errorf("got %+v", night)
+	}
+	month := asJSON[whatif.Report](p, "simulate 10/month --pattern burst --size 31 --timezone America/New_York").Results[0]
+	equal(t, "hours from January to April", month.Drain/3600, (31+28+31)*24-1)
+
 	p.fails("quote one", "simulate 100/s leaky")
 	p.fails("takes one limit", "simulate 1/s 2/s --compare")
 	p.fails("single COUNT/PERIOD", "simulate 1/s+9/min --compare")

@@ -12,6 +12,7 @@ import (
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/policy/calendar"
 	"github.com/weir/weir/throttle"
 )
 
@@ -99,8 +100,8 @@ func (r Rule) checkFields() error {
 	switch {
 	case r.Kind == Plan && s.Plan != nil:
 		return errors.New("a plan cannot name a plan")
-	case r.Kind == Cap && (s.Limit == nil || !s.Equal(Settings{Limit: s.Limit})):
-		return errors.New("the cap takes a limit and nothing else")
+	case r.Kind == Cap && (s.Limit == nil || !s.Equal(Settings{Limit: s.Limit, Timezone: s.Timezone})):
+		return errors.New("the cap takes a limit, a time zone and nothing else")
 	case r.Kind == Cap:
 		return checkCap(*s.Limit)
 	case r.Kind.IsPause() && !s.Equal(Settings{}):
@@ -142,6 +143,8 @@ func (s Settings) check() []error {
 		within("maximum backoff in seconds", s.MaxBackoffSeconds, 1, maxAgeSeconds),
 		within("time to pause after in seconds", s.PauseAfterSeconds, 0, maxAgeSeconds),
 		within("time to live in seconds", s.TTLSeconds, 0, maxAgeSeconds),
+		spelled("time zone", s.Timezone, calendar.ParseZone),
+		spelled("hours", s.Hours, calendar.ParseHours),
 		CheckSecrets(s.Secrets),
 	}
 	if s.Limit != nil {
@@ -167,6 +170,20 @@ func (s Settings) check() []error {
 func within[T int | int64](field string, v *T, low, high T) error {
 	if v != nil && (*v < low || *v > high) {
 		return fmt.Errorf("%s is %d, not from %d to %d", field, *v, low, high)
+	}
+	return nil
+}
+
+func spelled[T ~string](field string, v *T, parse func(string) (T, error)) error {
+	if v == nil {
+		return nil
+	}
+	parsed, err := parse(string(*v))
+	if err == nil && parsed != *v {
+		err = fmt.Errorf("is written %q", parsed)
+	}
+	if err != nil {
+		return fmt.Errorf("%s %.60q %w", field, *v, err)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/weir/weir/internal/policy/calendar"
 	"github.com/weir/weir/throttle"
 )
 
@@ -70,6 +71,9 @@ type Settings struct {
 	MaxBackoffSeconds *int64    `json:"max_backoff_seconds,omitempty"`
 	PauseAfterSeconds *int64    `json:"pause_after_seconds,omitempty"`
 	TTLSeconds        *int64    `json:"ttl_seconds,omitempty"`
+
+	Timezone *calendar.Zone  `json:"timezone,omitempty" doc:"Such as America/New_York: for fixed windows of a day or more, and for the hours."`
+	Hours    *calendar.Hours `json:"hours,omitempty" doc:"When sends may start, such as Mon-Fri 09:00-20:00, or always."`
 }
 
 // Key identifies a rule within a pool. Environment, Default and Cap have no Name.
@@ -116,6 +120,10 @@ type Policy struct {
 	PauseAfter time.Duration
 	// TTL is how long after it was published a message overflows; 0 is never.
 	TTL time.Duration
+	// Timezone is that of Limits and Hours; empty is UTC.
+	Timezone calendar.Zone
+	// Hours says when sends may start. Nil is always.
+	Hours *calendar.Schedule
 	// Plan is the tenant's plan, if any.
 	Plan string
 	// LimitFrom is the rule that Limits came from.

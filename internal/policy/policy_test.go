@@ -10,6 +10,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/weir/weir/internal/policy/calendar"
 	"github.com/weir/weir/throttle"
 )
 
@@ -182,6 +183,7 @@ func full(n int) Settings {
 		Overflow: new([]Overflow{OverflowDead, OverflowDrop}[n%2]), Adaptive: new(n == 1), Shadow: new(n == 1),
 		URL: new("https://u:hunter2@h/" + text + "?k=hunter2"), Secrets: []string{secret + strings.Repeat("AAAA", n)},
 		MaxAttempts: new(Attempts(n)), MaxBackoffSeconds: new(int64(2 * n)), PauseAfterSeconds: new(int64(3 * n)), TTLSeconds: new(int64(4 * n)),
+		Timezone: new([]calendar.Zone{"Asia/Tokyo", "UTC"}[n%2]), Hours: new([]calendar.Hours{"09:00-17:00", calendar.Always}[n%2]),
 	}
 }
 
@@ -198,7 +200,7 @@ func TestEveryFieldMergesAndCompares(t *testing.T) {
 	want := &Policy{
 		Limits: *full(1).Limit, Concurrency: 1, Weight: 1, MaxBacklog: 1, MaxAge: time.Second, Overflow: OverflowDrop, Adaptive: true, Shadow: true,
 		URL: *full(1).URL, Secrets: full(1).Secrets, LimitFrom: Key{Kind: Default},
-		MaxAttempts: 1, MaxBackoff: 2 * time.Second, PauseAfter: 3 * time.Second, TTL: 4 * time.Second,
+		MaxAttempts: 1, MaxBackoff: 2 * time.Second, PauseAfter: 3 * time.Second, TTL: 4 * time.Second, Timezone: "UTC",
 	}
 	if got := setOf(rule(Default, "", full(1))).Resolve("a", t0); !reflect.DeepEqual(got, want) {
 		t.Errorf("policy = %+v", got)
@@ -243,6 +245,7 @@ func TestCheck(t *testing.T) {
 		"secret 2": tenant(Settings{Secrets: []string{secret, "hunter2"}}), "limit": tenant(perSecond(0)),
 		"attempts is 0": tenant(Settings{MaxAttempts: new(Attempts(0))}), "attempts is -2": tenant(Settings{MaxAttempts: new(Attempts(-2))}),
 		"backoff": tenant(Settings{MaxBackoffSeconds: new(int64(0))}), "pause after": tenant(Settings{PauseAfterSeconds: new(int64(-1))}),
+		"not a time zone": tenant(Settings{Timezone: new(calendar.Zone("EST"))}), "not hours": tenant(Settings{Hours: new(calendar.Hours(""))}),
 		"time to live": tenant(Settings{TTLSeconds: new(int64(1e10))}),
 		"whole URL":    tenant(full(1).Redacted()), "is the placeholder": tenant(full(1).Redacted()),
 	} {

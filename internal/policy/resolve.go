@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/internal/policy/calendar"
 	"github.com/weir/weir/throttle"
 )
 
@@ -60,13 +61,12 @@ func (s *Set) pauses(layers []layer, tenant string, now time.Time) []layer {
 }
 
 // Cap returns the limit that all tenants share, which is zero if there is none.
-func (s *Set) Cap(now time.Time) (limits throttle.Limits) {
+func (s *Set) Cap(now time.Time) throttle.Limits {
+	var merged Settings
 	for _, l := range s.stack(make([]layer, 0, 2), Cap, "", now) {
-		if l.Limit != nil {
-			limits = *l.Limit
-		}
+		merged = merged.Merge(*l.Settings)
 	}
-	return limits
+	return valueOr(merged.Limit, nil).In(string(valueOr(merged.Timezone, "")))
 }
 
 // HasDefaultLimit reports whether lasting rules give every tenant a limit, be it unlimited: the
@@ -128,7 +128,26 @@ func (s *Set) build(c class, tenant string, now time.Time) *Policy {
 		}
 	}
 	p.fill(merged)
+	p.Timezone = valueOr(merged.Timezone, "")
+	p.Limits = p.Limits.In(string(p.Timezone))
+	if merged.Hours != nil {
+		p.Hours = s.schedule(localHours{*merged.Hours, p.Timezone})
+	}
 	return p
+}
+
+type localHours struct {
+	hours calendar.Hours
+	zone  calendar.Zone
+}
+
+func (s *Set) schedule(key localHours) *calendar.Schedule {
+	schedule, ok := s.schedules[key]
+	if !ok {
+		schedule, _ = calendar.NewSchedule(key.hours, key.zone) // Check has passed both
+		s.schedules[key] = schedule
+	}
+	return schedule
 }
 
 func (p *Policy) fill(s Settings) {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sort"
 	"time"
+
+	"github.com/weir/weir/internal/policy/calendar"
 )
 
 // Set holds a pool's rules. The zero value is empty. It is not safe for concurrent use, not even
@@ -24,6 +26,8 @@ type Set struct {
 	// expired of the expiries have passed.
 	common  map[class]*Policy
 	expired int
+	// schedules holds each that was needed since the last Apply, once.
+	schedules map[localHours]*calendar.Schedule
 }
 
 // table holds the rules of one kind, by name.
@@ -64,6 +68,7 @@ func (s *Set) Apply(changes []Rule) {
 		s.indexExpiries()
 	}
 	clear(s.common)
+	s.schedules = map[localHours]*calendar.Schedule{}
 }
 
 func (s *Set) change(r Rule) {

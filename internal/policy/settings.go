@@ -28,6 +28,8 @@ func (s Settings) Merge(over Settings) Settings {
 		MaxBackoffSeconds: cmp.Or(over.MaxBackoffSeconds, s.MaxBackoffSeconds),
 		PauseAfterSeconds: cmp.Or(over.PauseAfterSeconds, s.PauseAfterSeconds),
 		TTLSeconds:        cmp.Or(over.TTLSeconds, s.TTLSeconds),
+		Timezone: cmp.Or(over.Timezone, s.Timezone),
+		Hours: cmp.Or(over.Hours, s.Hours),
 	}
 	if len(over.Secrets) > 0 {
 		merged.Secrets = over.Secrets
@@ -43,6 +45,7 @@ func (s Settings) Equal(o Settings) bool {
 		same(s.Overflow, o.Overflow) && same(s.Adaptive, o.Adaptive) && same(s.Shadow, o.Shadow) &&
 		same(s.MaxAttempts, o.MaxAttempts) && same(s.MaxBackoffSeconds, o.MaxBackoffSeconds) &&
 		same(s.PauseAfterSeconds, o.PauseAfterSeconds) && same(s.TTLSeconds, o.TTLSeconds) &&
+		same(s.Timezone, o.Timezone) && same(s.Hours, o.Hours) &&
 		same(s.URL, o.URL) && slices.Equal(s.Secrets, o.Secrets)
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weir/weir/internal/config/units"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/policy/calendar"
 	"github.com/weir/weir/throttle"
 )
 
@@ -159,6 +160,8 @@ func (c *collector) settings(f *fields) policy.Settings {
 		MaxBackoffSeconds: optional(f, colMaxBackoff, ParseSeconds),
 		PauseAfterSeconds: optional(f, colPauseAfter, ParseSeconds),
 		TTLSeconds:        optional(f, colTTL, ParseSeconds),
+		Timezone: optional(f, colTimezone, calendar.ParseZone),
+		Hours: optional(f, colHours, calendar.ParseHours),
 	}
 	if plan := f.row[colPlan]; plan != "" {
 		s.Plan = new(strings.Clone(plan))

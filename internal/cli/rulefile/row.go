@@ -32,6 +32,8 @@ const (
 	colMaxBackoff
 	colPauseAfter
 	colTTL
+	colTimezone
+	colHours
 	colSecrets
 	colNote
 	columns
@@ -40,14 +42,14 @@ const (
 var columnNames = [columns]string{
 	"kind", "tenant", "limit", "plan", "concurrency", "weight", "max_backlog", "max_age",
 	"overflow", "adaptive", "shadow", "url", "expires",
-	"max_attempts", "max_backoff", "pause_after", "ttl",
+	"max_attempts", "max_backoff", "pause_after", "ttl", "timezone", "hours",
 	"secrets", "note",
 }
 
 var aliases = map[string]column{
 	"name": colTenant, "tenantid": colTenant, "tenantname": colTenant, "limits": colLimit, "ratelimit": colLimit,
 	"maxbacklog": colMaxBacklog, "maxage": colMaxAge, "expiresat": colExpires, "secret": colSecrets,
-	"maxattempts": colMaxAttempts, "maxbackoff": colMaxBackoff, "pauseafter": colPauseAfter,
+	"maxattempts": colMaxAttempts, "maxbackoff": colMaxBackoff, "pauseafter": colPauseAfter, "tz": colTimezone,
 	"notes": colNote, "comment": colNote, "comments": colNote, "description": colNote, "remarks": colNote,
 }
 
@@ -129,6 +131,7 @@ func rowOf(r policy.Rule) row {
 		colOverflow: cell(s.Overflow), colAdaptive: cell(s.Adaptive), colShadow: cell(s.Shadow), colURL: cell(s.URL),
 		colMaxAge: secondsCell(s.MaxAgeSeconds), colTTL: secondsCell(s.TTLSeconds), colMaxAttempts: cell(s.MaxAttempts),
 		colMaxBackoff: secondsCell(s.MaxBackoffSeconds), colPauseAfter: secondsCell(s.PauseAfterSeconds),
+		colTimezone: cell(s.Timezone), colHours: cell(s.Hours),
 	}
 	if r.Temporary {
 		out[colExpires] = r.ExpiresAt.UTC().Format(time.RFC3339Nano)

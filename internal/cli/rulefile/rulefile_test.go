@@ -164,7 +164,7 @@ func TestFloodsOfMistakesGetShortErrors(t *testing.T) {
 
 func TestExportLeavesOutSecrets(t *testing.T) {
 	stored := read(t, YAML, "- {tenant: a, limit: 1/s, plan: p, concurrency: 2, weight: 3, max_backlog: 0, max_age: 90s, overflow: Drop, "+
-		"Max Attempts: Unlimited, max-backoff: 15 min, pause_after: 5d, TTL: 0, "+
+		"Max Attempts: Unlimited, max-backoff: 15 min, pause_after: 5d, TTL: 0, Time Zone: europe/ljubljana, hours: 'mon-fri 9-17, sat 9-12', "+
 		"adaptive: no, shadow: on, url: 'https://u:hunter2@h/p?k=hunter2', expires: 1.5s, secrets: ["+secret+"]}")
 	for _, f := range formats {
 		text := written(t, f, append(stored, policy.Rule{Key: policy.Key{Kind: policy.Pause}}))

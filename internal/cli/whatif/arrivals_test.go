@@ -78,7 +78,7 @@ func FuzzReadArrivals(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if report, err := Run(t.Context(), traffic, limitsOf("unlimited")); err != nil || report.Results[0].Delivered != len(traffic.Arrivals) {
+		if report, err := Run(t.Context(), traffic, limitsOf("unlimited"), Terms{}); err != nil || report.Results[0].Delivered != len(traffic.Arrivals) {
 			t.Errorf("got %+v, %v", report, err)
 		}
 	})

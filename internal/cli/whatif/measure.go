@@ -1,6 +1,7 @@
 package whatif
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -49,7 +50,7 @@ func (a axis) rate(n int, at func(int) time.Duration) []float64 {
 
 func (p play) measure(a axis, periods []time.Duration) Result {
 	r := Result{
-		Delivered: len(p.sent), Backlog: p.backlog(a), Wait: make([]float64, a.steps),
+		Delivered: len(p.sent), Expired: len(p.expired), Backlog: p.withExpired().backlog(a), Wait: make([]float64, a.steps),
 		DeliveryRate: a.rate(len(p.sent), func(i int) time.Duration { return p.sent[i] }),
 	}
 	r.PeakBacklog = int(slices.Max(r.Backlog))
@@ -72,6 +73,20 @@ func percentile(sorted []time.Duration, percent int) float64 {
 		return 0
 	}
 	return sorted[(len(sorted)*percent+99)/100-1].Seconds()
+}
+
+// withExpired has the expired messages too, as if each were sent when it overflowed.
+func (p play) withExpired() play {
+	if len(p.expired) == 0 {
+		return p
+	}
+	all := play{passed: slices.Clone(p.passed), sent: slices.Clone(p.sent)}
+	for _, at := range p.expired {
+		all.passed, all.sent = append(all.passed, Arrival{At: at}), append(all.sent, at+p.ttl)
+	}
+	slices.SortFunc(all.passed, func(a, b Arrival) int { return cmp.Compare(a.At, b.At) })
+	slices.Sort(all.sent)
+	return all
 }
 
 // backlog returns the most messages waiting in each step. One that is sent as it arrives never waits.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/weir/weir/internal/policy/calendar"
 	"github.com/weir/weir/throttle"
 )
 
@@ -40,11 +41,17 @@ type Arrival struct {
 // Traffic is at least one arrival, in order.
 type Traffic struct {
 	Description string
-	// Start places the arrivals against windows, which are aligned to UTC.
+	// Start places the arrivals against windows and hours.
 	Start    time.Time
 	Arrivals []Arrival
 	// Notes say what was left out of the input.
 	Notes []string
+}
+
+// Terms are the rest of a policy. The zero value sends at any hour, and keeps every message.
+type Terms struct {
+	Hours *calendar.Schedule
+	TTL   time.Duration
 }
 
 // Report is the same traffic under each of several limits. Every series has one value per step.
@@ -62,6 +69,8 @@ type Result struct {
 	Delivered int    `json:"delivered"`
 	// NeverPass counts the messages that cost more than a window's count, and become dead letters.
 	NeverPass   int     `json:"never_pass"`
+	// Expired counts those that overflow, having waited for the time to live.
+	Expired int `json:"expired"`
 	PeakBacklog int     `json:"peak_backlog"`
 	MedianWait  float64 `json:"median_wait_seconds"`
 	P99Wait     float64 `json:"p99_wait_seconds"`
@@ -95,6 +104,9 @@ func Algorithms(given throttle.Limits) (all []throttle.Limits, notes []string, e
 		if limit.Algorithm = algorithm; algorithm != throttle.TokenBucket {
 			limit.Burst = 0
 		}
+		if algorithm != throttle.FixedWindow {
+			limit.Zone = ""
+		}
 		if _, err := throttle.New(throttle.Limits{limit}); err != nil {
 			notes = append(notes, "left out "+err.Error())
 		} else {
@@ -105,7 +117,7 @@ func Algorithms(given throttle.Limits) (all []throttle.Limits, notes []string, e
 }
 
 // Run plays the traffic once for each of limits, from a fully recovered limiter.
-func Run(ctx context.Context, traffic Traffic, limits []throttle.Limits) (Report, error) {
+func Run(ctx context.Context, traffic Traffic, limits []throttle.Limits, terms Terms) (Report, error) {
 	if len(limits) > MaxLimits {
 		return Report{}, fmt.Errorf("at most %d limits fit side by side", MaxLimits)
 	}
@@ -114,10 +126,10 @@ func Run(ctx context.Context, traffic Traffic, limits []throttle.Limits) (Report
 	plays := make([]play, len(limits))
 	for i, l := range limits {
 		var err error
-		if plays[i], err = playThrough(ctx, traffic, l); err != nil {
+		if plays[i], err = playThrough(ctx, traffic, l, terms); err != nil {
 			return Report{}, err
 		}
-		end = max(end, plays[i].lastSend)
+		end = max(end, plays[i].free)
 	}
 	axis := axisFor(end)
 	report := Report{
@@ -129,7 +141,7 @@ func Run(ctx context.Context, traffic Traffic, limits []throttle.Limits) (Report
 			return Report{}, err
 		}
 		result := p.measure(axis, periods(limits))
-		result.Limit, result.NeverPass = limits[i].String(), report.Messages-result.Delivered
+		result.Limit, result.NeverPass = limits[i].String(), report.Messages-result.Delivered-result.Expired
 		result.Drain = max(p.lastSend-lastArrival, 0).Seconds()
 		report.Results = append(report.Results, result)
 	}
@@ -150,37 +162,64 @@ type play struct {
 	passed   []Arrival
 	sent     []time.Duration
 	lastSend time.Duration
+	// expired has the arrivals that waited for ttl.
+	expired []time.Duration
+	ttl     time.Duration
+	// free is when the last message left the front of the queue.
+	free time.Duration
 }
 
-func playThrough(ctx context.Context, traffic Traffic, limits throttle.Limits) (play, error) {
+func playThrough(ctx context.Context, traffic Traffic, limits throttle.Limits, terms Terms) (play, error) {
 	limiter, err := throttle.New(limits)
 	if err != nil {
 		return play{}, err
 	}
-	p := play{passed: traffic.Arrivals, sent: make([]time.Duration, 0, len(traffic.Arrivals))}
+	p := play{passed: traffic.Arrivals, sent: make([]time.Duration, 0, len(traffic.Arrivals)), ttl: terms.TTL}
 	for i, a := range traffic.Arrivals {
 		if i%(1<<16) == 0 && ctx.Err() != nil {
 			return play{}, ctx.Err()
 		}
-		now := max(p.lastSend, a.At)
-		wait := limiter.Take(traffic.Start.Add(now), a.Cost)
-		for ; wait > 0 && wait != throttle.Never; wait = limiter.Take(traffic.Start.Add(now), a.Cost) {
-			if wait > horizon-now {
-				return play{}, fmt.Errorf("under %q the backlog takes more than 50 years to drain", limits)
-			}
-			now += wait
-		}
 		// passed is the traffic itself until a message is missing from it.
 		whole := len(p.sent) == i
-		switch {
-		case wait == throttle.Never && whole:
+		switch sent, err := p.offer(limiter, traffic.Start, a, terms.Hours); {
+		case err != nil:
+			return play{}, err
+		case !sent && whole:
 			p.passed = slices.Clone(traffic.Arrivals[:i])
-		case wait == 0 && !whole:
+		case sent && !whole:
 			p.passed = append(p.passed, a)
-		}
-		if wait == 0 {
-			p.sent, p.lastSend = append(p.sent, now), now
 		}
 	}
 	return p, nil
+}
+
+// offer has a message wait at the front of the queue until it is sent, expires, or proves too costly.
+func (p *play) offer(limiter *throttle.Limiter, start time.Time, a Arrival, hours *calendar.Schedule) (sent bool, err error) {
+	for now := max(p.free, a.At); ; {
+		at := start.Add(now)
+		var wait time.Duration
+		if hours != nil {
+			wait = hours.Opens(at).Sub(at)
+		}
+		left := throttle.Never
+		if p.ttl > 0 {
+			left = p.ttl - (now - a.At)
+		}
+		if wait == 0 && left > 0 {
+			wait = limiter.Take(at, a.Cost)
+		}
+		switch p.free = now; {
+		case wait == throttle.Never:
+			return false, nil
+		case min(wait, left) > horizon-now:
+			return false, fmt.Errorf("under %q the backlog takes more than 50 years to drain", limiter.Limits())
+		case wait >= left:
+			p.expired, p.free = append(p.expired, a.At), now+left
+			return false, nil
+		case wait == 0:
+			p.sent, p.lastSend = append(p.sent, now), now
+			return true, nil
+		}
+		now += wait
+	}
 }

@@ -52,7 +52,7 @@ func TestResults(t *testing.T) {
 		{"1/s fixed", "time,cost\n0,2", Result{NeverPass: 1, Peaks: []Peak{{Seconds: 1}}}},
 		{"unlimited", "time,count\n0,5\n3,7", Result{Delivered: 12, Peaks: []Peak{{1, 7, 7}}}},
 	} {
-		report := must(Run(t.Context(), must(read(c.csv)), limitsOf(c.limit)))
+		report := must(Run(t.Context(), must(read(c.csv)), limitsOf(c.limit), Terms{}))
 		if diff := cmp.Diff(c.want, report.Results[0], cmpopts.IgnoreFields(Result{}, "Limit", "DeliveryRate", "Backlog", "Wait")); diff != "" {
 			t.Errorf("%s on %q:\n%s", c.limit, c.csv, diff)
 		}
@@ -84,7 +84,7 @@ func TestMeasuresAgreeWithCounting(t *testing.T) {
 			}
 			backlog, most = max(backlog, waiting), max(most, within)
 		}
-		got := must(Run(context.Background(), traffic, limits)).Results[0]
+		got := must(Run(context.Background(), traffic, limits, Terms{})).Results[0]
 		if !slices.IsSorted(p.sent) || got.PeakBacklog != backlog || got.Peaks[0].Messages != most {
 			t.Fatalf("got %+v, want a peak backlog of %d and at most %d in a second", got, backlog, most)
 		}
@@ -116,7 +116,7 @@ func TestALimitAloneGivesABacklogInEightyColumns(t *testing.T) {
 	for _, limit := range []string{"100/s", "0.5/s", "1/day", "5/10s", "20/s + 1000/day fixed", "3/ms", "10/365d leaky"} {
 		for _, name := range []string{"steady", "burst", "spikes", "ramp"} {
 			limits := limitsOf(limit)
-			report := must(Run(t.Context(), must(Pattern{Name: name}.Traffic(limits)), limits))
+			report := must(Run(t.Context(), must(Pattern{Name: name}.Traffic(limits)), limits, Terms{}))
 			if r := report.Results[0]; r.PeakBacklog == 0 || r.Delivered != report.Messages {
 				t.Errorf("%s under %s: %d of %d delivered, with a peak backlog of %d", name, limit, r.Delivered, report.Messages, r.PeakBacklog)
 			}
@@ -162,12 +162,12 @@ func TestBounds(t *testing.T) {
 		}
 	}
 	traffic := must(Pattern{Name: "burst", Size: 20_000}.Traffic(limits))
-	if _, err := Run(t.Context(), traffic, limits); err == nil || !strings.Contains(err.Error(), "50 years") {
+	if _, err := Run(t.Context(), traffic, limits, Terms{}); err == nil || !strings.Contains(err.Error(), "50 years") {
 		t.Errorf("got %v", err)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := Run(ctx, traffic, limits); !errors.Is(err, context.Canceled) {
+	if _, err := Run(ctx, traffic, limits, Terms{}); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -177,7 +177,7 @@ func BenchmarkMillionArrivals(b *testing.B) {
 	for name, limits := range map[string][]throttle.Limits{"one": all[:1], "five": all} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
-				must(Run(b.Context(), must(Pattern{Name: "ramp", Rate: 2000, For: 1000 * time.Second}.Traffic(limits)), limits))
+				must(Run(b.Context(), must(Pattern{Name: "ramp", Rate: 2000, For: 1000 * time.Second}.Traffic(limits)), limits, Terms{}))
 			}
 		})
 	}

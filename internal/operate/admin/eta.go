@@ -29,7 +29,10 @@ func eta(t Tenant, state store.TenantState, p *policy.Policy, now time.Time) (wa
 
 	switch slowed := slowedBeyondLimit(t); {
 	case slowed && t.Rate > 0:
-		return max(wait, float64(messages)/t.Rate), true
+		sending := time.Duration(min(float64(messages)/t.Rate, 1e9) * float64(time.Second))
+		return max(wait, p.Hours.After(now, sending).Sub(now).Seconds()), true
+	case t.WaitingOn == store.WaitingOnHours && len(p.Limits) == 0 && messages > int64(p.Concurrency):
+		return 0, false // only the sink will set the pace
 	case slowed && bySink <= 0: // nothing moves, and nothing says when it will
 		return 0, false
 	}
@@ -38,7 +41,7 @@ func eta(t Tenant, state store.TenantState, p *policy.Policy, now time.Time) (wa
 
 func estimate(state store.TenantState, p *policy.Policy, now time.Time) (time.Duration, error) {
 	if p.Shadow {
-		return 0, nil
+		return p.Hours.Opens(now).Sub(now), nil
 	}
 	var limiter throttle.Limiter
 	if len(state.Limiter) > 0 {
@@ -49,7 +52,7 @@ func estimate(state store.TenantState, p *policy.Policy, now time.Time) (time.Du
 	if err := limiter.SetLimits(now, p.Limits); err != nil {
 		return 0, err
 	}
-	return limiter.Estimate(now, state.Status.Backlog+state.Status.Held, state.Status.Cost), nil
+	return p.Hours.Estimate(&limiter, now, state.Status.Backlog+state.Status.Held, state.Status.Cost), nil
 }
 
 func slowedBeyondLimit(t Tenant) bool {

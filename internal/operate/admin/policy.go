@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/policy/calendar"
 )
 
 // PolicyQuery names a tenant, which need not have had any message.
@@ -37,6 +38,9 @@ type Policy struct {
 	MaxBackoffSeconds int64           `json:"max_backoff_seconds" doc:"0 leaves it to Weir."`
 	PauseAfterSeconds int64           `json:"pause_after_seconds" doc:"0 never pauses."`
 	TTLSeconds        int64           `json:"ttl_seconds" doc:"0 keeps everything."`
+
+	Timezone calendar.Zone  `json:"timezone" doc:"Empty while no rule sets one, which means UTC."`
+	Hours    calendar.Hours `json:"hours" doc:"When sends may start, or always."`
 
 	Version int64 `json:"version" doc:"That of the pool's rules, for an edit's if_version."`
 }
@@ -74,6 +78,7 @@ func policyOf(rules *policy.Set, tenant string, now time.Time) Policy {
 		URL: policy.RedactURL(p.URL), Secrets: len(p.Secrets),
 		MaxAttempts: policy.Attempts(p.MaxAttempts), MaxBackoffSeconds: int64(p.MaxBackoff / time.Second),
 		PauseAfterSeconds: int64(p.PauseAfter / time.Second), TTLSeconds: int64(p.TTL / time.Second),
+		Timezone: p.Timezone, Hours: p.Hours.Hours(),
 	}
 	if p.MaxAttempts == policy.Unlimited {
 		shown.MaxAttempts = policy.UnlimitedAttempts

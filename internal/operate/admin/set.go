@@ -49,7 +49,7 @@ func (s *Service) SetRule(ctx context.Context, req SetRule) (RuleSet, error) {
 		}
 		result = RuleSet{Rule: shownRule(r), Notes: req.notes(rules, r, now)}
 		if r.Settings.Limit != nil {
-			result.WorstCase = r.Settings.Limit.Describe()
+			result.WorstCase = r.Settings.Limit.In(zoneOf(rules, r, now)).Describe()
 		}
 		return []policy.Rule{r}, checkRule(r, func(name string) bool { return hasPlan(rules, name) })
 	})
@@ -108,6 +108,23 @@ func unsetter(fields []string) (func(policy.Settings) policy.Settings, error) {
 	}, nil
 }
 
+// zoneOf returns a rule's time zone: its own, or that of the rules below it.
+func zoneOf(rules *policy.Set, r policy.Rule, now time.Time) string {
+	var lasting policy.Rule
+	if r.Temporary {
+		lasting, _ = rules.Get(policy.Key{Kind: r.Kind, Name: r.Name})
+	}
+	switch own := lasting.Settings.Merge(r.Settings).Timezone; {
+	case own != nil:
+		return string(*own)
+	case r.Kind == policy.Cap:
+		return ""
+	case r.Kind == policy.Tenant:
+		return string(rules.Resolve(r.Name, now).Timezone)
+	}
+	return string(rules.Resolve("", now).Timezone)
+}
+
 // Erased names the fields that a rule which stays has lost, as Unset does.
 func (c Change) Erased() (fields []string) {
 	if c.Before == nil || c.After == nil {
@@ -144,6 +161,8 @@ var unsetters = map[string]func(*policy.Settings){
 	"max-backoff":  func(s *policy.Settings) { s.MaxBackoffSeconds = nil },
 	"pause-after":  func(s *policy.Settings) { s.PauseAfterSeconds = nil },
 	"ttl":          func(s *policy.Settings) { s.TTLSeconds = nil },
+	"timezone": func(s *policy.Settings) { s.Timezone = nil },
+	"hours": func(s *policy.Settings) { s.Hours = nil },
 }
 
 func (req SetRule) notes(rules *policy.Set, r policy.Rule, now time.Time) []string {

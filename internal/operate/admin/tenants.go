@@ -36,7 +36,7 @@ type Tenant struct {
 	Held          int64           `json:"held" doc:"Messages in memory or in flight."`
 	OldestSeconds float64         `json:"oldest_seconds"`
 	ETASeconds    *float64        `json:"eta_seconds" doc:"Until the last of those can start. Null if paused or not knowable."`
-	WaitingOn     store.WaitingOn `json:"waiting_on" doc:"nothing, limit, shared-cap, pause, url, sink, concurrency, slots, delay-log or owner."`
+	WaitingOn     store.WaitingOn `json:"waiting_on" doc:"nothing, limit, shared-cap, pause, hours, url, sink, concurrency, slots, delay-log or owner."`
 	Rate          float64         `json:"rate" doc:"Deliveries per second over the last few seconds."`
 	AllowedRate   *float64        `json:"allowed_rate" doc:"Deliveries per second that its limit of the shortest period allows, at its mean cost. Null if it has none."`
 	Throttle      float64         `json:"throttle" doc:"The share of its limit that an adaptive tenant is using, else 1."`
@@ -186,7 +186,7 @@ func newTenant(row store.Tenant, p *policy.Policy, view store.View) Tenant {
 	if t.Backlog+t.Held > 0 && !status.Oldest.IsZero() {
 		t.OldestSeconds = seconds(view.Now.Sub(status.Oldest))
 	}
-	t.WaitingOn = waitingOn(status, p.Paused, owned)
+	t.WaitingOn = waitingOn(status, p.Paused, owned, p.Hours.Opens(view.Now).After(view.Now))
 	if wait, known := eta(t, row.TenantState, p, view.Now); known {
 		t.ETASeconds = &wait
 	}
@@ -211,7 +211,7 @@ func allowedRate(limits throttle.Limits, c store.Counters) *float64 {
 }
 
 // waitingOn corrects the owner's last word by what has happened since.
-func waitingOn(status store.TenantStatus, paused, owned bool) store.WaitingOn {
+func waitingOn(status store.TenantStatus, paused, owned, closed bool) store.WaitingOn {
 	switch {
 	case paused:
 		return store.WaitingOnPause
@@ -219,7 +219,9 @@ func waitingOn(status store.TenantStatus, paused, owned bool) store.WaitingOn {
 		return store.WaitingOnNothing
 	case !owned:
 		return WaitingOnOwner
-	case status.WaitingOn == store.WaitingOnPause: // resumed a moment ago
+	case closed:
+		return store.WaitingOnHours
+	case status.WaitingOn == store.WaitingOnPause || status.WaitingOn == store.WaitingOnHours: // ended a moment ago
 		return store.WaitingOnLimit
 	}
 	return cmp.Or(status.WaitingOn, store.WaitingOnNothing)

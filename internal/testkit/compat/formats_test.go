@@ -17,6 +17,7 @@ import (
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/message/subject"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/policy/calendar"
 	"github.com/weir/weir/migrations"
 	"github.com/weir/weir/sinks"
 	"github.com/weir/weir/throttle"
@@ -171,6 +172,31 @@ func TestStoredRetries(t *testing.T) {
 	var got policy.Settings
 	ok(t, json.Unmarshal(sample(t, "policy-retries-2.json", today), &got))
 	wantEqual(t, want, got)
+}
+
+func TestStoredCalendar(t *testing.T) {
+	want := policy.Settings{
+		Limit:    &throttle.Limits{{Count: 8, Period: 30 * 24 * time.Hour, Algorithm: throttle.FixedWindow, Monthly: true, Delivered: true}},
+		Timezone: new(calendar.Zone("Asia/Tokyo")), Hours: new(calendar.Hours("Mon-Fri 09:00-20:00, Sat 22:00-02:00")),
+	}
+	today, err := json.Marshal(want)
+	ok(t, err)
+	var got policy.Settings
+	ok(t, json.Unmarshal(sample(t, "policy-calendar-2.json", today), &got))
+	wantEqual(t, want, got)
+
+	// Two messages of cost 3 were reserved at midnight in Tokyo on 1 February, and a second later.
+	at := time.Date(2030, 1, 31, 15, 0, 0, 0, time.UTC)
+	both := append(want.Limit.In("Asia/Tokyo"), throttle.Limit{Count: 1, Period: time.Second, Burst: 8})
+	fresh, err := throttle.New(both)
+	ok(t, err)
+	wantEqual(t, 0, fresh.Reserve(at, 3)+fresh.Reserve(at.Add(time.Second), 3))
+	var stored throttle.Limiter
+	ok(t, stored.UnmarshalBinary(sample(t, "limiter-calendar-2.hex", fresh.MarshalRefundable())))
+	wantEqual(t, both, stored.Limits())
+	wantEqual(t, 28*24*time.Hour-2*time.Second, stored.Wait(at.Add(2*time.Second), 3))
+	stored.Refund(at.Add(2*time.Second), 1, at, 3)
+	wantEqual(t, 6, stored.Remaining(at.Add(2*time.Second), 1))
 }
 
 var tenants = []string{"acme", "_unknown", "acme:sms", "A-b_9", "a.b *>", "100%", "Café 1", "租户", "🙂\n"}

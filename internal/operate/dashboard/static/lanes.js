@@ -7,6 +7,7 @@ import { badge, gauge, tenantLink } from './widgets.js';
 const reasons = {
   nothing: ['good', 'Nothing', 'Its messages are sent as they come.'],
   limit: ['info', 'Limit', 'Its messages go as fast as its limit allows.'],
+  hours: ['info', 'Hours', 'It is outside the hours in which its messages may be sent.'],
   'shared-cap': ['info', 'Shared cap', 'It gets its share of the cap that all tenants share.'],
   pause: ['warn', 'Pause', 'Nothing is sent until it is resumed. Its messages are kept.'],
   url: ['warn', 'URL', 'No rule gives it a webhook URL. Its messages wait until one does.'],

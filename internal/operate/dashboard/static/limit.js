@@ -30,6 +30,7 @@ const retries = {
   pause_after_seconds: { label: 'Pause after failing for', kind: duration },
   ttl_seconds: { label: 'Time to live', kind: duration },
 };
+const calendar = { timezone: 'Time zone', hours: 'Sending hours' };
 
 // limitPanel returns a function that draws the panel, and remembers how the last edit went.
 export function limitPanel(app, tenant) {
@@ -76,7 +77,9 @@ export function limitPanel(app, tenant) {
       policy.limit_until && policy.limit_from.kind === 'tenant' && h('button', { type: 'button', onclick: endTemporary(policy) }, 'End temporary rule'),
       h('p.muted', { id: 'limit-hint' }, 'Such as ', h('code', '100/s'), ', ', h('code', '2/s burst=10'), ' or ', h('code', '20/s + 10000/day fixed'), '.'),
       h('details', h('summary', 'Retries and expiry'), h('div', Object.entries(retries).map(([name, { label, kind }]) =>
-        h('label', label, h('input', { name, placeholder: kind.write(policy[name]), autocomplete: 'off' })))))),
+        h('label', label, h('input', { name, placeholder: kind.write(policy[name]), autocomplete: 'off' }))))),
+      h('details', h('summary', 'Time zone and hours'), h('div', Object.entries(calendar).map(([name, label]) =>
+        h('label', label, h('input', { name, placeholder: policy[name] || 'UTC', autocomplete: 'off' })))))),
     h('div', { role: 'status' }, outcome && h('div.notice', { class: outcome.tone }, outcome.lines.map(line => h('p', format.sentence(line))))),
     describe(policy)));
 }
@@ -91,6 +94,9 @@ async function save(rule, inputs) {
     if (!text) continue;
     fields[name] = kind.read(text);
     if (!Number.isSafeInteger(fields[name])) throw new Error(`${label} must be ${kind.expected}.`);
+  }
+  for (const name of Object.keys(calendar)) {
+    if (inputs[name].value.trim()) fields[name] = inputs[name].value;
   }
   if (Object.keys(fields).length === 0 || limit.value !== limit.defaultValue) fields.limit = limit.value;
   const result = await post('rules/set', { ...rule, ...fields, for_seconds: Number(lasts.value) });
@@ -112,6 +118,8 @@ const describe = p => facts([
   ['Most backlog', p.max_backlog && `${format.number(p.max_backlog)}, then ${p.overflow}`],
   ['Most age', p.max_age_seconds && `${format.span(p.max_age_seconds)}, then ${p.overflow}`],
   ...Object.entries(retries).map(([name, { label, kind }]) => [label, kind.write(p[name])]),
+  [calendar.timezone, p.timezone],
+  [calendar.hours, p.hours !== 'always' && p.hours],
   ['Adaptive', p.adaptive && 'Slows down when the sink struggles'],
   ['Shadow mode', p.shadow && 'Nothing waits; what would have is counted'],
   ['URL', p.url],
