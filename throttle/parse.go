@@ -31,7 +31,16 @@ var (
 		day:              "d day days",
 		week:             "w wk week weeks",
 	})
-	rateWords = vocabulary(map[time.Duration]string{time.Second: "rps qps", time.Minute: "rpm qpm"})
+	// rateWords stand for a period and what is counted: requests or queries, or tokens.
+	rateWords = vocabulary(map[Limit]string{
+		{Period: time.Second, Messages: true}: "rps qps",
+		{Period: time.Minute, Messages: true}: "rpm qpm",
+		{Period: time.Hour, Messages: true}:   "rph",
+		{Period: day, Messages: true}:         "rpd qpd",
+		{Period: time.Minute}:                 "tpm",
+		{Period: time.Hour}:                   "tph",
+		{Period: day}:                         "tpd",
+	})
 	// countsMessages says, for each word that can name what is counted, whether it sets Messages.
 	countsMessages = vocabulary(map[bool]string{
 		true:  "messages message msgs msg requests request reqs req",
@@ -199,8 +208,11 @@ func (p *parser) count() (*big.Rat, error) {
 
 // period returns nanoseconds, from "rps" or from such as "/s", "per 10 seconds" or "/1m30s".
 func (p *parser) period() (*big.Rat, error) {
-	if unit, ok := lookUp(p, rateWords); ok {
-		return big.NewRat(int64(unit), 1), nil
+	if rate, ok := lookUp(p, rateWords); ok {
+		if !p.hasWhatIsCounted {
+			p.limit.Messages = rate.Messages
+		}
+		return big.NewRat(int64(rate.Period), 1), nil
 	}
 	if !p.accept("/", "per", "a", "an", "every", "each") {
 		if p.peek() != "" {
@@ -280,8 +292,11 @@ func (p *parser) whatIsCounted() bool {
 	if p.hasWhatIsCounted {
 		return false
 	}
-	p.limit.Messages, p.hasWhatIsCounted = lookUp(p, countsMessages)
-	return p.hasWhatIsCounted
+	messages, ok := lookUp(p, countsMessages)
+	if ok {
+		p.limit.Messages, p.hasWhatIsCounted = messages, true
+	}
+	return ok
 }
 
 func (p *parser) delivered() bool {

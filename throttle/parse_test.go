@@ -10,8 +10,8 @@ import (
 )
 
 var spellings = map[string][]string{
-	"100/s":   {" 100 / S ", "100/sec", "100 per second", "100/1s", "100rps", "100.0/s", "100/s token_bucket", "100/s TokenBucket", "\ufeff100\u00a0/s\r\n", "0100/s"},
-	"100/min": {"100 per minute", "100/1m", "100/60s", "100 a minute", "100 RPM", "100/1m0s"},
+	"100/s":   {" 100 / S ", "100/sec", "100 per second", "100/1s", "100.0/s", "100/s token_bucket", "100/s TokenBucket", "\ufeff100\u00a0/s\r\n", "0100/s"},
+	"100/min": {"100 per minute", "100/1m", "100/60s", "100 a minute", "100 TPM", "100 rpm tokens", "100/1m0s"},
 	"1/2s":    {"0.5/s", ".5/s", "1 every 2 seconds"},
 	"5/2s":    {"2.5/s"}, "1/1000s": {"0.001/s"}, "5/10s": {"5 per 10 secs"}, "5/90s": {"5/1m30s", "5/1.5min"},
 	"5/500ms": {"5/0.5s"}, "5/7day": {"5/week", "5/7d"}, "1/2s fixed": {"0.5/s fixed"},
@@ -21,10 +21,11 @@ var spellings = map[string][]string{
 	"50/min sliding":  {"50/min sliding-window", "50/min sliding window counter"},
 	"10000/day fixed": {"10_000/d fixed-window", "10k/24h fixed"},
 	"500/min messages + 90000/min": {
-		"500 messages/min+90000/min", "500 requests per minute + 90k tokens per minute", "500/min requests + 90000/min", "500 req/min + 90000 units/min",
+		"500 rpm + 90k tokens per minute", "500 RPM + 90k tpm", "500 messages/min+90000/min", "500 requests per minute + 90k tokens per minute", "500/min requests + 90000/min", "500 req/min + 90000 units/min",
 	},
 	"20/s + 10000/day fixed":         {"20/s+10000/DAY Fixed"},
 	"9/day fixed messages delivered": {"9 delivered messages per day, fixed", "9 requests delivered/day fixed", "9/day Delivered fixed-window requests"},
+	"100/s messages":                 {"100rps", "100 QPS", "100 rps requests"},
 	"1000/month":                     {"1k per month", "1000/mo", "1000/1 Month fixed", "1000 per calendar month"},
 	"unlimited":                      {" Unlimited\n"},
 }

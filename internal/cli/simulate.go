@@ -74,7 +74,7 @@ func aboveZero[T ~int64](parse func(string) (T, error)) func(string) (T, error) 
 // parseRate returns messages a second.
 func parseRate(text string) (float64, error) {
 	l, err := throttle.Parse(text)
-	if err != nil || len(l) != 1 || l[0] != (throttle.Limit{Count: l[0].Count, Period: l[0].Period}) {
+	if err != nil || len(l) != 1 || l[0] != (throttle.Limit{Count: l[0].Count, Period: l[0].Period, Messages: l[0].Messages}) {
 		return 0, errors.New("is not a rate such as 150/s or 2000/min, above 0 and with no comma")
 	}
 	return float64(l[0].Count) / l[0].Period.Seconds(), nil

@@ -120,6 +120,8 @@ type Policy struct {
 	PauseAfter time.Duration
 	// TTL is how long after it was published a message overflows; 0 is never.
 	TTL time.Duration
+	// Covered are the limits that temporary rules hide, and that will apply again.
+	Covered throttle.Limits
 	// Timezone is that of Limits and Hours; empty is UTC.
 	Timezone calendar.Zone
 	// Hours says when sends may start. Nil is always.

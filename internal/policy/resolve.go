@@ -17,6 +17,8 @@ type layer struct {
 // class is all that tells apart the policies of tenants with no rule of their own.
 type class struct {
 	pattern string
+	// lasting is the pattern that applies once all temporary rules have ended.
+	lasting string
 	paused  bool
 }
 
@@ -24,6 +26,9 @@ type class struct {
 // their own share one, until rules change or expire. With no limit anywhere, Limits is zero.
 func (s *Set) Resolve(tenant string, now time.Time) *Policy {
 	c := class{pattern: s.patternFor(tenant, now), paused: len(s.pauses(make([]layer, 0, 4), tenant, now)) > 0}
+	if c.lasting = c.pattern; s.afterAll().After(now) {
+		c.lasting = s.patternFor(tenant, s.afterAll())
+	}
 	if s.applies(Tenant, tenant, now) {
 		return s.build(c, tenant, now)
 	}
@@ -72,12 +77,19 @@ func (s *Set) Cap(now time.Time) throttle.Limits {
 // HasDefaultLimit reports whether lasting rules give every tenant a limit, be it unlimited: the
 // environment's, the default, or a plan that one of them names.
 func (s *Set) HasDefaultLimit() bool {
-	var afterAll time.Time
-	if n := len(s.expiries); n > 0 {
-		afterAll = s.expiries[n-1]
-	}
-	return s.build(class{}, "", afterAll).LimitFrom != Key{}
+	return s.build(class{}, "", s.afterAll()).LimitFrom != Key{}
 }
+
+// afterAll is a time at which only lasting rules apply.
+func (s *Set) afterAll() time.Time {
+	if n := len(s.expiries); n > 0 {
+		return s.expiries[n-1]
+	}
+	return time.Time{}
+}
+
+// LastingCap returns the cap that applies once a temporary one has ended.
+func (s *Set) LastingCap() throttle.Limits { return s.Cap(s.afterAll()) }
 
 func (s *Set) applies(kind Kind, name string, now time.Time) bool {
 	return len(s.stack(make([]layer, 0, 2), kind, name, now)) > 0
@@ -130,6 +142,14 @@ func (s *Set) build(c class, tenant string, now time.Time) *Policy {
 	p.fill(merged)
 	p.Timezone = valueOr(merged.Timezone, "")
 	p.Limits = p.Limits.In(string(p.Timezone))
+	if slices.ContainsFunc(layers, func(l layer) bool { return l.Temporary }) {
+		p.Covered = slices.Clone(s.build(class{pattern: c.lasting}, tenant, s.afterAll()).Limits)
+		for _, l := range layers {
+			if l.Temporary && l.Limit != nil && l.Key != p.LimitFrom {
+				p.Covered = append(p.Covered, l.Limit.In(string(p.Timezone))...)
+			}
+		}
+	}
 	if merged.Hours != nil {
 		p.Hours = s.schedule(localHours{*merged.Hours, p.Timezone})
 	}

@@ -50,7 +50,7 @@ func (s *session) setRules(changes []policy.Rule, version int64) {
 	if next := r.set.NextExpiry(s.now.Time()); !next.IsZero() {
 		r.expire = when.Of(next)
 	}
-	if err := s.sharedCap.set(s.now, r.set.Cap(s.now.Time())); err != nil {
+	if err := s.sharedCap.set(s.now, quota.WithCovered(r.set.Cap(s.now.Time()), r.set.LastingCap())); err != nil {
 		s.cfg.Log.Error("ignored an invalid shared cap", "error", err)
 	}
 	for _, sh := range s.shards {
@@ -65,7 +65,7 @@ func (l *lane) setPolicy() {
 	now := l.s.now.Time()
 	old, p := l.policy, l.s.rules.set.Resolve(l.tenant, now)
 	l.policy = p
-	changed, err := l.account.SetTerms(now, quota.Terms{Limits: p.Limits, Adaptive: p.Adaptive, Shadow: p.Shadow})
+	changed, err := l.account.SetTerms(now, quota.Terms{Limits: p.Limits, Covered: p.Covered, Adaptive: p.Adaptive, Shadow: p.Shadow})
 	if err != nil {
 		l.s.cfg.Log.Error("ignored an invalid limit", "tenant", l.tenant, "error", err)
 	}

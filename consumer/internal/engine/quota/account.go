@@ -44,14 +44,17 @@ func RestoreAccount(now time.Time, limiter []byte, s Saved, gap time.Duration) (
 
 // Terms are the part of a policy that an account follows.
 type Terms struct {
-	Limits           throttle.Limits
+	// Covered are limits that will apply again. Their windows go on counting.
+	Limits, Covered  throttle.Limits
 	Adaptive, Shadow bool
 }
 
 // SetTerms keeps what was spent, and reports whether the limits have changed.
 func (a *Account) SetTerms(now time.Time, t Terms) (changed bool, err error) {
-	changed = !slices.Equal(t.Limits, a.meter.limiter.Limits())
-	err = a.meter.SetLimits(now, t.Limits)
+	limits := WithCovered(t.Limits, t.Covered)
+	changed = !slices.Equal(limits, a.meter.limiter.Limits())
+	err = a.meter.SetLimits(now, limits)
+	a.meter.covered = len(limits) - len(t.Limits)
 	if !t.Adaptive {
 		a.pacer = nil
 	} else if a.pacer == nil {

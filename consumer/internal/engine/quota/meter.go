@@ -21,6 +21,9 @@ const Horizon = time.Second
 type meter struct {
 	limiter *throttle.Limiter
 	gap     time.Duration
+	// covered is how many of the last limits only count. They are not prepaid: what a crash
+	// forgets of them is sent, and counted, again.
+	covered int
 	// prepaid may be spent now, and pending once the commit in flight is confirmed. Each is nil
 	// or has one element per limit.
 	prepaid, pending []int64
@@ -70,7 +73,7 @@ func (m *meter) Wait(now time.Time, cost int64) time.Duration { return m.limiter
 // Covers reports whether a message of that cost needs no further Checkpoint.
 func (m *meter) Covers(cost int64) bool {
 	for i, limit := range m.limiter.Limits() {
-		if m.slow(limit, cost) && (m.prepaid == nil || m.prepaid[i] < units(limit, cost)) {
+		if m.slow(i, cost) && (m.prepaid == nil || m.prepaid[i] < units(limit, cost)) {
 			return false
 		}
 	}
@@ -96,7 +99,7 @@ func (m *meter) Take(now time.Time, cost int64) bool {
 	}
 	m.open++
 	for i, limit := range m.limiter.Limits() {
-		if m.slow(limit, cost) {
+		if m.slow(i, cost) {
 			m.prepaid[i] -= units(limit, cost)
 		}
 	}
@@ -142,7 +145,7 @@ func (m *meter) Confirm() {
 
 // amount is what to prepay of one limit: enough to last between commits, little enough to forfeit.
 func (m *meter) amount(now time.Time, i int, limit throttle.Limit, nextCost int64) int64 {
-	if nextCost == 0 || !m.slow(limit, nextCost) {
+	if nextCost == 0 || !m.slow(i, nextCost) {
 		return 0
 	}
 	worth := time.Second
@@ -157,8 +160,9 @@ func (m *meter) amount(now time.Time, i int, limit throttle.Limit, nextCost int6
 	return amount
 }
 
-func (m *meter) slow(limit throttle.Limit, cost int64) bool {
-	return limit.Recovery(units(limit, cost)) > m.gap
+func (m *meter) slow(i int, cost int64) bool {
+	limits := m.limiter.Limits()
+	return i < len(limits)-m.covered && limits[i].Recovery(units(limits[i], cost)) > m.gap
 }
 
 func units(limit throttle.Limit, cost int64) int64 {

@@ -97,7 +97,7 @@ func (m *meter) settle(now time.Time, s Settlement) {
 		return
 	}
 	for i, limit := range m.limiter.Limits() {
-		if s.Reserved.Messages == 1 && m.slow(limit, s.Reserved.Cost) || m.slow(limit, 1) {
+		if s.Reserved.Messages == 1 && m.slow(i, s.Reserved.Cost) || m.slow(i, 1) {
 			m.prepaid[i] += refund.from(limit)
 		}
 	}
