@@ -19,10 +19,12 @@ func (l *Limiter) Reserve(now time.Time, cost int64) time.Duration {
 }
 
 // ChargeAt is Charge for units that were spent at an earlier time, which a Refund can then name.
-// A sliding log forgets them a period after that time. The others count them from now.
+// It moves the limiter's time only as far as spentAt, and the units count from then. If that time
+// has already moved further, a sliding log still counts them from spentAt, and the others from the
+// limiter's time.
 func (l *Limiter) ChargeAt(now time.Time, i int, spentAt time.Time, units int64) {
-	if units > 0 {
-		l.spendAt(i, l.past(now, spentAt), units)
+	if at := l.past(now, spentAt); units > 0 {
+		l.spendAt(i, at, units)
 	}
 }
 
@@ -37,14 +39,22 @@ func (l *Limiter) Refund(now time.Time, i int, spentAt time.Time, units int64) {
 		return
 	}
 	at := l.past(now, spentAt)
+	l.advance(now)
 	l.meters[i].refund(l.limits[i], l.clock.Now, at, min(units, pace.MaxUnits))
 	l.resetRecovery()
 }
 
-// past moves the limiter to now, and returns what its own clock read at an earlier time.
+// past returns what the limiter's own clock read at a time before now, and moves it that far.
 func (l *Limiter) past(now, then time.Time) int64 {
-	lag := l.advance(now)
-	return max(l.clock.Now-int64(pace.Add(max(now.Sub(then), 0), lag)), 0)
+	clock := l.clock
+	lag := clock.Advance(now)
+	at := max(clock.Now-int64(pace.Add(max(now.Sub(then), 0), lag)), 0)
+	if clock.Skew > 0 || l.clock.Skew > 0 {
+		l.advance(now) // only now tells how the clock was set
+	} else if at > l.clock.Now {
+		l.advance(time.Unix(0, at))
+	}
+	return at
 }
 
 func (l *Limiter) spendAt(i int, at, units int64) {

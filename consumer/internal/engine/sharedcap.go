@@ -27,6 +27,8 @@ type sharedCap struct {
 	// waited says that a message was waiting at the last exchange.
 	waited      bool
 	exchangedAt when.Instant
+	// took is how long the slower of recent exchanges have taken.
+	took time.Duration
 	// spentUntil is set when the ledger has nothing for a long while. Lanes then sleep.
 	spentUntil when.Instant
 	// refused is the cost that the ledger had nothing for, at spentAt.
@@ -59,7 +61,7 @@ func (s *session) takeFromCap(cost int64) bool {
 	if c.limits == nil {
 		return true
 	}
-	if !c.share.Ask(cost) || !s.await(when.Of(c.share.Next())) {
+	if !c.share.Ask(cost) || !s.await(when.Of(c.share.Next(s.now.Time(), cost))) {
 		return false
 	}
 	c.share.Take(s.now.Time(), cost)
@@ -69,6 +71,11 @@ func (s *session) takeFromCap(cost int64) bool {
 // binding reports whether ready lanes are waiting for the cap, and not for slots.
 func (c *sharedCap) binding(now when.Instant) bool {
 	return c.limits != nil && (c.share.Waiting() || c.waited && now.Sub(c.exchangedAt) < time.Second)
+}
+
+// ahead is how long a grant has to last: until the next one has surely come.
+func (c *sharedCap) ahead() time.Duration {
+	return min(max(c.took, quota.ExchangeEvery)+c.took+quota.ExchangeEvery/2, lookahead)
 }
 
 // settled reports whether the worker may leave without the ledger missing a debt or a refund.
@@ -105,12 +112,14 @@ func (s *session) startExchange() {
 	report := c.share.Report()
 	served, weight := s.slots.Demand()
 	report.Version, report.Format, report.Served, report.Weight = s.rules.version, s.keeper.Format(), served, float64(weight)
+	report.Ahead = c.ahead()
 	c.busy, c.waited, c.exchangedAt = true, report.Waiting, s.now
 	s.io.Exchange(report, func(grant quota.Grant, err error) {
 		if c.busy = false; err != nil {
 			return
 		}
-		c.share.Grant(s.now.Time(), report, grant.Total)
+		c.took = max(s.now.Sub(c.exchangedAt), c.took*7/8)
+		c.share.Grant(s.now.Time(), report, grant)
 		if report.Waiting && report.Version == s.rules.version {
 			s.awaitCap(report.Step.Cost, grant.Wait)
 		}
@@ -119,7 +128,8 @@ func (s *session) startExchange() {
 
 // awaitCap has the lanes sleep through a long wait for the cap, and wakes them if it has shortened.
 func (s *session) awaitCap(cost int64, wait time.Duration) {
-	c, until := &s.sharedCap, s.now.Add(min(wait, longestCapSleep))
+	c := &s.sharedCap
+	until := s.now.Add(min(wait-c.ahead(), longestCapSleep))
 	switch {
 	case c.spentUntil <= s.now:
 		if wait > 2*lookahead {

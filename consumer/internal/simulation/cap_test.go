@@ -1,10 +1,12 @@
 package simulation
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
 
+	"github.com/weir/weir/consumer/internal/engine"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/testkit/checker"
@@ -23,8 +25,7 @@ func together(scope checker.Scope) checker.Scope {
 	return scope
 }
 
-// These are the rows of the table in docs/policies.md. A unit of a rolling window is reported up to one exchange
-// after it was spent, and dealt out up to one after it is free, so at worst a second's worth takes 1.2 s.
+// These are the rows of the table in docs/policies.md.
 func TestPromiseEachKindOfCapIsUsedAndKept(t *testing.T) {
 	for _, c := range []struct {
 		limit   checker.Limit
@@ -33,8 +34,8 @@ func TestPromiseEachKindOfCapIsUsedAndKept(t *testing.T) {
 		{bucket(300, 300), 99.5},
 		{bucket(300, 150), 99.5},
 		{perSecond(300, checker.FixedWindow), 99.5},
-		{perSecond(300, checker.SlidingLog), 83},
-		{perSecond(300, checker.SlidingWindow), 83},
+		{perSecond(300, checker.SlidingLog), 97},
+		{perSecond(300, checker.SlidingWindow), 97},
 	} {
 		t.Run(spell(c.limit), func(t *testing.T) {
 			story(t, "unlimited", func(p *pool) {
@@ -175,4 +176,78 @@ func TestPromiseAContractOfSeveralLimitsIsUsedInFull(t *testing.T) {
 		p.wantKept(limit, checker.Scope{Together: true})
 		wantAtLeast(p, "requests in the busiest second", p.busiestSecond(), 1900)
 	})
+}
+
+// farStore takes the round trips that the Postgres store does: one for a commit or a page of the
+// index, and two for the ledger, whose lock is held for one.
+type farStore struct {
+	store.Worker
+	trip time.Duration
+	lock chan struct{}
+}
+
+func (s farStore) Commit(ctx context.Context, c *store.Commit) (store.View, error) {
+	time.Sleep(s.trip / 2)
+	defer time.Sleep(s.trip / 2)
+	return s.Worker.Commit(ctx, c)
+}
+
+func (s farStore) UpdateCap(ctx context.Context, w store.WorkerID, update func([]byte, []store.WorkerID) []byte) error {
+	time.Sleep(s.trip / 2)
+	s.lock <- struct{}{}
+	time.Sleep(s.trip / 2)
+	err := s.Worker.UpdateCap(ctx, w, update)
+	time.Sleep(s.trip / 2)
+	<-s.lock
+	time.Sleep(s.trip / 2)
+	return err
+}
+
+func TestPromiseACapIsUsedWithPostgresFarAway(t *testing.T) {
+	limit := bucket(200, 200)
+	for _, workers := range []int{1, 3} {
+		for _, trip := range []time.Duration{25 * time.Millisecond, 50 * time.Millisecond, 100 * time.Millisecond} {
+			t.Run(fmt.Sprint(workers, " workers ", trip), func(t *testing.T) {
+				story(t, "unlimited", func(p *pool) {
+					lock := make(chan struct{}, 1)
+					p.rewire = func(_ *worker, cfg *engine.Config) { cfg.Store = farStore{cfg.Store, trip, lock} }
+					p.setCap(spell(limit))
+					p.work(workers)
+					time.Sleep(3 * time.Second)
+					p.dump(6000/workers, p.apart("t", workers)...)
+					time.Sleep(5 * time.Second)
+					wantAtLeast(p, "the cap's use in percent", p.use(limit, together(observe(20*time.Second))), 97)
+					p.wantKept(limit, checker.Scope{Together: true})
+				})
+			})
+		}
+	}
+}
+
+func TestPromiseACapOfRequestsAndTokensIsUsedUnderMixedCosts(t *testing.T) {
+	requests := checker.Limit{Count: 50, Period: time.Minute, Burst: 1, Messages: true}
+	tokens := checker.Limit{Count: 240_000, Period: time.Minute, Burst: 4000}
+	for name, c := range map[string]struct {
+		binds checker.Limit
+		costs []int64
+	}{
+		"requests": {requests, []int64{200, 4500, 900, 3000, 4800, 50, 2000}},
+		"tokens":   {tokens, []int64{5000, 12000, 6500, 20000, 8000}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			story(t, "unlimited", func(p *pool) {
+				p.setCap("50/min requests + 240000/min")
+				p.work(3)
+				for i, tenant := range p.apart("t", 3) {
+					for n := range 250 {
+						p.publish(sent{tenant: tenant, cost: c.costs[(i+n)%len(c.costs)]}, 0)
+					}
+				}
+				time.Sleep(5 * time.Second)
+				wantAtLeast(p, "the cap's use in percent", p.use(c.binds, together(observe(4*time.Minute))), 97)
+				p.wantKept(requests, checker.Scope{Together: true})
+				p.wantKept(tokens, checker.Scope{Together: true})
+			})
+		})
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/internal/input"
@@ -80,25 +81,30 @@ func (s *Store) Join(ctx context.Context, p store.Pool, info store.WorkerInfo) (
 	return id, v.view(), nil
 }
 
+// UpdateCap takes two round trips, and holds the ledger's lock for one. Workers take turns at that
+// lock, so each further trip would cost the cap much of its rate where Postgres is far away.
 func (s *Store) UpdateCap(ctx context.Context, w store.WorkerID, update func([]byte, []store.WorkerID) []byte) error {
-	return failed("update the shared cap", pgx.BeginTxFunc(ctx, s.db, pgx.TxOptions{BeginQuery: begin}, func(tx pgx.Tx) error {
+	return failed("update the shared cap", s.db.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 		var (
 			ledger []byte
 			live   []store.WorkerID
 		)
-		b := newBatch()
+		b := newBatch(begin)
 		b.Queue(beginTick, s.pool, w)
 		b.Queue(`INSERT INTO weir.caps (pool) VALUES ($1) ON CONFLICT DO NOTHING`, s.pool)
 		b.Queue(`SELECT ledger FROM weir.caps WHERE pool = $1 FOR UPDATE`, s.pool).QueryRow(into(&ledger))
 		// Read under the lock: whoever evicts w after this sees the ledger only with w's update in it.
 		b.Queue(`SELECT array_agg(id ORDER BY id) FROM weir.workers WHERE pool = $1`, s.pool).QueryRow(into(&live))
-		if err := tx.SendBatch(ctx, &b.Batch).Close(); err != nil {
+		if err := conn.SendBatch(ctx, &b.Batch).Close(); err != nil {
 			return err
 		}
 		if !slices.Contains(live, w) {
+			_, _ = conn.Exec(ctx, `ROLLBACK`) // if this fails, the pool closes the connection
 			return store.ErrFenced
 		}
-		_, err := tx.Exec(ctx, `UPDATE weir.caps SET ledger = $2 WHERE pool = $1`, s.pool, update(ledger, live))
-		return err
+		b = newBatch()
+		b.Queue(`UPDATE weir.caps SET ledger = $2 WHERE pool = $1`, s.pool, update(ledger, live))
+		b.Queue(`COMMIT`)
+		return conn.SendBatch(ctx, &b.Batch).Close()
 	}))
 }

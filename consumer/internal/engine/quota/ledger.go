@@ -21,8 +21,10 @@ const (
 
 // ledger is the pool's side of the shared cap: one limiter, and what each worker has in hand.
 //
-// What is in hand never exceeds what the limiter could give at once, and is charged after it was
-// spent, or when its worker is gone. So the cap holds whenever the workers spend it.
+// What may be spent by any time never exceeds what the limiter could give at once at that time. It
+// is charged after it was spent, or when its worker is gone. So the cap holds whenever the workers
+// spend it. The limiter's own time stays at the latest send that it knows of, so that reports of
+// later ones count from when those were made.
 type ledger struct {
 	version  int64
 	limiter  *throttle.Limiter
@@ -45,6 +47,8 @@ func (a *account) inHand() Amount { return a.granted.minus(a.spent) }
 type Grant struct {
 	// Total is what the worker may have spent, counted from the start of its session.
 	Total Amount
+	// Stages say how much of Total may have been spent from which time on. They are empty unless it has risen.
+	Stages []Dated
 	// Wait is the least time until the waiting message could be granted, if it was not.
 	Wait time.Duration
 }
@@ -63,14 +67,18 @@ func Exchange(stored []byte, now time.Time, live []store.WorkerID, worker store.
 		return gone
 	})
 	own := l.settle(now, worker, r)
-	l.grant(now, own)
+	until := l.horizon(now, r.Ahead)
+	l.grant(now, until, own)
 	updated, err := l.marshal(r.Format)
 	if err != nil {
 		return stored, Grant{}, err
 	}
 	grant := Grant{Total: own.granted}
+	if own.granted != r.Keeps {
+		grant.Stages = l.stages(now, until, own)
+	}
 	if r.Waiting && !own.inHand().covers(r.Step) {
-		grant.Wait = l.limiter.Wait(now, r.Step.Cost)
+		grant.Wait = l.limiter.Estimate(now, 1, r.Step.Cost)
 	}
 	return updated, grant, nil
 }
@@ -87,7 +95,10 @@ func (l *ledger) book(now time.Time, fresh Amount, r Report) {
 		l.charge(now, send)
 		fresh = fresh.minus(send.Amount)
 	}
-	l.charge(now, Dated{now, fresh})
+	if fresh.Messages > 0 || fresh.Cost > 0 {
+		l.charge(now, Dated{now, fresh})
+	}
+	l.charge(now, Dated{At: now.Add(-askLifetime)}) // the limiter has to notice if the clock is set
 	for _, refund := range r.Refunds {
 		correct(l.limiter, now, refund, 0)
 	}
@@ -134,9 +145,10 @@ func (l *ledger) currentTurn(now time.Time, except *account) (turn float64, cont
 	return lowest, true
 }
 
-// grant deals out what is free to all who ask, in turn, and records own's part. The others'
-// parts stay free until they come for them.
-func (l *ledger) grant(now time.Time, own *account) {
+// grant deals out what is free by until to all who ask, in turn, and records own's part. The
+// others' parts stay free until they come for them.
+func (l *ledger) grant(now, until time.Time, own *account) {
+	room := l.room(until)
 	hands := make([]Amount, len(l.accounts))
 	var dealt Amount
 	for i, a := range l.accounts {
@@ -151,13 +163,13 @@ func (l *ledger) grant(now time.Time, own *account) {
 		a := l.accounts[i]
 		// Large amounts are dealt in sixteenths, while those fit.
 		more := a.step.times(max(a.want.Messages/16, 1))
-		if !l.fits(now, dealt.plus(more)) {
+		if !room.covers(dealt.plus(more)) {
 			more = a.step.times(max(a.want.Messages/512, 1))
 		}
-		if !l.fits(now, dealt.plus(more)) {
+		if !room.covers(dealt.plus(more)) {
 			more = a.step
 			// A cost above a bucket's burst goes alone, from a full bucket.
-			if dealt != (Amount{}) || !a.waiting || l.limiter.Wait(now, more.Cost) != 0 {
+			if dealt != (Amount{}) || !a.waiting || !l.fitsAlone(until, more) {
 				if a.waiting {
 					return
 				}
@@ -181,15 +193,6 @@ func (l *ledger) nextInTurn(now time.Time, hands []Amount) int {
 		}
 	}
 	return next
-}
-
-func (l *ledger) fits(now time.Time, total Amount) bool {
-	for i, limit := range l.limiter.Limits() {
-		if total.of(limit) > l.limiter.Remaining(now, i) {
-			return false
-		}
-	}
-	return true
 }
 
 // Fair is what tenants share by weight under a cap: cost if any of its limits counts cost, else messages.

@@ -97,7 +97,7 @@ func exchange(t fataler, ledger *[]byte, now time.Time, live []store.WorkerID, w
 	report.Cap, report.Format = limits, RefundFormat
 	updated, granted, err := Exchange(*ledger, now, live, worker, report)
 	*ledger = must(updated, err)(t)
-	share.Grant(now, report, granted.Total)
+	share.Grant(now, report, granted)
 }
 
 func TestCostlyMessagesOnTwoWorkersBothPassTheCap(t *testing.T) {
@@ -116,7 +116,7 @@ func TestCostlyMessagesOnTwoWorkersBothPassTheCap(t *testing.T) {
 				report.Cap, report.Served, report.Weight = limits, float64(sent[i]), 1
 				updated, granted, err := Exchange(ledger, now, live, live[i], report)
 				ledger = must(updated, err)(t)
-				shares[i].Grant(now, report, granted.Total)
+				shares[i].Grant(now, report, granted)
 			}
 		}
 		if total := sent[0] + sent[1]; total > 6000+max(cost, 100) || min(sent[0], sent[1]) < 2300 {

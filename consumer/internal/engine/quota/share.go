@@ -19,6 +19,10 @@ func (a Amount) atMost(b Amount) Amount {
 	return Amount{min(a.Messages, b.Messages), min(a.Cost, b.Cost)}
 }
 
+func (a Amount) atLeast(b Amount) Amount {
+	return Amount{max(a.Messages, b.Messages), max(a.Cost, b.Cost)}
+}
+
 func (a Amount) of(limit throttle.Limit) int64 {
 	if limit.Messages {
 		return a.Messages
@@ -30,6 +34,8 @@ func (a Amount) of(limit throttle.Limit) int64 {
 // Amounts count up over the worker's session, so that an exchange can be repeated or lost.
 type Share struct {
 	spent, granted Amount
+	// stages say from when on how much of granted may have been spent.
+	stages []Dated
 	// reported is what the last confirmed exchange settled.
 	reported Amount
 	// need is the message that was refused since the last Report, if any.
@@ -85,6 +91,8 @@ type Report struct {
 	// Sends are the latest parts of Spent, oldest first.
 	Sends   []Dated
 	Refunds []Refund
+	// Ahead is how long it may be until the worker has its next Grant.
+	Ahead time.Duration
 	// Format is the pool's.
 	Format int
 	// Want is how much it would like to have in hand, in steps of Step, one message.
@@ -121,8 +129,22 @@ func (s *Share) spend(now time.Time, a Amount) {
 	}
 }
 
-// Next is the earliest time for the next Take.
-func (s *Share) Next() time.Time { return s.next }
+// Next is the earliest time for a Take that Ask has allowed. Until its units are free, the message
+// counts as waiting.
+func (s *Share) Next(now time.Time, cost int64) time.Time {
+	need := s.spent.plus(Amount{1, cost})
+	due := now.Add(ExchangeEvery)
+	if i := slices.IndexFunc(s.stages, func(stage Dated) bool { return stage.covers(need) }); i >= 0 {
+		due = s.stages[i].At
+	}
+	if due.After(now) {
+		s.need = Amount{1, cost}
+	}
+	if due.After(s.next) {
+		return due
+	}
+	return s.next
+}
 
 // Waiting reports whether a message was refused since the last Report.
 func (s *Share) Waiting() bool { return s.need != Amount{} }
@@ -153,15 +175,18 @@ func (s *Share) Report() Report {
 	s.granted = s.granted.atMost(s.spent.plus(r.Want))
 	s.need, s.wanted = Amount{}, r.Want.Messages
 	r.Keeps = s.granted
+	for i := range s.stages {
+		s.stages[i].Amount = s.stages[i].atMost(s.granted)
+	}
 	return r
 }
 
 // Grant takes the ledger's answer to r.
-func (s *Share) Grant(now time.Time, r Report, granted Amount) {
-	s.reported, s.granted = r.Spent, granted
+func (s *Share) Grant(now time.Time, r Report, g Grant) {
+	s.reported, s.granted, s.stages = r.Spent, g.Total, merged(now, append(s.stages, g.Stages...))
 	s.sends = latest(s.sends, s.spent.minus(s.reported))
 	s.next, s.spacing = now, 0
-	if n := granted.Messages - s.spent.Messages; r.Waiting && n > 0 {
+	if n := s.granted.Messages - s.spent.Messages; r.Waiting && n > 0 {
 		s.spacing = ExchangeEvery * 7 / 10 / time.Duration(n)
 	}
 }
