@@ -139,7 +139,7 @@ const (
 	WaitingOnNothing     WaitingOn = "nothing"
 	WaitingOnLimit       WaitingOn = "limit"
 	WaitingOnCap         WaitingOn = "shared-cap"
-	WaitingOnHours WaitingOn = "hours"
+	WaitingOnHours       WaitingOn = "hours"
 	WaitingOnPause       WaitingOn = "pause"
 	WaitingOnURL         WaitingOn = "url"
 	WaitingOnSink        WaitingOn = "sink"

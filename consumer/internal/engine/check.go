@@ -84,7 +84,7 @@ func (l *lane) checkAwake() error {
 		awake = l.wakeAt() <= v.until
 	case unpaid:
 		awake = in.stale || in.dirty || l.account.Prepaid()
-	case capSpent, accountBusy: // which befall a lane unseen, while it waits for something else
+	case capSpent, accountBusy, offHours: // which befall a lane unseen, while it waits for something else
 		awake = l.wakeAt() != when.Never || in.reading || l.endpoint.Calls() > 0 || in.stale || in.dirty || l.account.Prepaid()
 	case noMessage:
 		awake = l.wakeAt() <= v.retryAt &&

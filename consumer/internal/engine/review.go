@@ -53,7 +53,7 @@ func (l *lane) schedule(v verdict) {
 	switch v.obstacle {
 	case none:
 		l.ready()
-	case paused, backingOff, accountBusy, capSpent, limited:
+	case paused, offHours, backingOff, accountBusy, capSpent, limited:
 		l.holdUntil(v.until)
 	case noMessage:
 		if l.queue.LooksFurther(l.order()) && (l.queue.CanExpand() || l.mayPromote()) {

@@ -24,6 +24,7 @@ const (
 	noMessage                   // none is at hand, or each waits for a retry or for its key
 	unwanted                    // it is not to be sent, and sweep has yet to reach it
 	tooCostly                   // no window of a limit or of the cap would ever let it pass
+	offHours                    // sends may not start at this time of the week
 	backingOff                  // the endpoint was told, or has chosen, to wait
 	accountBusy                 // so has the account that all lanes share
 	capSpent                    // the shared cap is known to have nothing for a while
@@ -63,9 +64,11 @@ func (l *lane) mayGo() verdict {
 		return v.because(tooCostly)
 	}
 	limitEnds, capEnds, backoffEnds := now.Add(wait), l.capSpentUntil(), l.endpoint.NotBefore()
-	accountOpens := l.s.sink.account.NotBefore()
-	v.soon = max(limitEnds, capEnds, backoffEnds, accountOpens).Sub(now) <= lookahead
+	accountOpens, hoursOpen := l.s.sink.account.NotBefore(), l.closedUntil()
+	v.soon = max(limitEnds, capEnds, backoffEnds, accountOpens, hoursOpen).Sub(now) <= lookahead
 	switch {
+	case hoursOpen > now:
+		v.obstacle, v.until = offHours, hoursOpen
 	case backoffEnds > limitEnds:
 		v.obstacle, v.until = backingOff, backoffEnds
 	case accountOpens > limitEnds:
@@ -102,6 +105,14 @@ func (v verdict) because(o obstacle) verdict {
 func (l *lane) paused() bool { return l.policy.Paused || l.lacksURL() || l.shard.refused() }
 
 func (l *lane) lacksURL() bool { return l.s.cfg.NeedURL && l.policy.URL == "" }
+
+// closedUntil is when the lane's hours next let a send start.
+func (l *lane) closedUntil() when.Instant {
+	if l.policy.Hours == nil {
+		return 0
+	}
+	return when.Of(l.policy.Hours.Opens(l.s.now.Time()))
+}
 
 func (l *lane) capSpentUntil() when.Instant {
 	if l.account.Shadowed() {
@@ -178,6 +189,8 @@ func (l *lane) reason(v verdict) store.WaitingOn {
 			return store.WaitingOnURL
 		}
 		return store.WaitingOnPause
+	case offHours:
+		return store.WaitingOnHours
 	case backingOff, accountBusy:
 		return store.WaitingOnSink
 	case capSpent:
