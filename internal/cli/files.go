@@ -99,7 +99,7 @@ func warnErased(c *call, a admin.Applied, inFile []string) {
 	case a.DryRun:
 		c.note("warning: this would erase %s; --merge keeps what the file has no column for", strings.Join(lost, ", "))
 	default:
-		c.note("warning: this erased %s; --merge keeps what the file has no column for", strings.Join(lost, ", "))
+		c.note("warning: this erased %s; `weir limit undo` brings that back, and --merge keeps what the file has no column for", strings.Join(lost, ", "))
 	}
 }
 

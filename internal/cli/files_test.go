@@ -65,6 +65,43 @@ func TestApplyWarnsOfWhatItErasesAndMergeKeepsIt(t *testing.T) {
 	})
 }
 
+func TestUndo(t *testing.T) {
+	bothWays(t, func(t *testing.T, p *pool) {
+		const url = "https://user:hunter2@example.test/hook"
+		latest := func() string { return fmt.Sprint(asJSON[[]admin.Edit](p, "limit history")[0].ID) }
+		p.fails("no edit to undo", "limit undo")
+		p.ok("limit set --default 1/s")
+		p.fails("no default limit", "limit undo")
+		p.ok("plan set gold 5/s")
+		for _, tenant := range []string{"a", "b"} {
+			p.ok("limit set "+tenant+" --plan gold --url", url, "--secret-file", p.file("secret", secret))
+		}
+		before, want := p.ok("limit list"), p.stored(policy.Tenant, "a")
+
+		p.ok("limit apply --prune", p.file("wrong.csv", "kind,tenant,limit\ndefault,,1/s\n,a,2/s\n,new,3/s\n"))
+		apply := latest()
+		p.ok("limit set a 9/s")
+		p.ok("tenant pause --all")
+		p.fails(`tenant "a" has been edited since`, "limit undo", apply)
+		shown := p.ok("limit undo")
+		contains(t, shown, `~ tenant "a": 9/s`)
+		shown += p.ok("limit undo --dry-run", apply) + p.ok("limit undo --dry-run --json", apply)
+		equal(t, "limit after a dry run", p.policy("a").Limit, "2/s")
+		contains(t, p.ok("limit undo", apply), "2 added, 1 changed, 1 deleted")
+		equal(t, "rules", p.ok("limit list"), before)
+		equal(t, "secrets", p.stored(policy.Tenant, "a").Equal(want) && p.stored(policy.Tenant, "b").Equal(want), true)
+		equal(t, "paused", p.policy("a").Paused, true)
+		if shown += p.ok("limit history --json"); strings.Contains(shown, "hunter2") || strings.Contains(shown, secret) {
+			t.Errorf("a secret is in:\n%s", shown)
+		}
+
+		p.fails("no edit 999", "limit undo 999")
+		for _, id := range []string{"0", "acme"} {
+			p.fails("not an ID", "limit undo", id)
+		}
+	})
+}
+
 func TestExportComesBackUnchanged(t *testing.T) {
 	bothWays(t, func(t *testing.T, p *pool) {
 		const url = "https://example.test/hook?key=hunter2"

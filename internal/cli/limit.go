@@ -19,7 +19,7 @@ import (
 func limitCommand() *cobra.Command {
 	return group("limit", "Set and inspect limits",
 		awaitable(limitSetCommand()), limitGetCommand(), limitListCommand(), awaitable(limitDeleteCommand()),
-		awaitable(limitApplyCommand()), limitExportCommand(), limitHistoryCommand())
+		awaitable(limitApplyCommand()), limitExportCommand(), limitHistoryCommand(), awaitable(limitUndoCommand()))
 }
 
 // ruleFlags say which rule a command is about.
@@ -233,13 +233,43 @@ func limitHistoryCommand() *cobra.Command {
 				return err
 			}
 			return show(c.output, edits, func(o *output, edits []admin.Edit) {
-				table(o, "TIME,BY,RULE,BEFORE,AFTER", edits, func(e admin.Edit) []string {
-					return []string{moment(e.At), e.By, changedRule(e.Change), allFields(e.Before), allFields(e.After)}
+				table(o, "ID,TIME,BY,RULE,BEFORE,AFTER", edits, func(e admin.Edit) []string {
+					return []string{when(e.ID > 0, fmt.Sprint(e.ID)), moment(e.At), e.By, changedRule(e.Change), allFields(e.Before), allFields(e.After)}
 				}, "No changes.")
 			})
 		}),
 	}
 	addLimitFlag(cmd, &q.Limit)
+	return cmd
+}
+
+func limitUndoCommand() *cobra.Command {
+	var req admin.Undo
+	cmd := &cobra.Command{
+		Use:   "undo [ID]",
+		Short: "Take back one edit, or one whole apply",
+		Long: `Put rules back as they were before an edit of the last 7 days, with their secrets.
+Without an ID from ` + "`weir limit history`" + `, that is the latest edit other than a pause.
+An undo is an edit too, so a second one takes back the first.`,
+		Example: "  weir limit undo --dry-run\n  weir limit undo 42",
+		Args:    arguments(0, 1),
+		RunE: operate(func(c *call) (err error) {
+			if len(c.args) > 0 {
+				if req.ID, err = units.Int(c.args[0]); err != nil || req.ID < 1 {
+					return fmt.Errorf("%.40q is not an ID: `weir limit history` lists them", c.args[0])
+				}
+			}
+			undone, err := c.op.Undo(c.ctx, req)
+			if err != nil {
+				return err
+			}
+			return show(c.output, undone, func(o *output, u admin.Undone) {
+				o.line("Taking back edit %d, made by %s at %s:", u.ID, u.By, moment(u.At))
+				printApplied(o, admin.Applied{DryRun: u.DryRun, Changes: u.Changes})
+			})
+		}),
+	}
+	cmd.Flags().BoolVar(&req.DryRun, "dry-run", false, "show the changes without making them")
 	return cmd
 }
 

@@ -94,6 +94,8 @@ type Rule struct {
 	// ReadAt, if set in an edit, is the version of the pool's rules that the edit was made from.
 	// The store refuses it if this rule has changed since.
 	ReadAt *int64
+	// LosesSecrets, in an edit, has the store keep the rule's former secrets for an undo.
+	LosesSecrets bool
 }
 
 // Unlimited is a MaxAttempts that is never reached.

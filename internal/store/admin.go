@@ -32,6 +32,8 @@ type Admin interface {
 
 	// History returns the latest edits of rules, newest first; of one name, if name is set.
 	History(ctx context.Context, name string, limit int) ([]Edit, error)
+	// Undoable returns the changes that have the ID, in their order, unless they are older than UndoWithin.
+	Undoable(ctx context.Context, id int64) ([]Undoable, error)
 
 	// Tenant returns ErrNotFound for a tenant that has had no message.
 	Tenant(ctx context.Context, name string) (Tenant, error)
@@ -66,11 +68,24 @@ type Page struct{ Offset, Limit int }
 // Edit is one change of a rule. Before or After is nil where there was or is no rule.
 // Both have their Secrets replaced by as many empty strings.
 type Edit struct {
+	// ID is shared by the changes of one transaction. It is 0 if the first release, or its schema, recorded them.
+	ID int64
 	At time.Time
 	By string
 	policy.Key
 	Before, After *policy.Settings
 	ExpiresAt     time.Time
+}
+
+// UndoWithin is how long an edit can be undone, and so how long the secrets that it removed are kept.
+const UndoWithin = 7 * 24 * time.Hour
+
+// Undoable is an Edit with the rest of what its rule was before.
+type Undoable struct {
+	Edit
+	BeforeExpiresAt time.Time
+	// BeforeWhole is Before as it was stored, if the edit had LosesSecrets.
+	BeforeWhole *policy.Settings
 }
 
 // Tenant is a tenant's row.

@@ -33,6 +33,8 @@ type Rules interface {
 	ApplyRules(context.Context, ApplyRules) (Applied, error)
 	// RuleHistory returns the latest changes, newest first.
 	RuleHistory(context.Context, HistoryQuery) ([]Edit, error)
+	// Undo takes back all the changes of one edit, as a new edit.
+	Undo(context.Context, Undo) (Undone, error)
 	// AwaitRules returns once every live worker applies all the edits and pauses so far.
 	AwaitRules(context.Context, Await) (InForce, error)
 }

@@ -80,7 +80,7 @@ func (s *Service) prepare(ctx context.Context, c Condition, propose draft) (e ed
 		}
 		for _, r := range proposed {
 			if change, differs := compare(rules, r, view.Now); differs {
-				r.ReadAt = readAt
+				r.ReadAt, r.LosesSecrets = readAt, losesSecrets(rules, r)
 				edits, e.changes = append(edits, r), append(e.changes, change)
 			}
 		}

@@ -95,6 +95,7 @@ type HistoryQuery struct {
 
 // Edit is a change that was made.
 type Edit struct {
+	ID int64     `json:"id,omitempty" doc:"For undo; shared by the changes of one edit. Absent if the first release recorded it."`
 	At time.Time `json:"at"`
 	By string    `json:"by"`
 	Change
@@ -139,7 +140,7 @@ func (s *Service) RuleHistory(ctx context.Context, q HistoryQuery) ([]Edit, erro
 	}
 	edits := make([]Edit, len(rows))
 	for i, e := range rows {
-		edits[i] = Edit{At: e.At.UTC(), By: e.By, Change: newChange(e.Key, e.Before, e.After, e.ExpiresAt)}
+		edits[i] = Edit{ID: e.ID, At: e.At.UTC(), By: e.By, Change: newChange(e.Key, e.Before, e.After, e.ExpiresAt)}
 	}
 	return edits, nil
 }

@@ -60,6 +60,10 @@ func (c *Client) ApplyRules(ctx context.Context, req admin.ApplyRules) (admin.Ap
 	return applyRules.call(ctx, c, req)
 }
 
+func (c *Client) Undo(ctx context.Context, req admin.Undo) (admin.Undone, error) {
+	return undoEdit.call(ctx, c, req)
+}
+
 func (c *Client) ListTenants(ctx context.Context, req admin.TenantQuery) (admin.TenantPage, error) {
 	return listTenants.call(ctx, c, req)
 }

@@ -45,6 +45,7 @@ var (
 	setRule     = write[admin.SetRule, admin.RuleSet]{"/rules/set", "set-rule", "Change the given fields of a rule", maxBody}
 	deleteRule  = write[admin.DeleteRule, []admin.Change]{"/rules/delete", "delete-rule", "Delete a rule", maxBody}
 	applyRules  = write[admin.ApplyRules, admin.Applied]{"/rules/apply", "apply-rules", "Replace many rules in one transaction", maxRulesBody}
+	undoEdit    = write[admin.Undo, admin.Undone]{"/rules/undo", "undo-edit", "Take back an edit of rules", maxBody}
 
 	listTenants = read[admin.TenantQuery, admin.TenantPage]{"/tenants", "list-tenants", "List tenants"}
 	getTenant   = read[admin.TenantName, admin.Tenant]{"/tenant", "get-tenant", "Show a tenant's backlog, ETA and counters"}
@@ -76,6 +77,7 @@ func serveRoutes(api huma.API, op admin.Operator, pool string) {
 	setRule.serve(api, op.SetRule)
 	deleteRule.serve(api, op.DeleteRule)
 	applyRules.serve(api, op.ApplyRules)
+	undoEdit.serve(api, op.Undo)
 
 	listTenants.serve(api, op.ListTenants)
 	getTenant.serve(api, op.Tenant)

@@ -118,6 +118,7 @@ func (s *Store) Prune(ctx context.Context, keep store.Retention) error {
 			return !d.Replaying && now.Sub(d.At) > keep.DeadLetters
 		})
 	}
+	s.dropOldSecrets(now)
 	s.orders = slices.DeleteFunc(s.orders, func(o *order) bool { return now.Sub(o.placedAt) > input.OrderLifetime })
 	maps.DeleteFunc(s.blobs, func(_ message.ID, b blob) bool { return b.forgotten(now) })
 	return nil

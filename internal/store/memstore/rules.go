@@ -20,9 +20,10 @@ type rule struct {
 
 type edit struct {
 	policy.Key
-	at, expiresAt time.Time
-	by            string
-	before, after []byte
+	id                             int64
+	at, expiresAt, beforeExpiresAt time.Time
+	by                             string
+	before, after, beforeWhole     []byte
 }
 
 func (s *Store) Rules(ctx context.Context, after int64) ([]policy.Rule, int64, error) {
@@ -72,9 +73,14 @@ func (s *Store) EditRules(ctx context.Context, by string, rules []policy.Rule) e
 		}
 		s.version = next
 		s.rules[r.Key] = rule{r, next}
-		s.history = append(s.history, edit{
-			Key: r.Key, at: now, expiresAt: r.ExpiresAt, by: by, before: old.Redacted, after: r.Redacted,
-		})
+		e := edit{
+			Key: r.Key, id: next, at: now, by: by,
+			before: old.Redacted, beforeExpiresAt: old.ExpiresAt, after: r.Redacted, expiresAt: r.ExpiresAt,
+		}
+		if r.LosesSecrets {
+			e.beforeWhole = old.Settings
+		}
+		s.history = append(s.history, e)
 	}
 	return nil
 }
@@ -92,8 +98,8 @@ func (s *Store) History(ctx context.Context, name string, limit int) ([]store.Ed
 		if name != "" && h.Name != name {
 			continue
 		}
-		e := store.Edit{At: h.at, By: h.by, Key: h.Key, ExpiresAt: h.expiresAt}
-		if err := cmp.Or(decodeSettings(h.before, &e.Before), decodeSettings(h.after, &e.After)); err != nil {
+		e, err := h.decode()
+		if err != nil {
 			return nil, err
 		}
 		if edits = append(edits, e); len(edits) == limit {
@@ -101,6 +107,40 @@ func (s *Store) History(ctx context.Context, name string, limit int) ([]store.Ed
 		}
 	}
 	return edits, nil
+}
+
+func (s *Store) Undoable(ctx context.Context, id int64) (changes []store.Undoable, err error) {
+	if err := s.lock(ctx); err != nil {
+		return nil, err
+	}
+	defer s.mu.Unlock()
+	for _, h := range s.history {
+		if h.id != id || s.now().Sub(h.at) >= store.UndoWithin {
+			continue
+		}
+		u := store.Undoable{BeforeExpiresAt: h.beforeExpiresAt}
+		u.Edit, err = h.decode()
+		if err := cmp.Or(err, decodeSettings(h.beforeWhole, &u.BeforeWhole)); err != nil {
+			return nil, err
+		}
+		changes = append(changes, u)
+	}
+	return changes, nil
+}
+
+// dropOldSecrets forgets what was kept for edits that can no longer be undone.
+func (s *Store) dropOldSecrets(now time.Time) {
+	for i := range s.history {
+		if h := &s.history[i]; now.Sub(h.at) >= store.UndoWithin {
+			h.beforeWhole = nil
+		}
+	}
+}
+
+func (h edit) decode() (store.Edit, error) {
+	e := store.Edit{ID: h.id, At: h.at, By: h.by, Key: h.Key, ExpiresAt: h.expiresAt}
+	err := cmp.Or(decodeSettings(h.before, &e.Before), decodeSettings(h.after, &e.After))
+	return e, err
 }
 
 func decodeSettings(data []byte, into **policy.Settings) error {

@@ -25,3 +25,12 @@ func olderWorkers(err error) (older []store.WorkerInfo) {
 	}
 	return nil
 }
+
+// withLaterColumns lets a query run on the first release's schema, as commands must. A column that
+// its table lacks is then found in the outer query, where it is empty.
+func withLaterColumns(query string) string {
+	return `SELECT found.* FROM (
+		SELECT NULL::timestamptz AS failure_at, NULL::timestamptz AS failing_since, 0 AS last_status, NULL::bytea AS blocker,
+			NULL::bigint AS version) later,
+		LATERAL (` + query + `) found`
+}

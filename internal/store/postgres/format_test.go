@@ -102,6 +102,24 @@ func TestTheFirstReleaseSeesNoNewKindOfOrder(t *testing.T) {
 	}
 }
 
+func TestFormerSecretsAreKeptOnlyWhileTheEditCanBeUndone(t *testing.T) {
+	s := migrated(t, pgtest.URL(t), "p")
+	rule := policy.Rule{Key: policy.Key{Kind: policy.Default}, LosesSecrets: true}
+	for _, secret := range []string{"first", "second", "third"} {
+		rule.Settings.Secrets = []string{secret}
+		must(t, s.EditRules(t.Context(), "", []policy.Rule{rule}))
+	}
+	exec(t, s, `UPDATE weir.edits SET at = at - CASE version WHEN 2 THEN interval '169 hours' ELSE interval '167 hours' END`)
+	must(t, s.Prune(t.Context(), store.Retention{}))
+	for id, secret := range []string{"first", "second"} {
+		changes, err := s.Undoable(t.Context(), int64(id+2))
+		must(t, err)
+		if kept := number(t, s, `SELECT count(*) FROM weir.edits e WHERE e::text LIKE '%`+secret+`%'`); int(kept) != id || len(changes) != id {
+			t.Errorf("the %s secret is in %d rows, and %d changes can bring it back", secret, kept, len(changes))
+		}
+	}
+}
+
 func TestMigrationGivesWayToCommits(t *testing.T) {
 	s := released(t)
 	w, backup := storetest.Join(t, s, longTTL, 0), hold(t, s)

@@ -31,7 +31,7 @@ func (s *Store) Prune(ctx context.Context, keep store.Retention) error {
 			return failed("prune "+p.table, err)
 		}
 	}
-	return nil
+	return s.dropOldSecrets(ctx)
 }
 
 // expiry names the rows of a table that meet a condition and whose time is more than age ago.

@@ -3,6 +3,8 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"math"
 
 	"github.com/jackc/pgx/v5"
@@ -47,11 +49,13 @@ func (s *Store) Rules(ctx context.Context, after int64) (rules []policy.Rule, ve
 	return rules, version, nil
 }
 
+// editRules takes more columns of the history, and their values.
 const editRules = `
 	WITH changed AS (
-		SELECT u.*, was.redacted AS before
-		FROM unnest($3::text[], $4::text[], $5::boolean[], $6::json[], $7::json[], $8::timestamptz[])
-			WITH ORDINALITY u (kind, name, temporary, settings, redacted, expires_at, n)
+		SELECT u.*, was.redacted AS before, was.expires_at AS before_expires_at,
+			CASE WHEN u.loses_secrets THEN was.settings END AS before_whole
+		FROM unnest($3::text[], $4::text[], $5::boolean[], $6::json[], $7::json[], $8::timestamptz[], $9::boolean[])
+			WITH ORDINALITY u (kind, name, temporary, settings, redacted, expires_at, loses_secrets, n)
 		LEFT JOIN LATERAL (
 			SELECT settings, redacted, expires_at FROM weir.rules
 			WHERE pool = $1 AND kind = u.kind AND name = u.name AND temporary = u.temporary OFFSET 0) was ON true
@@ -59,8 +63,8 @@ const editRules = `
 	), raised AS (
 		UPDATE weir.versions SET version = version + 1 WHERE pool = $1 AND EXISTS (SELECT FROM changed) RETURNING version
 	), recorded AS (
-		INSERT INTO weir.edits (pool, at, author, kind, name, temporary, before, after, expires_at)
-		SELECT $1, statement_timestamp(), $2, kind, name, temporary, before, redacted, expires_at FROM changed ORDER BY n
+		INSERT INTO weir.edits (pool, at, author, kind, name, temporary, before, after, expires_at%s)
+		SELECT $1, statement_timestamp(), $2, kind, name, temporary, before, redacted, expires_at%s FROM changed ORDER BY n
 	)
 	INSERT INTO weir.rules (pool, kind, name, temporary, settings, redacted, expires_at, version)
 	SELECT $1, kind, name, temporary, settings, redacted, expires_at, (SELECT version FROM raised) FROM changed
@@ -68,6 +72,15 @@ const editRules = `
 		settings = excluded.settings, redacted = excluded.redacted, expires_at = excluded.expires_at, version = excluded.version`
 
 func (s *Store) EditRules(ctx context.Context, by string, rules []policy.Rule) error {
+	err := s.editRules(ctx, by, rules,
+		fmt.Sprintf(editRules, `, version, before_expires_at, before_whole`, `, (SELECT version FROM raised), before_expires_at, before_whole`))
+	if errors.Is(err, errOldSchema) { // a command may edit there, though not undo
+		return s.editRules(ctx, by, rules, fmt.Sprintf(editRules, ``, ``))
+	}
+	return err
+}
+
+func (s *Store) editRules(ctx context.Context, by string, rules []policy.Rule, statement string) error {
 	encoded, err := input.EncodeRules(rules)
 	if err != nil {
 		return err
@@ -76,13 +89,14 @@ func (s *Store) EditRules(ctx context.Context, by string, rules []policy.Rule) e
 	b := s.beginEdit(format)
 	b.Queue(useIndexes)
 	unchanged := s.queueVersions(b, rules)
-	b.Queue(editRules, s.pool, []byte(by),
+	b.Queue(statement, s.pool, []byte(by),
 		column(encoded, func(r input.Rule) string { return string(r.Kind) }),
 		column(encoded, func(r input.Rule) string { return r.Name }),
 		column(encoded, func(r input.Rule) bool { return r.Temporary }),
 		column(encoded, func(r input.Rule) []byte { return r.Settings }),
 		column(encoded, func(r input.Rule) []byte { return r.Redacted }),
-		column(encoded, func(r input.Rule) pgtype.Timestamptz { return nullable(r.ExpiresAt) }))
+		column(encoded, func(r input.Rule) pgtype.Timestamptz { return nullable(r.ExpiresAt) }),
+		column(encoded, func(r input.Rule) bool { return r.LosesSecrets }))
 	err = b.commitIf(ctx, s.db, unchanged)
 	if older := olderWorkers(err); older != nil {
 		return s.formats.OlderWorkers(format, older)
@@ -111,19 +125,4 @@ func (s *Store) queueVersions(b *batch, edits []policy.Rule) (unchanged func() e
 			return err
 		})
 	return func() error { return input.CheckUnchanged(edits, func(k policy.Key) int64 { return versions[k] }) }
-}
-
-func (s *Store) History(ctx context.Context, name string, limit int) (edits []store.Edit, err error) {
-	if err := input.CheckPage(store.Page{Limit: limit}); err != nil || !input.IsText(name) {
-		return nil, err
-	}
-	b := newBatch(beginSnapshot, useIndexes)
-	b.Queue(`
-		SELECT at, author, kind, name, temporary, before, after, expires_at FROM weir.edits
-		WHERE pool = $1 AND ($2 = '' OR name = $2) ORDER BY id DESC LIMIT $3`, s.pool, name, limit).
-		Query(collect(&edits, func(e *store.Edit) []any {
-			return []any{&e.At, (*rawText)(&e.By), (*string)(&e.Kind), &e.Name, &e.Temporary, &e.Before, &e.After, optional(&e.ExpiresAt)}
-		}))
-	err = b.commit(ctx, s.db)
-	return edits, failed("read the history", err)
 }

@@ -19,14 +19,6 @@ const (
 	tenantColumns = stateColumns + `, shard, last_error, last_error_at, updated_at, (counters).*`
 )
 
-// withLaterColumns lets a query of tenants run on the first release's schema, as commands must.
-// A name that the table lacks is then found in the outer query, where it is null.
-func withLaterColumns(query string) string {
-	return `SELECT found.*
-		FROM (SELECT NULL::timestamptz AS failure_at, NULL::timestamptz AS failing_since, 0 AS last_status, NULL::bytea AS blocker) later,
-			LATERAL (` + query + `) found`
-}
-
 func stateFields(t *store.TenantState) []any {
 	st := &t.Status
 	return []any{

@@ -70,7 +70,7 @@ func history(f *fixture) {
 	read := func(name string, limit int) []store.Edit {
 		return each(got(f.s.History(f.Context(), name, limit)).must(f), func(e store.Edit) store.Edit {
 			same(f, e.At.Before(start), false)
-			e.At = time.Time{}
+			e.ID, e.At = 0, time.Time{}
 			return e
 		})
 	}
@@ -84,6 +84,24 @@ func history(f *fixture) {
 	same(f, read("", 10), want)
 	same(f, read("", 2), want[:2])
 	same(f, read("other", 10), want[2:3])
+}
+
+func undoable(f *fixture) {
+	a, b := tenantRule("a", 1), tenantRule("b", 1)
+	a.Settings.Secrets = []string{"one"}
+	b.Settings.Secrets, b.Temporary, b.ExpiresAt = []string{"two"}, true, forever
+	f.edit(a, b)
+	losing := deletion(a)
+	losing.LosesSecrets = true
+	f.edit(losing, deletion(b))
+
+	id := f.view().Version
+	history := got(f.s.History(f.Context(), "", 3)).must(f)
+	same(f, each(history, func(e store.Edit) int64 { return e.ID }), []int64{id, id, id - 1})
+	got(f.s.Undoable(f.Context(), id)).is(f, []store.Undoable{
+		{Edit: history[1], BeforeWhole: &a.Settings}, {Edit: history[0], BeforeExpiresAt: forever},
+	})
+	got(f.s.Undoable(f.Context(), id+1)).is(f, nil)
 }
 
 // racingEdits shows that a reader who follows the versions misses no edit.

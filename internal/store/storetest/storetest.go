@@ -18,6 +18,7 @@ func Run(t *testing.T, open Builds) {
 	RunFirstFormat(t, known)
 	t.Run("SumsSaturate", func(t *testing.T) { sumsSaturate(&fixture{T: t, s: known(t)}) })
 	t.Run("Failures", func(t *testing.T) { failures(&fixture{T: t, s: known(t)}) })
+	t.Run("Undoable", func(t *testing.T) { undoable(&fixture{T: t, s: known(t)}) })
 	runFormats(t, open)
 }
 

@@ -67,6 +67,7 @@ type Rule struct {
 	// Settings is JSON; Redacted is the same with the secrets blanked.
 	Settings, Redacted []byte
 	ExpiresAt          time.Time
+	LosesSecrets       bool
 }
 
 // EncodeRules checks and encodes rules. Of those with the same key, the last wins.
@@ -92,7 +93,7 @@ func encodeRule(r policy.Rule) (e Rule, err error) {
 	if !IsText(r.Name) {
 		return e, fmt.Errorf("a name must be UTF-8 without NUL, of at most %d bytes", maxNameBytes)
 	}
-	e.Key = r.Key
+	e.Key, e.LosesSecrets = r.Key, r.LosesSecrets
 	if r.Deleted {
 		return e, nil
 	}
