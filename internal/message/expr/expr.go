@@ -90,6 +90,9 @@ func Compile(text string, use Use) (*Program, error) {
 	if err := use.check(checked.NativeRep(), checked.NativeRep().Expr()); err != nil {
 		return nil, err
 	}
+	if err := checkGrowth(checked.NativeRep()); err != nil {
+		return nil, err
+	}
 	p := &Program{variables: variablesOf(checked.NativeRep())}
 	if p.canonical, err = cel.AstToString(checked); err != nil {
 		p.canonical = text
@@ -150,6 +153,23 @@ func (use Use) Word(text string) (word string, ok bool) {
 		}
 	}
 	return "", text == ""
+}
+
+// checkGrowth refuses the calls with which a message could make text of the square of its size.
+// Steps are counted after a call, which is too late for that.
+func checkGrowth(tree *ast.AST) (err error) {
+	written := func(e ast.Expr) bool { return e.Kind() == ast.LiteralKind || e.Kind() == ast.ListKind }
+	ast.PreOrderVisit(tree.Expr(), ast.NewExprVisitor(func(e ast.Expr) {
+		if e.Kind() != ast.CallKind || !e.AsCall().IsMemberFunction() {
+			return
+		}
+		call := e.AsCall()
+		inserted, ok := map[string]int{"replace": 1, "join": 0}[call.FunctionName()]
+		if ok && inserted < len(call.Args()) && !written(call.Target()) && !written(call.Args()[inserted]) {
+			err = mistake(tree.SourceInfo().GetStartLocation(e.ID()), call.FunctionName()+" needs a literal, either before it or as the text that it puts in")
+		}
+	}))
+	return err
 }
 
 // variablesOf leaves out the names that the expression also gives to variables of its own.
