@@ -17,7 +17,8 @@ type Reading struct {
 
 // Explain returns a Reading for the tenant, and for each other rule that is given.
 func (r Rules) Explain(m *message.Message) []Reading {
-	v := viewOf(m)
+	var v View
+	v.fill(m)
 	tenant := join("tenant", r.tenantPlaces(), &v)
 	if tenant.Err == nil {
 		tenant.Err = message.CheckTenant(tenant.Value)

@@ -82,7 +82,7 @@ func (r Rules) reads(k kind, variable string) bool {
 	return slices.ContainsFunc(slices.Concat(r.tenant, r.order, r.id, []place{r.cost}), func(p place) bool { return p.reads(k, variable) })
 }
 
-func (r Rules) tenantPlaces() []place {
+func (r *Rules) tenantPlaces() []place {
 	if r.tenant == nil {
 		return defaultTenant
 	}
@@ -94,7 +94,8 @@ func (r Rules) tenantPlaces() []place {
 // It reports whether the fallback stands in for a tenant, or a part of one, that is missing.
 func (r Rules) Apply(m *message.Message) (fellBack bool) {
 	var tenantErr, costErr error
-	v := viewOf(m)
+	var v View
+	v.fill(m)
 	m.Tenant, fellBack, tenantErr = r.tenantOf(&v)
 	m.Cost, costErr = r.costOf(&v)
 	m.OrderKey = r.orderKeyOf(&v)
@@ -105,14 +106,15 @@ func (r Rules) Apply(m *message.Message) (fellBack bool) {
 	return fellBack
 }
 
-func (r Rules) tenantOf(v *View) (name string, fellBack bool, err error) {
+func (r *Rules) tenantOf(v *View) (name string, fellBack bool, err error) {
 	fallback := cmp.Or(r.fallback, DefaultFallback)
 	joined, found := make([]byte, 0, message.MaxTenantBytes), false
-	for i, p := range r.tenantPlaces() {
+	places := r.tenantPlaces()
+	for i := range places {
 		if i > 0 {
 			joined = append(joined, ':')
 		}
-		value, _ := p.find(v)
+		value, _ := places[i].find(v)
 		found = found || value != ""
 		fellBack = fellBack || value == ""
 		joined = append(joined, cmp.Or(value, fallback)...)
@@ -127,7 +129,7 @@ func (r Rules) tenantOf(v *View) (name string, fellBack bool, err error) {
 	return name, fellBack, nil
 }
 
-func (r Rules) costOf(v *View) (int64, error) {
+func (r *Rules) costOf(v *View) (int64, error) {
 	switch r.cost.kind {
 	case nowhere:
 		return 1, nil
@@ -159,11 +161,11 @@ func parseNumber(text string) (float64, bool) {
 }
 
 // orderKeyOf must give the same hash in every version, because waiting messages carry it.
-func (r Rules) orderKeyOf(v *View) uint64 {
+func (r *Rules) orderKeyOf(v *View) uint64 {
 	var hash uint64
 	found := false
-	for _, p := range r.order {
-		value, _ := p.find(v)
+	for i := range r.order {
+		value, _ := r.order[i].find(v)
 		found = found || value != ""
 		hash = hash*0x9e3779b97f4a7c15 + xxhash.Sum64String(value)
 	}

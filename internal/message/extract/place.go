@@ -42,15 +42,15 @@ type View struct {
 	shared *expr.Input
 }
 
-func viewOf(m *message.Message) View {
-	return View{plain: expr.Input{
-		Content: expr.Content{Headers: m.Headers, Body: m.Body}, Key: m.Key, Subject: m.Subject, Topic: m.Topic, Time: max(m.Origin.Time, 0),
-	}}
+// fill writes in place, since copying a View would cost as much as a plain rule.
+func (v *View) fill(m *message.Message) {
+	in := &v.plain
+	in.Headers, in.Body, in.Key, in.Subject, in.Topic, in.Time = m.Headers, m.Body, m.Key, m.Subject, m.Topic, max(m.Origin.Time, 0)
 }
 
 // ViewOf is for a message on its way to a sink.
-func ViewOf(m *delivery.Message) View {
-	v := viewOf(&message.Message{Headers: m.Headers, Body: m.Body, Key: m.Key, Subject: m.Subject, Topic: m.Topic})
+func ViewOf(m *delivery.Message) (v View) {
+	v.fill(&message.Message{Headers: m.Headers, Body: m.Body, Key: m.Key, Subject: m.Subject, Topic: m.Topic})
 	if !m.Published.IsZero() {
 		v.plain.Time = m.Published.UnixNano()
 	}
