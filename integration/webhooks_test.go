@@ -86,6 +86,13 @@ func TestACustomersWebhooks(t *testing.T) {
 	p.Receiver.Script(nil)
 	rig.Check(t, rig.Want(len(ids) == 3 && ids[0] != "" && ids[0] == ids[1] && ids[1] == ids[2], "over two replays the ids are %q", ids))
 
+	p.Receiver.Script(func(rig.Request) rig.Answer { return rig.Answer{Status: http.StatusGone} })
+	p.Dump("globex", 2)
+	p.AwaitTenant("globex", "be paused by a 410", func(s admin.Tenant) bool { return s.WaitingOn == "pause" })
+	p.Receiver.Script(nil)
+	p.Run("tenant", "resume", "globex")
+	p.AwaitDelivered()
+
 	short := p.Try(nil, "limit", "set", "acme", "--secret-file", fileWith(t, []byte("whsec_eA==")))
 	rig.Check(t, rig.Want(short.Code == 0 && strings.Contains(short.Stdout+short.Stderr, "shorter than 24 bytes"), "a one-byte secret: %+v", short))
 }

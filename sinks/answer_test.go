@@ -26,14 +26,15 @@ func call(t *testing.T, s Sink, m Message) (delivery.Answer, error) {
 	return c.Answer, err
 }
 
-func wantAnswer(t *testing.T, s Sink, m Message, outcome string, want delivery.Answer) error {
+// wantAnswer returns the text of the error.
+func wantAnswer(t *testing.T, s Sink, m Message, outcome string, want delivery.Answer) string {
 	t.Helper()
 	got, err := call(t, s, m)
 	wantOutcome(t, err, outcome)
 	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
 		t.Errorf("the answer (%v):\n%s", err, diff)
 	}
-	return err
+	return fmt.Sprint(err)
 }
 
 // headerOf reads "Name: value" entries joined by |.

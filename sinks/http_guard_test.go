@@ -1,6 +1,7 @@
 package sinks
 
 import (
+	"bufio"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -104,8 +105,8 @@ func (p *tunnels) seen() []string {
 
 func wantRefused(t *testing.T, h *HTTP, url string) {
 	t.Helper()
-	if err := wantAnswer(t, h, to(url), "busy", delivery.Answer{Unsent: true}); !strings.Contains(err.Error(), "not in WEIR_SINK_ALLOW_NETS") {
-		t.Errorf("%s: %v", url, err)
+	if said := wantAnswer(t, h, to(url), "busy", delivery.Answer{Unsent: true}); !strings.Contains(said, "not in WEIR_SINK_ALLOW_NETS") {
+		t.Errorf("%s: %v", url, said)
 	}
 }
 
@@ -159,13 +160,42 @@ func TestEachDialChecksTheAddressThatItUses(t *testing.T) {
 	}
 }
 
+func TestASOCKSProxyIsAskedForTheCheckedAddress(t *testing.T) {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer listener.Close()
+	asked := make(chan []byte, 1)
+	go func() {
+		c, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		defer c.Close()
+		read := func(n int64) []byte { return must(io.ReadAll(io.LimitReader(c, n))) }
+		read(3)
+		_, _ = c.Write([]byte{5, 0})
+		asked <- read(10)
+		_, _ = c.Write([]byte{5, 0, 0, 1, 0, 0, 0, 0, 0, 0})
+		if req, err := http.ReadRequest(bufio.NewReader(c)); err == nil {
+			_, _ = io.Copy(io.Discard, req.Body)
+			fmt.Fprint(c, "HTTP/1.1 204 No Content\r\n\r\n")
+		}
+	}()
+	own := netip.MustParseAddrPort(listener.Addr().String())
+	h := newHTTP(t, HTTPConfig{Webhooks: true, AllowNets: loopback})
+	h.guard.proxy, h.guard.resolver = http.ProxyURL(&url.URL{Scheme: "socks5h", Host: own.String()}), toLoopback(new(atomic.Int32))
+	mustDeliver(t, h, to(fmt.Sprint("http://customer.test:", own.Port())))
+	if got, want := <-asked, binary.BigEndian.AppendUint16([]byte{5, 1, 0, 1, 127, 0, 0, 1}, own.Port()); !slices.Equal(got, want) {
+		t.Errorf("the proxy was asked %v, want %v", got, want)
+	}
+}
+
 func TestAProxysRefusalIsBusy(t *testing.T) {
 	e := startEndpoint(t, nil)
 	proxy := startProxy(t, e)
 	proxy.url.User = url.UserPassword("u", "wrong-s3cret")
 	h := newHTTP(t, HTTPConfig{Webhooks: true, AllowNets: loopback})
 	h.guard.proxy = http.ProxyURL(proxy.url)
-	if err := wantAnswer(t, h, to(e.URL), "busy", delivery.Answer{Unsent: true}); !strings.Contains(err.Error(), "407") || strings.Contains(err.Error(), "s3cret") {
-		t.Error(err)
+	if said := wantAnswer(t, h, to(e.URL), "busy", delivery.Answer{Unsent: true}); !strings.Contains(said, "407") || strings.Contains(said, "s3cret") {
+		t.Error(said)
 	}
 }

@@ -34,8 +34,8 @@ func TestHTTPOutcomeRule(t *testing.T) {
 		{"", `{"ok":false,"error":"x","then":"panic"}`, "busy", delivery.Answer{Status: 503}},
 	} {
 		h := newHTTP(t, HTTPConfig{URL: answering(t, c.want.Status, c.header, c.body).URL, Outcome: rule})
-		if err := wantAnswer(t, h, one(), c.outcome, c.want); err != nil && c.want.Status == 200 && !strings.Contains(err.Error(), "WEIR_SINK_OUTCOME") {
-			t.Errorf("the error does not say why a 200 failed: %v", err)
+		if said := wantAnswer(t, h, one(), c.outcome, c.want); c.outcome != "delivered" && c.want.Status == 200 && !strings.Contains(said, "WEIR_SINK_OUTCOME") {
+			t.Errorf("the error does not say why a 200 failed: %s", said)
 		}
 	}
 }

@@ -74,3 +74,15 @@ func TestANewRuleFieldWaitsForTheLastReleasedWorker(t *testing.T) {
 	taken := set()
 	rig.Check(t, rig.Want(taken.Code == 0 && p.Overview().Format == store.SecondFormat, "after the release has left: %+v", taken))
 }
+
+func TestTheReleaseCannotJoinAPoolWhoseTenantIsAnExpression(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, rig.NATS, "WEIR_TENANT_FROM=cel:headers.tenant")
+	p.startNew()
+	p.asRelease(func() {
+		for _, env := range [][]string{nil, {"WEIR_TENANT_FROM=header:Tenant"}} {
+			result := p.Try(env, "run")
+			rig.Check(t, rig.Want(result.Code == 1 && strings.Contains(result.Stderr, "WEIR_TENANT_FROM"), "with %q: %+v", env, result))
+		}
+	})
+}
