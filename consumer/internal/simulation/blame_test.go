@@ -145,7 +145,7 @@ func TestPromiseARealRateLimitMakesNoDeadLetters(t *testing.T) {
 }
 
 func TestAnEndpointThatRefusesEverythingKeepsItsBacklog(t *testing.T) {
-	for code, dead := range map[int]int{400: 5, 500: 0, 503: 0} {
+	for code, dead := range map[int]int{400: 9, 500: 0, 503: 0} {
 		t.Run(fmt.Sprint(code), func(t *testing.T) {
 			story(t, "100/s", func(p *pool) {
 				p.setAnswer(failing(status(code, 0), all))
@@ -162,10 +162,30 @@ func TestAnEndpointThatRefusesEverythingKeepsItsBacklog(t *testing.T) {
 				want(p, "the status, and the cause", fmt.Sprint(st.LastStatus, st.WaitingOn), fmt.Sprint(code, store.WaitingOnSink))
 				p.setAnswer(accept)
 				time.Sleep(12 * time.Second)
-				want(p, "dead letters, from two owners", len(p.deadLetters()), 2*dead)
-				p.wantDelivered("acme", 300-2*dead, 300-2*dead)
+				want(p, "dead letters, from two owners", len(p.deadLetters()), dead)
+				p.wantDelivered("acme", 300-dead, 300-dead)
 				want(p, "whether it still fails", p.tenant("acme").Status.FailingSince.IsZero(), true)
 			})
+		})
+	}
+}
+
+func TestANewOwnerBlamesNoMessageForAnOutageThatItInherits(t *testing.T) {
+	for _, scope := range []delivery.Scope{delivery.ScopeTenant, delivery.ScopePool} {
+		t.Run(string(scope), func(t *testing.T) {
+			story(t, "10/s", func(p *pool) {
+				p.setAnswer(failing(status(500, 0), all))
+				w := p.work(1)[0]
+				p.send("acme", 1)
+				time.Sleep(2 * time.Second) // two attempts
+				p.setAnswer(failing(status(503, 0), all))
+				w.stop()
+				p.startWorker()
+				time.Sleep(6 * time.Minute)
+				p.setAnswer(accept)
+				time.Sleep(7 * time.Second)
+				p.wantDelivered("acme", 1, 1)
+			}, oneShard, func(s *setup) { s.engine.BusyScope = scope })
 		})
 	}
 }

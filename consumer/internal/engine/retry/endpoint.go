@@ -87,7 +87,7 @@ func (t *trouble) note(seq int64, b blame) int {
 func New(s Saved, f Failure) Endpoint {
 	e := Endpoint{saved: s, window: openWindow}
 	if f.Since != 0 {
-		e.trouble = &trouble{failure: f}
+		e.trouble, e.row = &trouble{failure: f}, 1 // a message was refused, and none delivered since
 	}
 	return e
 }

@@ -142,7 +142,8 @@ func (e *Endpoint) blame(c Call, r *Refusal) (b blame) {
 			evidence.refused(c.accountSerial)
 		}
 	}
-	b.passed = again && evidence.row == 0
+	// An account that has seen no delivery yet knows no better than the lane.
+	b.passed = again && evidence.row == 0 && (e.row == 0 || evidence.proved > 0)
 	switch {
 	case r.Kind == Busy:
 		b.message = b.passed && evidence.trusted() && (r.Account == nil || !r.Account.closed())
