@@ -13,7 +13,7 @@ import (
 
 // outcomes are those that the engine reports. Each is exported from the start, or a rate would
 // miss its first occurrence.
-var outcomes = []string{"delivered", "busy", "rejected", "failed"}
+var outcomes = []string{"delivered", "busy", "rejected", "failed", "skipped"}
 
 var durationBuckets = []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300}
 
