@@ -56,7 +56,11 @@ func (s faultyStore) Commit(ctx context.Context, c *store.Commit) (store.View, e
 		s.w.pool.countMoved(changes.PutRuns)
 	}
 	start := time.Now()
-	view, err := call(ctx, s.w, "Commit", func(ctx context.Context) (store.View, error) { return s.Worker.Commit(ctx, c) })
+	view, err := call(ctx, s.w, "Commit", func(ctx context.Context) (store.View, error) {
+		time.Sleep(s.w.pool.commitLatency / 2)
+		defer time.Sleep(s.w.pool.commitLatency / 2)
+		return s.Worker.Commit(ctx, c)
+	})
 	if err != nil {
 		s.w.mu.Lock()
 		s.w.troubles = append(s.w.troubles, span{start, time.Now().Add(time.Second)})

@@ -38,7 +38,9 @@ type setup struct {
 	keepsReceipts bool
 	// appendLatency slows each append to the delay log, and recordLatency each record that it takes or gives.
 	appendLatency, recordLatency time.Duration
-	seed                         uint64
+	// commitLatency slows each commit.
+	commitLatency time.Duration
+	seed          uint64
 	// rewire, if set, changes what a worker is about to run with.
 	rewire func(w *worker, cfg *engine.Config)
 }

@@ -2,7 +2,6 @@ package simulation
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -110,8 +109,7 @@ func TestAnEndpointThatIsGoneIsPaused(t *testing.T) {
 		want(p, "requests after the first ones", p.requestsDuring(time.Minute), 0)
 		st := p.tenant("acme").Status
 		want(p, "the status, and the cause", fmt.Sprint(st.LastStatus, st.WaitingOn), fmt.Sprint(410, store.WaitingOnPause))
-		pauses := slices.DeleteFunc(slices.Clone(p.receipts), func(r receipt.Receipt) bool { return r.Outcome != receipt.Paused })
-		want(p, "receipts of the pause", len(pauses), 1)
+		want(p, "receipts of the pause", len(p.pauses()), 1)
 		p.setAnswer(accept)
 		p.pause("acme", false)
 		time.Sleep(2 * time.Second)
