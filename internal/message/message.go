@@ -22,6 +22,15 @@ type Origin struct {
 	Time int64
 }
 
+// ReplayPartition is where replayed dead letters come from. Like any, it may gain "#" and a generation.
+const ReplayPartition = "replay"
+
+// Replayed reports whether the message has been a dead letter.
+func (o Origin) Replayed() bool {
+	name, _, _ := strings.Cut(o.Partition, "#")
+	return name == ReplayPartition
+}
+
 func (o Origin) published() time.Time {
 	if o.Time <= 0 {
 		return time.Time{}

@@ -87,13 +87,16 @@ func (sh *shard) admitRecord(o *errand.Offer) {
 // receive takes a message that the shard sees for the first time.
 func (l *lane) receive(a fifo.Arrival) {
 	count, most := l.queue.Count(), l.policy.MaxBacklog
-	full := most > 0 && !l.account.Shadowed() && count.Backlog() >= most
+	full := most > 0 && !l.account.Shadowed() && l.boundedBacklog() >= most
 	switch {
 	case a.Message.Problem != "":
 		l.record(a.Message, 0, fate{reason: a.Message.Problem})
-	case full && (count.Parked().Count > 0 || !l.mayHold(a)):
+	case full && !a.Message.Origin.Replayed() && (count.Parked().Count > 0 || !l.mayHold(a)):
 		l.record(a.Message, 0, l.overBacklog())
 	default:
+		if a.Message.Origin.Replayed() {
+			l.own.Replayed++
+		}
 		l.enter(a)
 		return
 	}

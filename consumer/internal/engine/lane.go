@@ -85,6 +85,9 @@ func (l *lane) wakeBy(t when.Instant) {
 // finish ends a message's way through the lane. The caller counts how it ended.
 func (l *lane) finish(it *fifo.Item) {
 	l.freeBlob(it.Message())
+	if m := it.Message(); l.own.Replayed > 0 && m != nil && m.Origin.Replayed() {
+		l.own.Replayed--
+	}
 	l.endpoint.Finish(it.Seq())
 	if emptied := l.queue.Finish(it); emptied != 0 {
 		changes := &l.shard.saving.changes
@@ -119,9 +122,10 @@ func (l *lane) discard(it *fifo.Item, f fate) {
 }
 
 // record counts a message that will not be sent, and keeps it as a dead letter unless it is dropped.
+// Only a purge drops one that was replayed.
 func (l *lane) record(m *message.Message, attempts int, f fate) {
 	outcome := receipt.Dead
-	if f.drop {
+	if f == purged || f.drop && (m == nil || !m.Origin.Replayed()) {
 		outcome = receipt.Dropped
 		l.row.gained.Dropped++
 	} else {

@@ -92,7 +92,7 @@ func (l *lane) setPolicy() {
 func (l *lane) cutBacklog() {
 	backlog := l.queue.Count().Backlog()
 	if l.excess = 0; l.policy.MaxBacklog > 0 && !l.account.Shadowed() {
-		l.excess = max(backlog-l.policy.MaxBacklog, 0)
+		l.excess = max(l.boundedBacklog()-l.policy.MaxBacklog, 0)
 	}
 	if backlog > 0 {
 		l.markStale()

@@ -115,7 +115,7 @@ func (l *lane) sweep() {
 		case f == fate{}:
 			l.wakeBy(min(l.outlivedAt(it), l.agedAt(it)))
 			return
-		case it.Message() == nil && (!f.drop || it.Entry().ByReference || l.s.keepsReceipts()):
+		case it.Message() == nil && (!f.drop || it.Entry().ByReference || l.s.keepsReceipts() || l.own.Replayed > 0):
 			l.wantBodies(it)
 			return
 		}

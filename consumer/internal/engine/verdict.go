@@ -146,8 +146,11 @@ func (l *lane) fateOf(it *fifo.Item) fate {
 }
 
 func (l *lane) overflowing() bool {
-	return l.excess > 0 && l.queue.Count().Backlog() > l.policy.MaxBacklog
+	return l.excess > 0 && l.boundedBacklog() > l.policy.MaxBacklog
 }
+
+// boundedBacklog is what counts against the maximum. A replay must not crowd out new messages.
+func (l *lane) boundedBacklog() int64 { return l.queue.Count().Backlog() - l.own.Replayed }
 
 // outlivedAt goes by when the message was received until it is in memory. It is never sent before that.
 func (l *lane) outlivedAt(it *fifo.Item) when.Instant {

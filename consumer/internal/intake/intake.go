@@ -153,7 +153,7 @@ func (in *Intake) Replay(ctx context.Context) error {
 				return fmt.Errorf("read a dead letter: %w", err)
 			}
 			batch[i] = message.Message{
-				Origin:  message.Origin{Partition: "replay", Offset: r.Serial, Time: r.At.UnixNano()},
+				Origin:  message.Origin{Partition: message.ReplayPartition, Offset: r.Serial, Time: r.At.UnixNano()},
 				Subject: m.Subject, Topic: m.Topic, Key: m.Key, Body: m.Body, Headers: in.Rules.ReplayHeaders(m),
 			}
 		}

@@ -20,6 +20,8 @@ type Own struct {
 	PurgeThrough int64
 	// Skip is the seq of a message that an operator has made a dead letter of.
 	Skip int64
+	// Replayed counts the lane's messages that have been dead letters.
+	Replayed int64
 }
 
 // Lane is what a lane's next owner needs beside the limiter.
@@ -52,6 +54,7 @@ func (l *Lane) fields(c *coder) {
 	})
 	if c.format >= 2 {
 		integer(c, &l.Skip)
+		integer(c, &l.Replayed)
 	}
 }
 
