@@ -212,7 +212,7 @@ func (w *Worker) engineConfig() engine.Config {
 		Slots: s.Slots, Buffer: s.Buffer, Hold: s.Hold, SinkTimeout: s.SinkTimeout, MaxAttempts: s.MaxAttempts,
 		DrainTimeout: s.DrainTimeout, DelayMaxBytes: s.DelayMaxBytes, RowRate: engine.DefaultRowRate,
 		NeedURL:   s.Sink.Webhooks,
-		Retention: store.Retention{Minutes: s.CounterRetention, DeadLetters: s.DeadLetterRetention},
+		Retention: store.Retention{Minutes: s.CounterRetention, Days: s.UsageRetention, DeadLetters: s.DeadLetterRetention},
 	}
 }
 

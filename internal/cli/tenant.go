@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
@@ -227,32 +226,4 @@ It needs a running worker.`,
 
 func showCount(c *call, n admin.Count, sentence, noun string) error {
 	return show(c.output, n, func(o *output, n admin.Count) { o.line(sentence, count(n.Count, noun)) })
-}
-
-func tenantUsageCommand() *cobra.Command {
-	var q admin.UsageQuery
-	cmd := &cobra.Command{
-		Use:     "usage",
-		Short:   "Add up each tenant's messages over a span, most delivered first",
-		Long:    "Add up each tenant's messages by whole minutes, over the last 24 hours unless a span is given.",
-		Example: "  weir tenant usage --since 1h\n  weir tenant usage --since 2026-01-01 --until 2026-01-08 --json",
-		Args:    arguments(0, 0),
-		RunE: operate(func(c *call) error {
-			usage, err := c.op.Usage(c.ctx, q)
-			if err != nil {
-				return err
-			}
-			if len(usage) == cmp.Or(q.Limit, admin.DefaultLimit) {
-				defer c.note("There may be more tenants. Use --limit and --offset.")
-			}
-			return show(c.output, usage, func(o *output, usage []admin.Usage) {
-				table(o, "TENANT,RECEIVED,DELIVERED,COST,DEFERRED,DEAD,DROPPED", usage, func(u admin.Usage) []string {
-					return []string{u.Tenant, number(u.Received), number(u.Delivered), number(u.Cost), number(u.Deferred), number(u.Dead), number(u.Dropped)}
-				}, "No messages in that span.")
-			})
-		}),
-	}
-	addSpanFlags(cmd, &q.Since, &q.Until)
-	addPageFlags(cmd, &q.Page)
-	return cmd
 }

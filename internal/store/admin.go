@@ -44,8 +44,10 @@ type Admin interface {
 	// Minutes returns the minutes that had traffic in [from, to), oldest first: the tenant's,
 	// or the pool's if tenant is empty.
 	Minutes(ctx context.Context, tenant string, from, to time.Time) ([]Minute, error)
-	// Usage adds up each tenant's minutes in [from, to), most delivered first.
-	Usage(ctx context.Context, from, to time.Time, page Page) ([]Usage, error)
+	// Usage adds up each tenant's minutes and days that start in the span.
+	Usage(ctx context.Context, q UsageQuery) ([]Usage, error)
+	// UsageKept says what pruning has left.
+	UsageKept(ctx context.Context) (Kept, error)
 
 	// PlaceOrder returns the new order's ID.
 	PlaceOrder(ctx context.Context, o Order) (int64, error)
@@ -134,6 +136,20 @@ type TenantQuery struct {
 type Minute struct {
 	At time.Time
 	Counters
+}
+
+// Day is the unit of usage that is older than the minutes. Days are in UTC, as Time.Truncate makes them.
+const Day = 24 * time.Hour
+
+// Kept says from when there is usage, and from when by the minute. A zero time means from the pool's start.
+// A day holds only what came before MinutesFrom.
+type Kept struct{ From, MinutesFrom time.Time }
+
+// UsageQuery selects the usage in [From, To): most delivered first, or by name.
+type UsageQuery struct {
+	From, To time.Time
+	ByName   bool
+	Page
 }
 
 // Usage holds a tenant's counters over a span.

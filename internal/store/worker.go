@@ -234,6 +234,16 @@ type ShardSummary struct {
 type Retention struct {
 	Minutes     time.Duration
 	DeadLetters time.Duration
+	// Days are what minutes past their retention are added to.
+	Days time.Duration
+}
+
+// Usage is how long a tenant's counters are kept in either form.
+func (r Retention) Usage() time.Duration {
+	if r.Minutes == 0 || r.Days == 0 {
+		return 0
+	}
+	return max(r.Minutes, r.Days)
 }
 
 // Replay is a dead letter on its way back.

@@ -80,7 +80,7 @@ func (r *row) fill(layout []column, record []string, table *sheet.Table) error {
 		case layout[i] == colTenant && rounded(text):
 			return fmt.Errorf("tenant %s looks like an ID that a spreadsheet rounded: format the column as text, or put ' before the name", show(text))
 		default:
-			r[layout[i]] = fromSheet(text)
+			r[layout[i]] = sheet.Unprotect(text)
 		}
 	}
 	return nil
@@ -89,13 +89,13 @@ func (r *row) fill(layout []column, record []string, table *sheet.Table) error {
 func writeCSV(b *bytes.Buffer, rows []row) error {
 	// Excel reads UTF-8 only after a byte-order mark, which scripts are spared while they can be.
 	if slices.ContainsFunc(rows, func(r row) bool { return !isASCII(r[colTenant] + r[colPlan] + r[colURL]) }) {
-		b.WriteString("\ufeff")
+		b.WriteString(sheet.Mark)
 	}
 	exported := exportedColumns(rows)
 	records := [][]string{(*row)(&columnNames).only(exported)}
 	for i := range rows {
 		r := &rows[i]
-		r[colTenant], r[colPlan], r[colURL] = toSheet(r[colTenant]), toSheet(r[colPlan]), toSheet(r[colURL])
+		r[colTenant], r[colPlan], r[colURL] = sheet.Protect(r[colTenant]), sheet.Protect(r[colPlan]), sheet.Protect(r[colURL])
 		records = append(records, r.only(exported))
 	}
 	return csv.NewWriter(b).WriteAll(records)

@@ -195,6 +195,7 @@ func (r *reader) tuning(s *Settings) {
 	}
 	s.BusyScope = delivery.Scope(get(r, &r.BusyScope))
 	s.CounterRetention, s.DeadLetterRetention = get(r, &r.CounterRetention), get(r, &r.DeadLetterRetention)
+	s.UsageRetention = get(r, &r.UsageRetention)
 }
 
 // observing leaves the demo's address empty unless it was given.

@@ -58,8 +58,8 @@ type Settings struct {
 	Shards   int
 	LeaseTTL time.Duration
 
-	// CounterRetention and DeadLetterRetention are zero for ever.
-	CounterRetention, DeadLetterRetention time.Duration
+	// A retention is zero for ever.
+	CounterRetention, UsageRetention, DeadLetterRetention time.Duration
 
 	// HTTPAddr is empty for no server.
 	HTTPAddr string

@@ -23,19 +23,6 @@ type Minute struct {
 	store.Counters
 }
 
-// UsageQuery asks for the tenants' counters over a span.
-type UsageQuery struct {
-	Since time.Time `query:"since" doc:"24 hours before the end unless given."`
-	Until time.Time `query:"until" doc:"Now unless given."`
-	Page
-}
-
-// Usage holds a tenant's counters over a span.
-type Usage struct {
-	Tenant string `json:"tenant"`
-	store.Counters
-}
-
 func (s *Service) Traffic(ctx context.Context, q TrafficQuery) ([]Minute, error) {
 	if q.Minutes < 0 || q.Minutes > MaxMinutes {
 		return nil, Invalid.errorf("minutes %d is not between 1 and %d", q.Minutes, MaxMinutes)
@@ -64,29 +51,4 @@ func (s *Service) Traffic(ctx context.Context, q TrafficQuery) ([]Minute, error)
 		minutes[row.At.Sub(from)/time.Minute].Counters = row.Counters
 	}
 	return minutes, nil
-}
-
-func (s *Service) Usage(ctx context.Context, q UsageQuery) ([]Usage, error) {
-	page, err := q.forStore()
-	if err != nil {
-		return nil, err
-	}
-	if q.Until.IsZero() {
-		view, err := s.view(ctx)
-		if err != nil {
-			return nil, err
-		}
-		q.Until = view.Now.Truncate(time.Minute).Add(time.Minute)
-	}
-	if q.Since.IsZero() {
-		q.Since = q.Until.Add(-24 * time.Hour)
-	}
-	if err := checkSpan(q.Since, q.Until); err != nil {
-		return nil, err
-	}
-	rows, err := s.store.Usage(ctx, q.Since, q.Until, page)
-	if err != nil {
-		return nil, fmt.Errorf("read usage: %w", err)
-	}
-	return mapped(rows, func(u store.Usage) Usage { return Usage(u) }), nil
 }

@@ -37,6 +37,34 @@ func (m minutes) between(from, to time.Time) minutes {
 	return m[i:max(i, j)]
 }
 
+func (s *Store) pruneCounters(now time.Time, keep store.Retention) {
+	if keep.Minutes <= 0 || s.pool == nil {
+		return
+	}
+	if from := now.Add(-keep.Minutes); from.After(s.kept.MinutesFrom) {
+		s.kept.MinutesFrom = from
+	}
+	if from := now.Add(-keep.Usage()).Truncate(store.Day); keep.Usage() > 0 && from.After(s.kept.From) {
+		s.kept.From = from
+	}
+	s.minutes.prune(s.kept.MinutesFrom)
+	for _, t := range s.tenants {
+		for _, m := range t.minutes.between(time.Time{}, s.kept.MinutesFrom) {
+			t.days.add(m.At.Truncate(store.Day), m.Counters)
+		}
+		t.minutes.prune(s.kept.MinutesFrom)
+		t.days.prune(s.kept.From)
+	}
+}
+
+func (s *Store) UsageKept(ctx context.Context) (store.Kept, error) {
+	if err := s.lock(ctx); err != nil {
+		return store.Kept{}, err
+	}
+	defer s.mu.Unlock()
+	return s.kept, nil
+}
+
 func (s *Store) Totals(ctx context.Context) (store.Counters, error) {
 	if err := s.lock(ctx); err != nil {
 		return store.Counters{}, err
@@ -59,8 +87,8 @@ func (s *Store) Minutes(ctx context.Context, tenant string, from, to time.Time) 
 	return slices.Clone(all.between(from, to)), nil
 }
 
-func (s *Store) Usage(ctx context.Context, from, to time.Time, page store.Page) ([]store.Usage, error) {
-	if err := input.CheckPage(page); err != nil {
+func (s *Store) Usage(ctx context.Context, q store.UsageQuery) ([]store.Usage, error) {
+	if err := input.CheckPage(q.Page); err != nil {
 		return nil, err
 	}
 	if err := s.lock(ctx); err != nil {
@@ -70,7 +98,7 @@ func (s *Store) Usage(ctx context.Context, from, to time.Time, page store.Page) 
 	var all []store.Usage
 	for name, t := range s.tenants {
 		u := store.Usage{Tenant: name}
-		for _, m := range t.minutes.between(from, to) {
+		for _, m := range slices.Concat(t.days.between(q.From, q.To), t.minutes.between(q.From, q.To)) {
 			u.Add(m.Counters)
 		}
 		if u.Counters != (store.Counters{}) {
@@ -78,7 +106,10 @@ func (s *Store) Usage(ctx context.Context, from, to time.Time, page store.Page) 
 		}
 	}
 	slices.SortFunc(all, func(a, b store.Usage) int {
+		if q.ByName {
+			return cmp.Compare(a.Tenant, b.Tenant)
+		}
 		return cmp.Or(cmp.Compare(b.Delivered, a.Delivered), cmp.Compare(a.Tenant, b.Tenant))
 	})
-	return pageOf(all, page), nil
+	return pageOf(all, q.Page), nil
 }

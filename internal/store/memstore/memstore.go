@@ -47,6 +47,7 @@ type rows struct {
 	tenants map[string]*tenant
 	totals  store.Counters
 	minutes minutes
+	kept    store.Kept
 	runs    map[string][]run // in order of First, never empty
 
 	rules   map[policy.Key]rule
@@ -106,13 +107,7 @@ func (s *Store) Prune(ctx context.Context, keep store.Retention) error {
 	}
 	defer s.mu.Unlock()
 	now := s.now()
-	if keep.Minutes > 0 {
-		from := now.Add(-keep.Minutes)
-		s.minutes.prune(from)
-		for _, t := range s.tenants {
-			t.minutes.prune(from)
-		}
-	}
+	s.pruneCounters(now, keep)
 	if keep.DeadLetters > 0 {
 		s.dead = slices.DeleteFunc(s.dead, func(d *deadLetter) bool {
 			return !d.Replaying && now.Sub(d.At) > keep.DeadLetters

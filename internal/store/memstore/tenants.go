@@ -18,7 +18,7 @@ type row = store.Tenant
 
 type tenant struct {
 	row
-	minutes minutes
+	minutes, days minutes
 }
 
 func cloneState(t store.TenantState) store.TenantState {

@@ -11,9 +11,11 @@ import (
 	"github.com/weir/weir/internal/store/internal/input"
 )
 
-// counterSums follows the order of the type weir.counters, as store.Counters.Fields does.
+// counterNames follows the order of the type weir.counters, as store.Counters.Fields does.
+const counterNames = "received, delivered, deferred, dead, dropped, lost, retried, repeats, shadowed, cost"
+
 var counterSums = func() string {
-	names := strings.Fields("received delivered deferred dead dropped lost retried repeats shadowed cost")
+	names := strings.Split(counterNames, ", ")
 	for i, name := range names {
 		names[i] = sumOf(name) + " AS " + name
 	}
@@ -66,21 +68,4 @@ func (s *Store) Minutes(ctx context.Context, tenant string, from, to time.Time) 
 		Query(collect(&minutes, func(m *store.Minute) []any { return append([]any{&m.At}, counterFields(&m.Counters)...) }))
 	err = b.commit(ctx, s.db)
 	return minutes, failed("read the minutes", err)
-}
-
-func (s *Store) Usage(ctx context.Context, from, to time.Time, page store.Page) (usage []store.Usage, err error) {
-	if err := input.CheckPage(page); err != nil {
-		return nil, err
-	}
-	b := newBatch(beginSnapshot, noJIT, `SET LOCAL work_mem = '32MB'`)
-	// Rank by one counter, and add up all ten only for the page. isfinite chooses an index.
-	b.Queue(`
-		SELECT name, sums.* FROM (
-			SELECT tenant AS name, `+sumOf("delivered")+` AS rank FROM `+tenantMinutes+inSpan+` AND isfinite(minute)
-			GROUP BY tenant ORDER BY rank DESC, name OFFSET $4 LIMIT $5
-		) page, LATERAL (SELECT `+counterSums+` FROM `+tenantMinutes+inSpan+` AND tenant = page.name) sums
-		ORDER BY rank DESC, name`, s.pool, from, to, page.Offset, page.Limit).
-		Query(collect(&usage, func(u *store.Usage) []any { return append([]any{&u.Tenant}, counterFields(&u.Counters)...) }))
-	err = b.commit(ctx, s.db)
-	return usage, failed("read the usage", err)
 }

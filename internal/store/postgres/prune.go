@@ -12,20 +12,27 @@ import (
 const pruneBatch = 5000
 
 func (s *Store) Prune(ctx context.Context, keep store.Retention) error {
-	if keep.Minutes > 0 {
-		// Old minutes in tenants' rows are hidden, not cleared: only owners may lock those rows.
-		b := s.beginWrite()
-		b.Queue(`UPDATE weir.pools SET minutes_from = now() - $2::interval WHERE pool = $1`, s.pool, keep.Minutes)
-		if err := b.commit(ctx, s.db); err != nil {
-			return failed("prune minutes", err)
+	hasDays, err := s.hasDays(ctx)
+	if err != nil {
+		return err
+	}
+	if err := s.moveHorizons(ctx, keep, hasDays); err != nil {
+		return failed("prune minutes", err)
+	}
+	minutes := expiry{table: "tenant_minutes", time: "minute", condition: "isfinite(minute)", age: keep.Minutes}
+	days := expiry{table: "tenant_days", time: "day", condition: "isfinite(day)"}
+	if hasDays {
+		minutes.then = addToDays
+		if usage := keep.Usage(); usage > 0 {
+			days.age = usage + store.Day
 		}
 	}
 	for _, p := range []expiry{
-		{"orders", "placed_at", "true", input.OrderLifetime},
-		{"blobs", "freed_at", "true", input.FreedBlobLifetime},
-		{"dead_letters", "at", "serial IS NULL", keep.DeadLetters},
-		{"shard_minutes", "minute", "true", keep.Minutes},
-		{"tenant_minutes", "minute", "isfinite(minute)", keep.Minutes},
+		{table: "orders", time: "placed_at", condition: "true", age: input.OrderLifetime},
+		{table: "blobs", time: "freed_at", condition: "true", age: input.FreedBlobLifetime},
+		{table: "dead_letters", time: "at", condition: "serial IS NULL", age: keep.DeadLetters},
+		{table: "shard_minutes", time: "minute", condition: "true", age: keep.Minutes},
+		minutes, days,
 	} {
 		if err := s.prune(ctx, p); err != nil {
 			return failed("prune "+p.table, err)
@@ -34,10 +41,29 @@ func (s *Store) Prune(ctx context.Context, keep store.Retention) error {
 	return s.dropOldSecrets(ctx)
 }
 
+// moveHorizons records what is about to go. A longer retention brings nothing back, so they only move on.
+// Old minutes in tenants' rows are hidden this way, not cleared: only owners may lock those rows.
+func (s *Store) moveHorizons(ctx context.Context, keep store.Retention, hasDays bool) error {
+	if keep.Minutes <= 0 {
+		return nil
+	}
+	b := s.beginWrite()
+	if hasDays {
+		b.Queue(`
+			UPDATE weir.pools SET usage_from = greatest(
+				coalesce(usage_from, minutes_from), date_trunc('day', now() - nullif($2::interval, '0'), 'UTC'))
+			WHERE pool = $1`, s.pool, keep.Usage())
+	}
+	b.Queue(`UPDATE weir.pools SET minutes_from = greatest(minutes_from, now() - $2::interval) WHERE pool = $1`, s.pool, keep.Minutes)
+	return b.commit(ctx, s.db)
+}
+
 // expiry names the rows of a table that meet a condition and whose time is more than age ago.
 type expiry struct {
 	table, time, condition string
 	age                    time.Duration
+	// then, if set, is a statement that reads the deleted rows as "gone".
+	then string
 }
 
 func (s *Store) prune(ctx context.Context, e expiry) error {
@@ -47,6 +73,9 @@ func (s *Store) prune(ctx context.Context, e expiry) error {
 	sql := deleteLocked(e.table, `
 		SELECT ctid FROM weir.`+e.table+` WHERE pool = $1 AND `+e.condition+` AND `+e.time+` < now() - $2::interval
 		ORDER BY `+e.time+` LIMIT $3 FOR UPDATE SKIP LOCKED`)
+	if e.then != "" {
+		sql = `WITH gone AS (` + sql + ` RETURNING *), kept AS (` + e.then + `) SELECT FROM gone`
+	}
 	for removed := int64(pruneBatch); removed == pruneBatch; {
 		b := s.beginWrite(useIndexes)
 		b.Queue(sql, s.pool, e.age, pruneBatch).Exec(affected(&removed))

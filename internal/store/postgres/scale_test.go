@@ -130,7 +130,7 @@ func BenchmarkListsOf100000Tenants(b *testing.B) {
 	}
 	b.Run("usage", func(b *testing.B) {
 		for b.Loop() {
-			_, err := s.Usage(b.Context(), noon, noon.Add(time.Hour), page)
+			_, err := s.Usage(b.Context(), store.UsageQuery{From: noon, To: noon.Add(time.Hour), Page: page})
 			must(b, err)
 		}
 	})

@@ -21,7 +21,7 @@ func (f *fixture) wantEmpty() {
 	f.wantTenants(store.TenantQuery{})
 	got(f.s.Totals(ctx)).is(f, store.Counters{})
 	got(f.s.Minutes(ctx, "", noon, forever)).is(f, nil)
-	got(f.s.Usage(ctx, noon, forever, firstPage)).is(f, nil)
+	got(f.s.Usage(ctx, store.UsageQuery{From: noon, To: forever, Page: firstPage})).is(f, nil)
 	got(f.s.Orders(ctx)).is(f, nil)
 	f.wantDead(store.DeadFilter{})
 }
@@ -143,7 +143,7 @@ func badInput(f *fixture) {
 		f.refuses("a bad page of tenants", err)
 		_, _, err = f.s.DeadLetters(ctx, store.DeadFilter{}, page)
 		f.refuses("a bad page of dead letters", err)
-		f.refuses("a bad page of usage", got(f.s.Usage(ctx, noon, forever, page)).err)
+		f.refuses("a bad page of usage", got(f.s.Usage(ctx, store.UsageQuery{From: noon, To: forever, Page: page})).err)
 	}
 	_, _, err := f.s.Tenants(ctx, store.TenantQuery{Sort: "size", Page: firstPage})
 	f.refuses("an unknown sort", err)

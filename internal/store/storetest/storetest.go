@@ -19,6 +19,7 @@ func Run(t *testing.T, open Builds) {
 	t.Run("SumsSaturate", func(t *testing.T) { sumsSaturate(&fixture{T: t, s: known(t)}) })
 	t.Run("Failures", func(t *testing.T) { failures(&fixture{T: t, s: known(t)}) })
 	t.Run("Undoable", func(t *testing.T) { undoable(&fixture{T: t, s: known(t)}) })
+	t.Run("OldMinutesBecomeDays", func(t *testing.T) { oldMinutesBecomeDays(&fixture{T: t, s: known(t)}) })
 	runFormats(t, open)
 }
 

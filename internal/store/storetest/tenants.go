@@ -135,8 +135,11 @@ func counters(f *fixture) {
 	got(f.s.Totals(ctx)).is(f, times(56))
 
 	usage := []store.Usage{{Tenant: "a", Counters: times(31)}, {Tenant: "b", Counters: times(20)}, {Tenant: "c", Counters: times(5)}}
-	got(f.s.Usage(ctx, noon, forever, firstPage)).is(f, usage)
-	got(f.s.Usage(ctx, noon, minute(1), store.Page{Offset: 1, Limit: 2})).is(f, []store.Usage{usage[2], {Tenant: "a", Counters: times(3)}})
+	got(f.s.Usage(ctx, store.UsageQuery{From: noon, To: forever, Page: firstPage})).is(f, usage)
+	got(f.s.Usage(ctx, store.UsageQuery{From: noon, To: minute(1), Page: store.Page{Offset: 1, Limit: 2}})).is(f, []store.Usage{usage[2], {Tenant: "a", Counters: times(3)}})
+	w.Store(minute(4), withTenants(0, counted("d", times(99))))
+	byName := got(f.s.Usage(ctx, store.UsageQuery{From: noon, To: forever, ByName: true, Page: store.Page{Offset: 2, Limit: 2}}))
+	byName.is(f, []store.Usage{usage[2], {Tenant: "d", Counters: times(99)}})
 }
 
 // sumsSaturate passes the largest number in each place that adds up: a commit, a row, a minute and a reader.
@@ -157,7 +160,7 @@ func sumsSaturate(f *fixture) {
 	for _, tenant := range []string{"", "a"} {
 		got(f.s.Minutes(ctx, tenant, noon, forever)).is(f, []store.Minute{{At: noon, Counters: most}, {At: later, Counters: most}})
 	}
-	got(f.s.Usage(ctx, noon, forever, firstPage)).is(f,
+	got(f.s.Usage(ctx, store.UsageQuery{From: noon, To: forever, Page: firstPage})).is(f,
 		[]store.Usage{{Tenant: "a", Counters: most}, {Tenant: "b", Counters: most}, {Tenant: "c", Counters: most}})
 }
 
@@ -170,11 +173,44 @@ func pruneMinutes(f *fixture) {
 	f.ok(f.s.Prune(ctx, store.Retention{}))
 	same(f, len(got(f.s.Minutes(ctx, "busy", noon, forever)).must(f)), 2)
 
-	f.ok(f.s.Prune(ctx, store.Retention{Minutes: time.Hour}))
+	f.ok(f.s.Prune(ctx, store.Retention{Minutes: time.Hour, Days: time.Hour}))
 	for _, tenant := range []string{"busy", ""} {
 		got(f.s.Minutes(ctx, tenant, noon, forever)).is(f, []store.Minute{{At: recent, Counters: times(2)}})
 	}
 	got(f.s.Minutes(ctx, "gone", noon, forever)).is(f, nil)
-	got(f.s.Usage(ctx, noon, forever, firstPage)).is(f, []store.Usage{{Tenant: "busy", Counters: times(2)}})
+	got(f.s.Usage(ctx, store.UsageQuery{From: noon, To: forever, Page: firstPage})).is(f, []store.Usage{{Tenant: "busy", Counters: times(2)}})
 	got(f.s.Totals(ctx)).is(f, times(4))
+}
+
+func oldMinutesBecomeDays(f *fixture) {
+	ctx, w := f.Context(), f.join(0)
+	now := f.view().Now
+	day := func(ago int) time.Time { return now.Truncate(store.Day).Add(-time.Duration(ago) * store.Day) }
+	usage := func(from, to time.Time) result[[]store.Usage] {
+		return got(f.s.Usage(ctx, store.UsageQuery{From: from, To: to, Page: firstPage}))
+	}
+	w.Store(day(500), withTenants(0, counted("busy", times(100))))
+	w.Store(day(25), withTenants(0, counted("busy", times(1))))
+	w.Store(day(24).Add(-time.Minute), withTenants(0, counted("busy", times(2)), counted("idle", times(1))))
+	w.Store(day(24), withTenants(0, counted("busy", times(4))))
+	w.Store(now, withTenants(0, counted("busy", times(8))))
+	got(f.s.UsageKept(ctx)).is(f, store.Kept{})
+
+	keep := store.Retention{Minutes: 7 * store.Day, Days: 400 * store.Day}
+	all := []store.Usage{{Tenant: "busy", Counters: times(15)}, {Tenant: "idle", Counters: times(1)}}
+	for range 2 {
+		f.ok(f.s.Prune(ctx, keep))
+		usage(day(600), forever).is(f, all)
+		usage(day(25), day(24)).is(f, []store.Usage{{Tenant: "busy", Counters: times(3)}, all[1]})
+		same(f, len(got(f.s.Minutes(ctx, "busy", noon, forever)).must(f)), 1)
+		w.Store(now, withTenants(0, counted("idle", times(0)))) // its last minute leaves its row only now
+	}
+	kept := got(f.s.UsageKept(ctx)).must(f)
+	same(f, kept.From, kept.MinutesFrom.Add(keep.Minutes-keep.Days).Truncate(store.Day))
+	same(f, kept.MinutesFrom.Add(keep.Minutes).Sub(now).Truncate(time.Hour), 0)
+
+	f.ok(f.s.Prune(ctx, store.Retention{Minutes: 100 * store.Day, Days: 1000 * store.Day}))
+	got(f.s.UsageKept(ctx)).is(f, kept)
+	f.ok(f.s.Prune(ctx, store.Retention{Minutes: time.Hour, Days: 10 * store.Day}))
+	usage(day(600), forever).is(f, []store.Usage{{Tenant: "busy", Counters: times(8)}})
 }
