@@ -42,7 +42,7 @@ CHAOS = 20m
 soak: programs build
 	$(ROOMY) WEIR_TEST_SEEDS=$(SEEDS) $(GO_TEST) -count=1 -timeout 4h ./consumer/internal/simulation
 	WEIR_TEST_FULL=1 WEIR_TEST_CHAOS=$(CHAOS) $(GO_TEST_TIMED) -p 1 -v -timeout 4h ./integration/... $(ARGS)
-	WEIR_TEST_FULL=1 $(GO_TEST_TIMED) -v -timeout 4h -run '^$$' -bench . -benchtime=1x ./integration
+	WEIR_TEST_FULL=1 $(GO_TEST_TIMED) -v -timeout 4h -run '^$$' -bench . -benchtime=1x -p 1 ./integration ./integration/endpoints
 
 # Needs an idle Linux machine. WEIR_BENCH_SCALE scales the message counts, and WEIR_BENCH_PROFILE names a directory for profiles.
 # make bench BENCH='Defer|Drain' ARGS='-skip Kafka'
