@@ -21,6 +21,7 @@ const (
 	DefaultConcurrency = 16
 	MaxConcurrency     = 10_000
 	MaxWeight          = 1_000
+	MaxPriority        = 9
 	MaxSecrets         = 8
 
 	maxBacklog    = 1_000_000_000_000
@@ -36,7 +37,7 @@ const (
 // Check says why the rule cannot be stored, with all causes on one line and no secret among them.
 // Of a deletion it checks only the key.
 func (r Rule) Check() error {
-	problems := []error{r.checkName()}
+	problems := []error{r.checkName(), r.checkClass()}
 	if !r.Deleted {
 		problems = append(problems, r.checkExpiry(), r.checkFields())
 		problems = append(problems, r.Settings.check()...)
@@ -78,6 +79,16 @@ func (r Rule) checkName() error {
 	return fmt.Errorf("unknown kind %.40q", r.Kind)
 }
 
+func (r Rule) checkClass() error {
+	switch {
+	case r.Class == "":
+		return nil
+	case r.Kind == Environment:
+		return errors.New("the environment's default has no class")
+	}
+	return message.CheckClass(r.Class)
+}
+
 func checkNameOf(kind Kind, name string) error {
 	if err := message.CheckTenant(name); err != nil {
 		return fmt.Errorf("a %s is named like a tenant: %w", kind, err)
@@ -100,10 +111,15 @@ func (r Rule) checkFields() error {
 	switch {
 	case r.Kind == Plan && s.Plan != nil:
 		return errors.New("a plan cannot name a plan")
-	case r.Kind == Cap && (s.Limit == nil || !s.Equal(Settings{Limit: s.Limit, Timezone: s.Timezone})):
-		return errors.New("the cap takes a limit, a time zone and nothing else")
-	case r.Kind == Cap:
+	case r.Kind == Cap && (s.Limit == nil && s.Concurrency == nil ||
+		!s.Equal(Settings{Limit: s.Limit, Concurrency: s.Concurrency, Adaptive: s.Adaptive, Timezone: s.Timezone})):
+		return errors.New("the cap takes a limit or a concurrency, may be adaptive or have a time zone, and takes nothing else")
+	case r.Kind == Cap && s.Limit != nil:
 		return checkCap(*s.Limit)
+	case r.Class == "" && s.Priority != nil:
+		return errors.New("only a class has a priority: name the class, or give the tenant a weight")
+	case r.Class != "" && (s.Plan != nil || s.Weight != nil || s.Shadow != nil):
+		return errors.New("a plan, a weight and shadow mode are the whole tenant's, and cannot be set for a class")
 	case r.Kind.IsPause() && !s.Equal(Settings{}):
 		return errors.New("a pause takes no settings")
 	}
@@ -137,6 +153,7 @@ func checkCap(limits throttle.Limits) error {
 func (s Settings) check() []error {
 	problems := []error{
 		within("concurrency", s.Concurrency, 1, MaxConcurrency),
+		within("priority", s.Priority, 0, MaxPriority),
 		within("weight", s.Weight, 1, MaxWeight),
 		within("maximum backlog", s.MaxBacklog, 0, maxBacklog),
 		within("maximum age in seconds", s.MaxAgeSeconds, 0, maxAgeSeconds),

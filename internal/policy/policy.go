@@ -74,6 +74,8 @@ type Settings struct {
 
 	Timezone *calendar.Zone  `json:"timezone,omitempty" doc:"Such as America/New_York: for fixed windows of a day or more, and for the hours."`
 	Hours    *calendar.Hours `json:"hours,omitempty" doc:"When sends may start, such as Mon-Fri 09:00-20:00, or always."`
+
+	Priority *int `json:"priority,omitempty" doc:"Of a class, from 0 to 9. The highest goes first."`
 }
 
 // Key identifies a rule within a pool. Environment, Default and Cap have no Name.
@@ -82,6 +84,8 @@ type Key struct {
 	Name string
 	// Temporary rules end at ExpiresAt, and uncover the lasting rule.
 	Temporary bool
+	// Class, a name or a pattern, makes it a rule for those classes alone.
+	Class string
 }
 
 // Rule is one stored piece of policy.
@@ -128,8 +132,12 @@ type Policy struct {
 	Timezone calendar.Zone
 	// Hours says when sends may start. Nil is always.
 	Hours *calendar.Schedule
+	// Priority orders a tenant's classes, highest first.
+	Priority int
 	// Plan is the tenant's plan, if any.
 	Plan string
+	// PlanFrom is the kind of rule that names the plan.
+	PlanFrom Kind
 	// LimitFrom is the rule that Limits came from.
 	LimitFrom Key
 }

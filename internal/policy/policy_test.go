@@ -190,7 +190,7 @@ func full(n int) Settings {
 func TestEveryFieldMergesAndCompares(t *testing.T) {
 	for i := range reflect.TypeFor[Settings]().NumField() {
 		var over Settings
-		want, field := full(1), reflect.ValueOf(full(2)).Field(i)
+		want, field := full(1), reflect.ValueOf(full(2).Merge(Settings{Priority: new(2)})).Field(i)
 		reflect.ValueOf(&over).Elem().Field(i).Set(field)
 		reflect.ValueOf(&want).Elem().Field(i).Set(field)
 		if got := full(1).Merge(over); !reflect.DeepEqual(got, want) || !got.Equal(want) || got.Equal(full(1)) || over.Equal(Settings{}) {
@@ -227,7 +227,7 @@ func TestRedaction(t *testing.T) {
 }
 
 func TestCheck(t *testing.T) {
-	for _, r := range []Rule{rule(Tenant, "*", full(1)).until(1), rule(Pause, "", Settings{}), {Key: Key{Cap, "", true}, Deleted: true}} {
+	for _, r := range []Rule{rule(Tenant, "*", full(1)).until(1), rule(Pause, "", Settings{}), {Key: Key{Kind: Cap, Temporary: true}, Deleted: true}} {
 		if err := r.Check(); err != nil {
 			t.Errorf("%v: %v", r.Key, err)
 		}
@@ -237,7 +237,7 @@ func TestCheck(t *testing.T) {
 		"NUL": rule(Tenant, "a\x00", Settings{}), "has no name": rule(Default, "a", Settings{}), "unknown kind": rule("x", "a", Settings{}),
 		"needs a *": rule(Pattern, "a", Settings{}), "cannot name a plan": rule(Plan, "a", onPlan("b")), "name is empty": tenant(onPlan("")),
 		"nothing else": rule(Cap, "", full(1)), "takes a limit": rule(Cap, "", Settings{}), "no settings": rule(Pause, "", full(1)),
-		"time to expire": {Key: Key{Tenant, "a", true}}, "only a temporary": {Key: Key{Tenant, "a", false}, ExpiresAt: t0},
+		"time to expire": {Key: Key{Kind: Tenant, Name: "a", Temporary: true}}, "only a temporary": {Key: Key{Kind: Tenant, Name: "a"}, ExpiresAt: t0},
 		"concurrency is 0": tenant(Settings{Concurrency: new(0)}), "10000; weight": tenant(Settings{Concurrency: new(10_001), Weight: new(1001)}),
 		"backlog": tenant(Settings{MaxBacklog: new(int64(-1))}), "age": tenant(Settings{MaxAgeSeconds: new(int64(1e10))}),
 		"overflow": tenant(Settings{Overflow: new(Overflow("x"))}), "http://": tenant(Settings{URL: new("ftp://u:hunter2@h")}),

@@ -14,8 +14,8 @@ type layer struct {
 	*Settings
 }
 
-// class is all that tells apart the policies of tenants with no rule of their own.
-type class struct {
+// cohort is all that tells apart the policies of tenants with no rule of their own.
+type cohort struct {
 	pattern string
 	// lasting is the pattern that applies once all temporary rules have ended.
 	lasting string
@@ -25,7 +25,7 @@ type class struct {
 // Resolve returns the tenant's policy, which the caller must not change. Tenants with no rule of
 // their own share one, until rules change or expire. With no limit anywhere, Limits is zero.
 func (s *Set) Resolve(tenant string, now time.Time) *Policy {
-	c := class{pattern: s.patternFor(tenant, now), paused: len(s.pauses(make([]layer, 0, 4), tenant, now)) > 0}
+	c := cohort{pattern: s.patternFor(tenant, now), paused: len(s.pauses(make([]layer, 0, 4), tenant, now)) > 0}
 	if c.lasting = c.pattern; s.afterAll().After(now) {
 		c.lasting = s.patternFor(tenant, s.afterAll())
 	}
@@ -33,7 +33,7 @@ func (s *Set) Resolve(tenant string, now time.Time) *Policy {
 		return s.build(c, tenant, now)
 	}
 	if expired := s.expiredBy(now); expired != s.expired || s.common == nil {
-		s.common, s.expired = map[class]*Policy{}, expired
+		s.common, s.commonClasses, s.expired = map[cohort]*Policy{}, map[classCohort]*Policy{}, expired
 	}
 	p := s.common[c]
 	if p == nil {
@@ -44,8 +44,12 @@ func (s *Set) Resolve(tenant string, now time.Time) *Policy {
 }
 
 // Pauses returns the rules that hold the tenant: the pool's, its own, and those of patterns.
-func (s *Set) Pauses(tenant string, now time.Time) (rules []Rule) {
-	for _, l := range s.pauses(nil, tenant, now) {
+func (s *Set) Pauses(tenant string, now time.Time) []Rule {
+	return s.rulesOf(s.pauses(nil, tenant, now))
+}
+
+func (s *Set) rulesOf(layers []layer) (rules []Rule) {
+	for _, l := range layers {
 		r, _ := s.Get(l.Key)
 		rules = append(rules, r)
 	}
@@ -77,7 +81,7 @@ func (s *Set) Cap(now time.Time) throttle.Limits {
 // HasDefaultLimit reports whether lasting rules give every tenant a limit, be it unlimited: the
 // environment's, the default, or a plan that one of them names.
 func (s *Set) HasDefaultLimit() bool {
-	return s.build(class{}, "", s.afterAll()).LimitFrom != Key{}
+	return s.build(cohort{}, "", s.afterAll()).LimitFrom != Key{}
 }
 
 // afterAll is a time at which only lasting rules apply.
@@ -101,11 +105,16 @@ func (s *Set) stack(layers []layer, kind Kind, name string, now time.Time) []lay
 	if t == nil {
 		return layers
 	}
+	return t.stack(layers, name, Key{Kind: kind, Name: name}, now)
+}
+
+func (t *table) stack(layers []layer, name string, key Key, now time.Time) []layer {
 	if one := t.lasting[name]; one != nil {
-		layers = append(layers, layer{Key{kind, name, false}, &one.Settings})
+		layers = append(layers, layer{key, &one.Settings})
 	}
 	if one, ok := t.temporary[name]; ok && one.at.After(now) {
-		layers = append(layers, layer{Key{kind, name, true}, &one.Settings})
+		key.Temporary = true
+		layers = append(layers, layer{key, &one.Settings})
 	}
 	return layers
 }
@@ -119,20 +128,33 @@ func (s *Set) patternFor(tenant string, now time.Time) string {
 	return ""
 }
 
-func (s *Set) build(c class, tenant string, now time.Time) *Policy {
+func (s *Set) build(c cohort, tenant string, now time.Time) *Policy {
+	p := &Policy{Paused: c.paused}
+	layers := s.tenantLayers(p, c.pattern, tenant, now)
+	s.overlay(p, Settings{}, layers)
+	if slices.ContainsFunc(layers, isTemporary) {
+		p.cover(s.build(cohort{pattern: c.lasting}, tenant, s.afterAll()).Limits, layers)
+	}
+	return p
+}
+
+// tenantLayers returns the tenant's rules from the lowest, and notes its plan in p.
+func (s *Set) tenantLayers(p *Policy, pattern, tenant string, now time.Time) []layer {
 	layers := s.stack(make([]layer, 0, 10), Environment, "", now)
 	layers = s.stack(layers, Default, "", now)
-	layers = s.stack(layers, Pattern, c.pattern, now)
+	layers = s.stack(layers, Pattern, pattern, now)
 	layers = s.stack(layers, Tenant, tenant, now)
-
-	p := &Policy{Paused: c.paused}
 	for i := len(layers) - 1; i >= 0 && p.Plan == ""; i-- {
 		if name := layers[i].Plan; name != nil && s.applies(Plan, *name, now) {
-			p.Plan = *name
+			p.Plan, p.PlanFrom = *name, layers[i].Kind
 			layers = slices.Insert(layers, i, s.stack(make([]layer, 0, 2), Plan, *name, now)...)
 		}
 	}
-	var merged Settings
+	return layers
+}
+
+// overlay fills p from the layers on top of merged, and returns what they add up to.
+func (s *Set) overlay(p *Policy, merged Settings, layers []layer) Settings {
 	for _, l := range layers {
 		merged = merged.Merge(*l.Settings)
 		if l.Limit != nil {
@@ -142,18 +164,22 @@ func (s *Set) build(c class, tenant string, now time.Time) *Policy {
 	p.fill(merged)
 	p.Timezone = valueOr(merged.Timezone, "")
 	p.Limits = p.Limits.In(string(p.Timezone))
-	if slices.ContainsFunc(layers, func(l layer) bool { return l.Temporary }) {
-		p.Covered = slices.Clone(s.build(class{pattern: c.lasting}, tenant, s.afterAll()).Limits)
-		for _, l := range layers {
-			if l.Temporary && l.Limit != nil && l.Key != p.LimitFrom {
-				p.Covered = append(p.Covered, l.Limit.In(string(p.Timezone))...)
-			}
-		}
-	}
 	if merged.Hours != nil {
 		p.Hours = s.schedule(localHours{*merged.Hours, p.Timezone})
 	}
-	return p
+	return merged
+}
+
+func isTemporary(l layer) bool { return l.Temporary }
+
+// cover notes the limits that p's hide: the lasting ones, and those of other temporary rules.
+func (p *Policy) cover(lasting throttle.Limits, layers []layer) {
+	p.Covered = slices.Clone(lasting)
+	for _, l := range layers {
+		if l.Temporary && l.Limit != nil && l.Key != p.LimitFrom {
+			p.Covered = append(p.Covered, l.Limit.In(string(p.Timezone))...)
+		}
+	}
 }
 
 type localHours struct {
@@ -173,6 +199,7 @@ func (s *Set) schedule(key localHours) *calendar.Schedule {
 func (p *Policy) fill(s Settings) {
 	p.Concurrency = max(valueOr(s.Concurrency, DefaultConcurrency), 1)
 	p.Weight = max(valueOr(s.Weight, 1), 1)
+	p.Priority = valueOr(s.Priority, 0)
 	p.MaxBacklog = valueOr(s.MaxBacklog, 0)
 	p.MaxAge = duration(s.MaxAgeSeconds)
 	p.Overflow = valueOr(s.Overflow, OverflowDead)

@@ -13,19 +13,23 @@ import (
 // Set holds a pool's rules. The zero value is empty. It is not safe for concurrent use, not even
 // by readers. Settings passed in or handed out are shared: do not change what they point to.
 type Set struct {
-	tables map[Kind]*table
+	tables  map[Kind]*table
+	classes map[owner]*classTable
 	// distinct holds each different Settings once, by its JSON, since most overrides are alike.
 	distinct map[string]*shared
 
 	// Apply derives these from the tables.
 	patterns      []pattern // most specific first
 	pausePatterns []pattern
-	expiries      []time.Time // sorted
+	// These are the patterns of tenants that have class rules.
+	classedPatterns, classedPauses []pattern
+	expiries                       []time.Time // sorted
 
 	// common caches the policies of tenants with no rule of their own. It is valid while exactly
 	// expired of the expiries have passed.
-	common  map[class]*Policy
-	expired int
+	common        map[cohort]*Policy
+	commonClasses map[classCohort]*Policy
+	expired       int
 	// schedules holds each that was needed since the last Apply, once.
 	schedules map[localHours]*calendar.Schedule
 }
@@ -34,6 +38,26 @@ type Set struct {
 type table struct {
 	lasting   map[string]*shared
 	temporary map[string]expiring
+}
+
+func newTable() table { return table{lasting: map[string]*shared{}, temporary: map[string]expiring{}} }
+
+func (t *table) has(name string) bool {
+	return t.lasting[name] != nil || t.temporary[name].shared != nil
+}
+
+// names yields each name once.
+func (t *table) names(yield func(string) bool) {
+	for name := range t.lasting {
+		if !yield(name) {
+			return
+		}
+	}
+	for name := range t.temporary {
+		if t.lasting[name] == nil && !yield(name) {
+			return
+		}
+	}
 }
 
 type shared struct {
@@ -53,7 +77,7 @@ func (s *Set) Apply(changes []Rule) {
 		return
 	}
 	if s.tables == nil {
-		s.tables, s.distinct = map[Kind]*table{}, map[string]*shared{}
+		s.tables, s.classes, s.distinct = map[Kind]*table{}, map[owner]*classTable{}, map[string]*shared{}
 	}
 	var patterns, expiries bool
 	for _, r := range changes {
@@ -63,33 +87,41 @@ func (s *Set) Apply(changes []Rule) {
 	}
 	if patterns {
 		s.patterns, s.pausePatterns = s.compileAll(Pattern), s.compileAll(PausePattern)
+		s.classedPatterns, s.classedPauses = s.classOwners(Pattern), s.classOwners(PausePattern)
 	}
 	if expiries {
 		s.indexExpiries()
 	}
 	clear(s.common)
 	s.schedules = map[localHours]*calendar.Schedule{}
+	clear(s.commonClasses)
 }
 
 func (s *Set) change(r Rule) {
-	t := s.tables[r.Kind]
-	if t == nil {
-		t = &table{lasting: map[string]*shared{}, temporary: map[string]expiring{}}
-		s.tables[r.Kind] = t
+	if r.Class != "" {
+		s.changeClass(r)
+		return
 	}
+	if s.tables[r.Kind] == nil {
+		s.tables[r.Kind] = new(newTable())
+	}
+	s.put(s.tables[r.Kind], r.Name, r)
+}
+
+func (s *Set) put(t *table, name string, r Rule) {
 	if r.Temporary {
-		s.release(t.temporary[r.Name].shared)
-		delete(t.temporary, r.Name)
+		s.release(t.temporary[name].shared)
+		delete(t.temporary, name)
 	} else {
-		s.release(t.lasting[r.Name])
-		delete(t.lasting, r.Name)
+		s.release(t.lasting[name])
+		delete(t.lasting, name)
 	}
 	switch {
 	case r.Deleted:
 	case r.Temporary:
-		t.temporary[r.Name] = expiring{s.share(r.Settings), r.ExpiresAt}
+		t.temporary[name] = expiring{s.share(r.Settings), r.ExpiresAt}
 	default:
-		t.lasting[r.Name] = s.share(r.Settings)
+		t.lasting[name] = s.share(r.Settings)
 	}
 }
 
@@ -121,13 +153,8 @@ func (s *Set) compileAll(kind Kind) (patterns []pattern) {
 	if t == nil {
 		return nil
 	}
-	for name := range t.lasting {
+	for name := range t.names {
 		patterns = append(patterns, compile(name))
-	}
-	for name := range t.temporary {
-		if t.lasting[name] == nil {
-			patterns = append(patterns, compile(name))
-		}
 	}
 	slices.SortFunc(patterns, mostSpecificFirst)
 	return patterns
@@ -136,6 +163,11 @@ func (s *Set) compileAll(kind Kind) (patterns []pattern) {
 func (s *Set) indexExpiries() {
 	s.expiries = s.expiries[:0]
 	for _, t := range s.tables {
+		for _, e := range t.temporary {
+			s.expiries = append(s.expiries, e.at)
+		}
+	}
+	for _, t := range s.classes {
 		for _, e := range t.temporary {
 			s.expiries = append(s.expiries, e.at)
 		}
@@ -158,13 +190,18 @@ func (s *Set) NextExpiry(now time.Time) time.Time {
 
 // Get returns a stored rule, expired or not.
 func (s *Set) Get(key Key) (Rule, bool) {
-	t := s.tables[key.Kind]
+	t, name := s.tables[key.Kind], key.Name
+	if key.Class != "" {
+		if t, name = nil, key.Class; s.classes[owner{key.Kind, key.Name}] != nil {
+			t = &s.classes[owner{key.Kind, key.Name}].table
+		}
+	}
 	if t == nil {
 		return Rule{}, false
 	}
-	found := expiring{shared: t.lasting[key.Name]}
+	found := expiring{shared: t.lasting[name]}
 	if key.Temporary {
-		found = t.temporary[key.Name]
+		found = t.temporary[name]
 	}
 	if found.shared == nil {
 		return Rule{}, false
@@ -177,10 +214,18 @@ func (s *Set) Rules() []Rule {
 	var keys []Key
 	for kind, t := range s.tables {
 		for name := range t.lasting {
-			keys = append(keys, Key{kind, name, false})
+			keys = append(keys, Key{Kind: kind, Name: name})
 		}
 		for name := range t.temporary {
-			keys = append(keys, Key{kind, name, true})
+			keys = append(keys, Key{Kind: kind, Name: name, Temporary: true})
+		}
+	}
+	for o, t := range s.classes {
+		for class := range t.lasting {
+			keys = append(keys, Key{Kind: o.kind, Name: o.name, Class: class})
+		}
+		for class := range t.temporary {
+			keys = append(keys, Key{Kind: o.kind, Name: o.name, Class: class, Temporary: true})
 		}
 	}
 	slices.SortFunc(keys, Key.Compare)
@@ -194,13 +239,15 @@ func (s *Set) Rules() []Rule {
 var kindOrder = []Kind{Environment, Default, Cap, Plan, Pattern, Tenant, Pause, PausePattern}
 
 // Compare orders keys by kind, from the whole pool's to one tenant's and then pauses, next by
-// name, and lasting before temporary.
+// name and class, and lasting before temporary.
 func (k Key) Compare(o Key) int {
 	switch {
 	case k.Kind != o.Kind:
 		return cmp.Or(slices.Index(kindOrder, k.Kind)-slices.Index(kindOrder, o.Kind), cmp.Compare(k.Kind, o.Kind))
 	case k.Name != o.Name:
 		return cmp.Compare(k.Name, o.Name)
+	case k.Class != o.Class:
+		return cmp.Compare(k.Class, o.Class)
 	case k.Temporary == o.Temporary:
 		return 0
 	case k.Temporary:

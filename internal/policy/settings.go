@@ -28,8 +28,10 @@ func (s Settings) Merge(over Settings) Settings {
 		MaxBackoffSeconds: cmp.Or(over.MaxBackoffSeconds, s.MaxBackoffSeconds),
 		PauseAfterSeconds: cmp.Or(over.PauseAfterSeconds, s.PauseAfterSeconds),
 		TTLSeconds:        cmp.Or(over.TTLSeconds, s.TTLSeconds),
-		Timezone: cmp.Or(over.Timezone, s.Timezone),
-		Hours: cmp.Or(over.Hours, s.Hours),
+		Timezone:          cmp.Or(over.Timezone, s.Timezone),
+		Hours:             cmp.Or(over.Hours, s.Hours),
+
+		Priority: cmp.Or(over.Priority, s.Priority),
 	}
 	if len(over.Secrets) > 0 {
 		merged.Secrets = over.Secrets
@@ -42,7 +44,7 @@ func (s Settings) Equal(o Settings) bool {
 	return (s.Limit == o.Limit || s.Limit != nil && o.Limit != nil && s.Limit.String() == o.Limit.String()) &&
 		same(s.Plan, o.Plan) && same(s.Concurrency, o.Concurrency) && same(s.Weight, o.Weight) &&
 		same(s.MaxBacklog, o.MaxBacklog) && same(s.MaxAgeSeconds, o.MaxAgeSeconds) &&
-		same(s.Overflow, o.Overflow) && same(s.Adaptive, o.Adaptive) && same(s.Shadow, o.Shadow) &&
+		same(s.Overflow, o.Overflow) && same(s.Adaptive, o.Adaptive) && same(s.Shadow, o.Shadow) && same(s.Priority, o.Priority) &&
 		same(s.MaxAttempts, o.MaxAttempts) && same(s.MaxBackoffSeconds, o.MaxBackoffSeconds) &&
 		same(s.PauseAfterSeconds, o.PauseAfterSeconds) && same(s.TTLSeconds, o.TTLSeconds) &&
 		same(s.Timezone, o.Timezone) && same(s.Hours, o.Hours) &&

@@ -39,6 +39,8 @@ type Admin interface {
 	Tenant(ctx context.Context, name string) (Tenant, error)
 	// Tenants returns one page, and the number that match. Ties go by name, bytewise.
 	Tenants(ctx context.Context, q TenantQuery) ([]Tenant, int64, error)
+	// Classes returns the rows of a tenant's classes, in order of class.
+	Classes(ctx context.Context, tenant string) ([]Tenant, error)
 	// Totals adds up all tenants, without reading each.
 	Totals(ctx context.Context) (Counters, error)
 	// Minutes returns the minutes that had traffic in [from, to), oldest first: the tenant's,
@@ -90,7 +92,7 @@ type Undoable struct {
 	BeforeWhole *policy.Settings
 }
 
-// Tenant is a tenant's row.
+// Tenant is the row of a tenant, or of one of its classes.
 type Tenant struct {
 	TenantState
 	Shard       int
@@ -162,6 +164,7 @@ type Usage struct {
 type DeadFilter struct {
 	IDs    []int64
 	Tenant string
+	Class  string
 	// Reason is plain text that the reason contains, in any case.
 	Reason string
 	// From and To bound At: [From, To).

@@ -39,7 +39,7 @@ type Eviction struct {
 // StoredShard is what a shard's next owner starts from.
 type StoredShard struct {
 	ShardState
-	// Tenants are in order of name, and Journal in order of number.
+	// Tenants are in order of name and then class, and Journal in order of number.
 	Tenants []TenantState
 	Journal []JournalPage
 }
@@ -55,7 +55,7 @@ type ShardState struct {
 type ShardCommit struct {
 	Shard int
 	ShardState
-	// Tenants names each tenant at most once.
+	// Tenants names each tenant, and each class of one, at most once.
 	Tenants []TenantCommit
 	Journal JournalCommit
 	// PutRuns adds runs, or replaces those with the same key. Each key appears at most once.
@@ -71,7 +71,9 @@ type ShardCommit struct {
 func (c *ShardCommit) Added() Counters {
 	sum := c.Journal.Add
 	for i := range c.Tenants {
-		sum.Add(c.Tenants[i].Add)
+		if t := &c.Tenants[i]; t.Class == "" {
+			sum.Add(t.Add)
+		}
 	}
 	return sum
 }
@@ -93,13 +95,14 @@ type JournalPage struct {
 	Entries []byte
 }
 
-// RunKey identifies a run. A tenant's runs are ordered by First, which is at least 1.
+// RunKey identifies a run. The runs of one tenant and class are ordered by First, from 1 to below 2^62.
 type RunKey struct {
 	Tenant string
+	Class  string
 	First  int64
 }
 
-// Run is one row of the backlog index: consecutive messages of one tenant.
+// Run is one row of the backlog index: consecutive messages of one tenant and class.
 type Run struct {
 	RunKey
 	// Low is the least delay log offset in the run.
@@ -112,6 +115,8 @@ type Run struct {
 // TenantState is what a lane's next owner starts from.
 type TenantState struct {
 	Tenant string
+	// Class, unless empty, makes this the state of that class alone.
+	Class string
 	// Limiter is a marshalled throttle.Limiter, or nil.
 	Limiter []byte
 	// State is the owner's own versioned format, or nil.
@@ -122,7 +127,8 @@ type TenantState struct {
 }
 
 // TenantCommit replaces a tenant's state and adds to its counters: the totals, and those of the
-// minute of the commit's Status.Clock.
+// minute of the commit's Status.Clock. One with a Class changes only that class's row and totals:
+// the tenant's own commit speaks for all its classes together.
 type TenantCommit struct {
 	TenantState
 	Add Counters
@@ -219,6 +225,7 @@ func (c *Counters) addTimes(d Counters, times int64) {
 type DeadLetter struct {
 	ID     int64
 	Tenant string
+	Class  string
 	At     time.Time
 	// Reason may hold any bytes.
 	Reason   string
@@ -253,7 +260,17 @@ type Order struct {
 	ID     int64
 	Kind   OrderKind
 	Tenant string
-	Count  int
+	// Class, unless empty, confines the order to that class.
+	Class string
+	Count int
+}
+
+// Format is like its Kind's. The first release would apply an order for a class to the whole tenant.
+func (o Order) Format() int {
+	if o.Class != "" {
+		return max(o.Kind.Format(), SecondFormat)
+	}
+	return o.Kind.Format()
 }
 
 // Answer closes an order. An answer to an order that is closed or withdrawn is ignored.

@@ -43,12 +43,12 @@ type Worker interface {
 	// one applied, it only renews. It fails with ErrFenced if the session has ended, and with
 	// ErrRefused, which names no shard, if repeating c is of no use.
 	Commit(ctx context.Context, c *Commit) (View, error)
-	// LoadShard returns the shard, with those of its tenants whose KeepUntil is after now.
+	// LoadShard returns the shard, with those of its tenants and classes whose KeepUntil is after now.
 	LoadShard(ctx context.Context, shard int, now time.Time) (StoredShard, error)
-	// Runs returns, for each query, the tenant's first runs after the given one, in order: up to
+	// Runs returns, for each query, the first runs of its tenant and class after the given one, in order: up to
 	// and including the run that brings their Count to entries.
 	Runs(ctx context.Context, after []RunKey, entries int) ([][]Run, error)
-	// Floors returns, for each query, the least Low of the tenant's runs after the given one,
+	// Floors returns, for each query, the least Low of those runs after the given one,
 	// or math.MaxInt64 if there are none.
 	Floors(ctx context.Context, after []RunKey) ([]int64, error)
 	// LowestRuns returns the shard's first runs in order of Low.
@@ -82,7 +82,7 @@ type Worker interface {
 	// the pool's sessions.
 	UpdateCap(ctx context.Context, w WorkerID, update func(ledger []byte, live []WorkerID) []byte) error
 
-	// Prune removes, in bounded batches, what is past its retention, and old orders and freed blobs.
+	// Prune removes, in bounded batches, what is past its retention, and old orders, freed blobs and idle classes.
 	Prune(ctx context.Context, keep Retention) error
 }
 

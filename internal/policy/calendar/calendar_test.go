@@ -9,16 +9,16 @@ import (
 )
 
 var spellings = map[Hours][]string{
-	"09:00-20:00":         {"9-20", " 9:00 – 20:00 ", "9am to 8 PM", "daily 9.00-20.00", "Mon-Sun 09:00-20:00"},
-	"Mon-Fri 09:00-17:30": {"mon - fri: 9:00-17:30", "Weekdays 9am-5:30pm", "Monday to Friday, 09:00-17:30", "Mo,Tu,Wed,Thurs and Fri 9-17:30"},
-	"22:00-06:00":         {"22-6", "10pm-6am"},
-	"09:00-05:00":         {"9am-5am"},
-	"Sat-Sun 00:00-24:00": {"weekends", "Sat,Sun 0:00-0:00"},
-	"Mon,Fri-Sun 18:00-24:00":                  {"Fri-Mon 18:00-00:00"},
-	"Sat 09:00-12:00, Sat 13:00-17:00":         {"Saturdays 9-12 13-17"},
-	"Sat 10:00-14:00, Mon-Sun 20:00-21:00":     {"sat 10-14; daily 20-21"},
-	"Mon-Fri 09:00-20:00, Sat 10:00-14:00":     {"Mon-Fri 9-20 + Sat 10-14"},
-	Always: {" Always", "24/7"},
+	"09:00-20:00":                          {"9-20", " 9:00 – 20:00 ", "9am to 8 PM", "daily 9.00-20.00", "Mon-Sun 09:00-20:00"},
+	"Mon-Fri 09:00-17:30":                  {"mon - fri: 9:00-17:30", "Weekdays 9am-5:30pm", "Monday to Friday, 09:00-17:30", "Mo,Tu,Wed,Thurs and Fri 9-17:30"},
+	"22:00-06:00":                          {"22-6", "10pm-6am"},
+	"09:00-05:00":                          {"9am-5am"},
+	"Sat-Sun 00:00-24:00":                  {"weekends", "Sat,Sun 0:00-0:00"},
+	"Mon,Fri-Sun 18:00-24:00":              {"Fri-Mon 18:00-00:00"},
+	"Sat 09:00-12:00, Sat 13:00-17:00":     {"Saturdays 9-12 13-17"},
+	"Sat 10:00-14:00, Mon-Sun 20:00-21:00": {"sat 10-14; daily 20-21"},
+	"Mon-Fri 09:00-20:00, Sat 10:00-14:00": {"Mon-Fri 9-20 + Sat 10-14"},
+	Always:                                 {" Always", "24/7"},
 }
 
 var refusals = map[string]string{

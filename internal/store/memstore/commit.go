@@ -45,10 +45,10 @@ func (s *Store) check(c *store.Commit) error {
 		if l := s.lease(sc.Shard); l == nil || sc.Shard == store.Lead || l.Owner != c.Worker {
 			return store.ErrFenced
 		}
-		if name, ok := repeated(sc.Tenants, func(t *store.TenantCommit) string { return t.Tenant }); ok {
+		if name, ok := repeated(sc.Tenants, func(t *store.TenantCommit) lane { return lane{t.Tenant, t.Class} }); ok {
 			return fmt.Errorf("%w: tenant %q is named twice", store.ErrRefused, name)
 		}
-		if slices.ContainsFunc(sc.Tenants, func(t store.TenantCommit) bool { return !input.IsText(t.Tenant) }) {
+		if slices.ContainsFunc(sc.Tenants, func(t store.TenantCommit) bool { return !input.IsText(t.Tenant) || !input.IsText(t.Class) }) {
 			return fmt.Errorf("%w: a tenant's name is not text", store.ErrRefused)
 		}
 		if key, ok := repeated(sc.PutRuns, func(r *store.Run) store.RunKey { return r.RunKey }); ok {
@@ -78,7 +78,11 @@ func (s *Store) commitShard(c *store.ShardCommit, clock time.Time) {
 	sh := &s.shards[c.Shard]
 	sh.ShardSummary, sh.state = c.ShardSummary, bytes.Clone(c.State)
 	for i := range c.Tenants {
-		s.putTenant(c.Shard, &c.Tenants[i], clock)
+		if t := &c.Tenants[i]; t.Class == "" {
+			s.putTenant(c.Shard, t, clock)
+		} else {
+			s.putClass(c.Shard, t, clock)
+		}
 	}
 	sh.journal = slices.DeleteFunc(sh.journal, func(p store.JournalPage) bool { return p.Number < c.Journal.DeleteBefore })
 	if c.Journal.Put.Entries != nil {

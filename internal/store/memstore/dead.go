@@ -26,7 +26,7 @@ func (s *Store) addDeadLetter(d store.DeadLetter) {
 
 func (d *deadLetter) matches(f store.DeadFilter) bool {
 	return (f.IDs == nil || slices.Contains(f.IDs, d.ID)) &&
-		(f.Tenant == "" || f.Tenant == d.Tenant) &&
+		(f.Tenant == "" || f.Tenant == d.Tenant) && (f.Class == "" || f.Class == d.Class) &&
 		(f.Reason == "" || strings.Contains(input.Fold(d.Reason), input.Fold(f.Reason))) &&
 		(f.From.IsZero() || !d.At.Before(f.From)) &&
 		(f.To.IsZero() || d.At.Before(f.To)) &&

@@ -48,7 +48,8 @@ type rows struct {
 	totals  store.Counters
 	minutes minutes
 	kept    store.Kept
-	runs    map[string][]run // in order of First, never empty
+	classes map[string]map[string]*store.Tenant // by tenant and class
+	runs    map[lane][]run                      // in order of First, never empty
 
 	rules   map[policy.Key]rule
 	history []edit
@@ -64,7 +65,8 @@ func noRows() rows {
 	return rows{
 		format:  store.FirstFormat,
 		tenants: map[string]*tenant{},
-		runs:    map[string][]run{},
+		classes: map[string]map[string]*store.Tenant{},
+		runs:    map[lane][]run{},
 		rules:   map[policy.Key]rule{},
 		blobs:   map[message.ID]blob{},
 	}
@@ -114,6 +116,7 @@ func (s *Store) Prune(ctx context.Context, keep store.Retention) error {
 		})
 	}
 	s.dropOldSecrets(now)
+	s.pruneClasses(now.Add(-input.ClassLifetime))
 	s.orders = slices.DeleteFunc(s.orders, func(o *order) bool { return now.Sub(o.placedAt) > input.OrderLifetime })
 	maps.DeleteFunc(s.blobs, func(_ message.ID, b blob) bool { return b.forgotten(now) })
 	return nil

@@ -38,7 +38,7 @@ func (s *Store) Orders(ctx context.Context) ([]store.Order, error) {
 	defer s.mu.Unlock()
 	var open []store.Order
 	for _, o := range s.orders {
-		if o.answer == nil && o.Kind.Format() <= s.formats.Newest() {
+		if o.answer == nil && o.Format() <= s.formats.Newest() {
 			open = append(open, o.Order)
 		}
 	}

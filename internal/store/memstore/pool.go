@@ -55,6 +55,9 @@ func (s *Store) Redefine(ctx context.Context, d store.Definition) error {
 		for name, t := range s.tenants {
 			t.Shard = message.ShardOf(name, d.Shards)
 		}
+		for c := range s.allClasses {
+			c.Shard = message.ShardOf(c.Tenant, d.Shards)
+		}
 		return nil
 	})
 }

@@ -47,7 +47,7 @@ func compareRules(a, b policy.Rule) int {
 	if a.Temporary {
 		lastingFirst = 1
 	}
-	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), lastingFirst)
+	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Class, b.Class), cmp.Compare(a.Name, b.Name), lastingFirst)
 }
 
 func (s *Store) EditRules(ctx context.Context, by string, rules []policy.Rule) error {

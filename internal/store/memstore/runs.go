@@ -10,6 +10,10 @@ import (
 	"github.com/weir/weir/internal/store"
 )
 
+type lane struct{ tenant, class string }
+
+func laneOf(k store.RunKey) lane { return lane{k.Tenant, k.Class} }
+
 type run struct {
 	store.Run
 	shard int
@@ -76,9 +80,9 @@ func cloneRun(r store.Run) store.Run {
 	return r
 }
 
-// findRun returns the tenant's runs, and where k is or would be among them.
+// findRun returns the lane's runs, and where k is or would be among them.
 func (s *Store) findRun(k store.RunKey) (runs []run, i int, found bool) {
-	runs = s.runs[k.Tenant]
+	runs = s.runs[laneOf(k)]
 	i, found = slices.BinarySearchFunc(runs, k.First, func(r run, first int64) int { return cmp.Compare(r.First, first) })
 	return runs, i, found
 }
@@ -97,7 +101,7 @@ func (s *Store) putRun(shard int, r store.Run) {
 		runs = slices.Insert(runs, i, run{})
 	}
 	runs[i] = run{cloneRun(r), shard}
-	s.runs[r.Tenant] = runs
+	s.runs[laneOf(r.RunKey)] = runs
 }
 
 func (s *Store) deleteRun(k store.RunKey) {
@@ -105,14 +109,14 @@ func (s *Store) deleteRun(k store.RunKey) {
 	if runs, i, found := s.findRun(k); found {
 		copy(runs[1:], runs[:i])
 		runs[0] = run{}
-		s.setRuns(k.Tenant, runs[1:])
+		s.setRuns(laneOf(k), runs[1:])
 	}
 }
 
-func (s *Store) setRuns(tenant string, runs []run) {
+func (s *Store) setRuns(l lane, runs []run) {
 	if len(runs) == 0 {
-		delete(s.runs, tenant)
+		delete(s.runs, l)
 		return
 	}
-	s.runs[tenant] = runs
+	s.runs[l] = runs
 }

@@ -67,7 +67,12 @@ func (s *Store) LoadShard(ctx context.Context, shard int, now time.Time) (store.
 			kept = append(kept, cloneState(t.TenantState))
 		}
 	}
-	slices.SortFunc(kept, func(a, b store.TenantState) int { return cmp.Compare(a.Tenant, b.Tenant) })
+	for c := range s.allClasses {
+		if c.Shard == shard && c.KeepUntil.After(now) {
+			kept = append(kept, cloneState(c.TenantState))
+		}
+	}
+	slices.SortFunc(kept, input.CompareStates)
 	sh := &s.shards[shard]
 	stored := store.StoredShard{ShardState: store.ShardState{ShardSummary: sh.ShardSummary, State: bytes.Clone(sh.state)}, Tenants: kept}
 	for _, page := range sh.journal {

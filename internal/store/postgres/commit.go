@@ -20,6 +20,7 @@ func (s *Store) Commit(ctx context.Context, c *store.Commit) (store.View, error)
 	st.putShards(c)
 	st.countShards(c)
 	st.putTenants(c)
+	st.putClasses(c)
 	st.editJournals(c)
 	st.putRuns(c)
 	st.deleteRuns(c)
@@ -104,18 +105,36 @@ func (st *statement) countShards(c *store.Commit) {
 
 func (st *statement) putTenants(c *store.Commit) {
 	type row = *store.TenantCommit
-	ts, shards := gather(c, func(s *store.ShardCommit) []store.TenantCommit { return s.Tenants })
+	ts, shards := gatherRows(c, false)
 	if len(ts) == 0 {
 		return
 	}
-	var adds []int64
-	for _, t := range ts {
-		adds = appendCounters(adds, t.Add)
-	}
-	st.call("put_tenants", c.Status.Clock, c.Status.Clock.Truncate(time.Minute), adds,
+	st.call("put_tenants", append([]any{
+		c.Status.Clock, c.Status.Clock.Truncate(time.Minute), addsOf(ts),
 		column(ts, func(t row) string { return t.Tenant }),
 		column(ts, func(t row) string { return input.Fold(t.Tenant) }),
 		shards,
+	}, stateArrays(ts)...)...)
+
+	ts = slices.DeleteFunc(ts, func(t row) bool {
+		return t.Status.FailingSince.IsZero() && t.Status.LastStatus == 0 && t.Status.Blocker == ""
+	})
+	if len(ts) > 0 {
+		st.call("put_failures", append([]any{column(ts, func(t row) string { return t.Tenant })}, failureArrays(ts)...)...)
+	}
+}
+
+func addsOf(ts []*store.TenantCommit) (adds []int64) {
+	for _, t := range ts {
+		adds = appendCounters(adds, t.Add)
+	}
+	return adds
+}
+
+// stateArrays and failureArrays are the arguments that the rows of tenants and of classes share.
+func stateArrays(ts []*store.TenantCommit) []any {
+	type row = *store.TenantCommit
+	return []any{
 		column(ts, func(t row) []byte { return t.Limiter }),
 		column(ts, func(t row) []byte { return t.State }),
 		column(ts, func(t row) pgtype.Timestamptz { return nullable(t.KeepUntil) }),
@@ -129,17 +148,16 @@ func (st *statement) putTenants(c *store.Commit) {
 		column(ts, func(t row) float64 { return t.Status.Throttle }),
 		column(ts, func(t row) pgtype.Timestamptz { return nullable(t.Status.DrainAt) }),
 		column(ts, func(t row) []byte { return append([]byte(nil), t.LastError...) }), // null if empty
-		column(ts, func(t row) pgtype.Timestamptz { return nullable(t.LastErrorAt) }))
+		column(ts, func(t row) pgtype.Timestamptz { return nullable(t.LastErrorAt) }),
+	}
+}
 
-	ts = slices.DeleteFunc(ts, func(t row) bool {
-		return t.Status.FailingSince.IsZero() && t.Status.LastStatus == 0 && t.Status.Blocker == ""
-	})
-	if len(ts) > 0 {
-		st.call("put_failures",
-			column(ts, func(t row) string { return t.Tenant }),
-			column(ts, func(t row) pgtype.Timestamptz { return nullable(t.Status.FailingSince) }),
-			column(ts, func(t row) int { return t.Status.LastStatus }),
-			column(ts, func(t row) []byte { return []byte(t.Status.Blocker) }))
+func failureArrays(ts []*store.TenantCommit) []any {
+	type row = *store.TenantCommit
+	return []any{
+		column(ts, func(t row) pgtype.Timestamptz { return nullable(t.Status.FailingSince) }),
+		column(ts, func(t row) int { return t.Status.LastStatus }),
+		column(ts, func(t row) []byte { return []byte(t.Status.Blocker) }),
 	}
 }
 
@@ -160,12 +178,12 @@ func (st *statement) editJournals(c *store.Commit) {
 		column(js, func(j row) []byte { return j.Put.Entries }))
 }
 
-func keyTenant(k *store.RunKey) string { return k.Tenant }
-func keyFirst(k *store.RunKey) int64   { return k.First }
+func keyLane(k *store.RunKey) string { return laneOf(*k) }
+func keyFirst(k *store.RunKey) int64 { return firstOf(*k) }
 
 func (st *statement) deleteRuns(c *store.Commit) {
 	if keys, _ := gather(c, func(s *store.ShardCommit) []store.RunKey { return s.DeleteRuns }); len(keys) > 0 {
-		st.call("delete_runs", column(keys, keyTenant), column(keys, keyFirst))
+		st.call("delete_runs", column(keys, keyLane), column(keys, keyFirst))
 	}
 }
 
@@ -175,8 +193,8 @@ func (st *statement) putRuns(c *store.Commit) {
 		return
 	}
 	st.call("put_runs",
-		column(runs, func(r *store.Run) string { return r.Tenant }),
-		column(runs, func(r *store.Run) int64 { return r.First }),
+		column(runs, func(r *store.Run) string { return laneOf(r.RunKey) }),
+		column(runs, func(r *store.Run) int64 { return firstOf(r.RunKey) }),
 		column(runs, func(r *store.Run) int64 { return r.Low }),
 		shards,
 		column(runs, func(r *store.Run) int { return r.Count }),
@@ -188,13 +206,19 @@ func (st *statement) addDeadLetters(c *store.Commit) {
 	if len(dead) == 0 {
 		return
 	}
-	st.call("add_dead_letters",
+	args := []any{
 		column(dead, func(d *store.DeadLetter) string { return d.Tenant }),
 		column(dead, func(d *store.DeadLetter) time.Time { return d.At }),
 		column(dead, func(d *store.DeadLetter) int { return d.Attempts }),
 		column(dead, func(d *store.DeadLetter) []byte { return []byte(d.Reason) }),
 		column(dead, func(d *store.DeadLetter) []byte { return []byte(input.Fold(d.Reason)) }),
-		column(dead, func(d *store.DeadLetter) []byte { return d.Message }))
+		column(dead, func(d *store.DeadLetter) []byte { return d.Message }),
+	}
+	if slices.ContainsFunc(dead, func(d *store.DeadLetter) bool { return d.Class != "" }) {
+		st.call("add_class_dead_letters", append(args, column(dead, func(d *store.DeadLetter) string { return d.Class }))...)
+		return
+	}
+	st.call("add_dead_letters", args...)
 }
 
 func (st *statement) freeBlobs(c *store.Commit) {

@@ -11,22 +11,24 @@ import (
 
 // Statements that change many dead letters lock them in order of ID, so that no two deadlock.
 const (
-	deadColumns = `id, tenant, at, reason, attempts, serial IS NOT NULL`
-	// deadMatches takes deadArgs. It is planned with their values, so unused conditions cost nothing.
+	deadColumns = `id, tenant, class, at, reason, attempts, serial IS NOT NULL`
+	// deadMatches takes deadArgs, inside withLaterColumns.
+	// It is planned with their values, so unused conditions cost nothing.
 	deadMatches = ` FROM weir.dead_letters WHERE pool = $1
 		AND ($2::bigint[] IS NULL OR id = ANY ($2)) AND ($3 = '' OR tenant = $3) AND ($4::bytea = '' OR position($4 IN folded) > 0)
-		AND ($5::timestamptz IS NULL OR at >= $5) AND ($6::timestamptz IS NULL OR at < $6) AND (NOT $7 OR serial IS NOT NULL)`
+		AND ($5::timestamptz IS NULL OR at >= $5) AND ($6::timestamptz IS NULL OR at < $6) AND (NOT $7 OR serial IS NOT NULL)
+		AND ($8 = '' OR class = $8)`
 )
 
 func (s *Store) deadArgs(f store.DeadFilter) []any {
-	if !input.IsText(f.Tenant) {
-		f.Tenant, f.IDs = "", []int64{}
+	if !input.IsText(f.Tenant) || !input.IsText(f.Class) {
+		f.Tenant, f.Class, f.IDs = "", "", []int64{}
 	}
-	return []any{s.pool, f.IDs, f.Tenant, []byte(input.Fold(f.Reason)), nullable(f.From), nullable(f.To), f.Replaying}
+	return []any{s.pool, f.IDs, f.Tenant, []byte(input.Fold(f.Reason)), nullable(f.From), nullable(f.To), f.Replaying, f.Class}
 }
 
 func deadFields(d *store.DeadLetter) []any {
-	return []any{&d.ID, &d.Tenant, &d.At, (*rawText)(&d.Reason), &d.Attempts, &d.Replaying}
+	return []any{&d.ID, &d.Tenant, &d.Class, &d.At, (*rawText)(&d.Reason), &d.Attempts, &d.Replaying}
 }
 
 // deleteLocked deletes the rows of table that a query of their ctid finds and locks. A row changed
@@ -47,8 +49,8 @@ func (s *Store) DeadLetters(ctx context.Context, f store.DeadFilter, page store.
 		return nil, 0, err
 	}
 	b := newBatch(beginSnapshot, noJIT)
-	b.Queue(`SELECT count(*)`+deadMatches, s.deadArgs(f)...).QueryRow(into(&total))
-	b.Queue(`SELECT `+deadColumns+deadMatches+` ORDER BY id DESC OFFSET $8 LIMIT $9`,
+	b.Queue(withLaterColumns(`SELECT count(*)`+deadMatches), s.deadArgs(f)...).QueryRow(into(&total))
+	b.Queue(withLaterColumns(`SELECT `+deadColumns+deadMatches+` ORDER BY id DESC OFFSET $9 LIMIT $10`),
 		append(s.deadArgs(f), page.Offset, page.Limit)...).Query(collect(&dead, deadFields))
 	err = b.commit(ctx, s.db)
 	return dead, total, failed("list dead letters", err)
@@ -56,7 +58,7 @@ func (s *Store) DeadLetters(ctx context.Context, f store.DeadFilter, page store.
 
 func (s *Store) DeadLetter(ctx context.Context, id int64) (d store.DeadLetter, err error) {
 	b := newBatch(beginSnapshot)
-	b.Queue(`SELECT `+deadColumns+`, message FROM weir.dead_letters WHERE pool = $1 AND id = $2`, s.pool, id).
+	b.Queue(withLaterColumns(`SELECT `+deadColumns+`, message FROM weir.dead_letters WHERE pool = $1 AND id = $2`), s.pool, id).
 		QueryRow(into(append(deadFields(&d), &d.Message)...))
 	err = b.commit(ctx, s.db)
 	return d, failed("read a dead letter", err)
@@ -65,7 +67,7 @@ func (s *Store) DeadLetter(ctx context.Context, id int64) (d store.DeadLetter, e
 func (s *Store) DeleteDeadLetters(ctx context.Context, f store.DeadFilter) (n int64, err error) {
 	b := s.beginEdit(store.FirstFormat) // keeps a replay from moving the rows
 	b.Queue(useIndexes)
-	b.Queue(deleteLocked("dead_letters", `SELECT ctid`+deadMatches+` ORDER BY id FOR UPDATE`), s.deadArgs(f)...).Exec(affected(&n))
+	b.Queue(deleteLocked("dead_letters", withLaterColumns(`SELECT ctid`+deadMatches+` ORDER BY id FOR UPDATE`)), s.deadArgs(f)...).Exec(affected(&n))
 	err = b.commit(ctx, s.db)
 	return n, failed("delete dead letters", err)
 }
@@ -75,7 +77,7 @@ func (s *Store) ReplayDeadLetters(ctx context.Context, f store.DeadFilter) (n in
 	b.Queue(useIndexes)
 	b.Queue(`
 		WITH locked AS (
-			SELECT ctid AS place, id`+deadMatches+` AND serial IS NULL ORDER BY id FOR UPDATE
+			`+withLaterColumns(`SELECT ctid AS place, id`+deadMatches+` AND serial IS NULL ORDER BY id FOR UPDATE`)+`
 		), queued AS (
 			UPDATE weir.dead_letters d
 			SET serial = (SELECT last_serial FROM weir.versions WHERE pool = $1) + n, replay_at = statement_timestamp()

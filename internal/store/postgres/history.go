@@ -11,7 +11,7 @@ import (
 const editColumns = `coalesce(version, 0), at, author, kind, name, temporary, before, after, expires_at`
 
 func editFields(e *store.Edit) []any {
-	return []any{&e.ID, &e.At, (*rawText)(&e.By), (*string)(&e.Kind), &e.Name, &e.Temporary, &e.Before, &e.After, optional(&e.ExpiresAt)}
+	return []any{&e.ID, &e.At, (*rawText)(&e.By), kindField(&e.Key), &e.Name, &e.Temporary, &e.Before, &e.After, optional(&e.ExpiresAt)}
 }
 
 func (s *Store) History(ctx context.Context, name string, limit int) (edits []store.Edit, err error) {

@@ -38,6 +38,10 @@ func (s *Store) Redefine(ctx context.Context, d store.Definition) error {
 	if err := input.CheckDefinition(d); err != nil {
 		return err
 	}
+	hasClasses, err := s.hasClasses(ctx)
+	if err != nil {
+		return err
+	}
 	return failed("redefine the pool", s.whileStopped(ctx, func(tx pgx.Tx) error {
 		var waiting bool
 		err := tx.QueryRow(ctx, `
@@ -52,11 +56,11 @@ func (s *Store) Redefine(ctx context.Context, d store.Definition) error {
 		if waiting {
 			return store.ErrBacklog
 		}
-		return s.reshard(ctx, tx, d.Shards)
+		return s.reshard(ctx, tx, d.Shards, hasClasses)
 	}))
 }
 
-func (s *Store) reshard(ctx context.Context, tx pgx.Tx, shards int) error {
+func (s *Store) reshard(ctx context.Context, tx pgx.Tx, shards int, hasClasses bool) error {
 	var names []string
 	if err := tx.QueryRow(ctx, `SELECT array_agg(tenant) FROM weir.tenants WHERE pool = $1`, s.pool).Scan(&names); err != nil {
 		return err
@@ -71,6 +75,11 @@ func (s *Store) reshard(ctx context.Context, tx pgx.Tx, shards int) error {
 	b.Queue(`
 		UPDATE weir.tenants t SET shard = u.shard FROM unnest($2::text[], $3::integer[]) u (tenant, shard)
 		WHERE t.pool = $1 AND t.tenant = u.tenant AND t.shard <> u.shard`, s.pool, names, homes)
+	if hasClasses {
+		b.Queue(`
+			UPDATE weir.classes c SET shard = t.shard FROM weir.tenants t
+			WHERE c.pool = $1 AND t.pool = $1 AND c.tenant = t.tenant AND c.shard <> t.shard`, s.pool)
+	}
 	return tx.SendBatch(ctx, &b.Batch).Close()
 }
 
@@ -85,6 +94,7 @@ func (s *Store) NextGeneration(ctx context.Context) error {
 }
 
 // poolTables starts with versions, which waits for an edit in progress and holds back the next.
+// Later tables follow pools by their references.
 var poolTables = []string{
 	"versions", "rules", "edits", "orders", "dead_letters", "blobs", "caps", "runs", "journal",
 	"tenants", "tenant_minutes", "shard_totals", "shard_minutes", "shards", "pools",

@@ -36,7 +36,7 @@ func (s *Store) Rules(ctx context.Context, after int64) (rules []policy.Rule, ve
 		WHERE pool = $1 AND version > $2 AND version > 0 AND ($2 > 0 OR settings IS NOT NULL)
 		ORDER BY kind, name, temporary`, s.pool, after).
 		Query(collect(&stored, func(r *input.Rule) []any {
-			return []any{(*string)(&r.Kind), &r.Name, &r.Temporary, &r.Settings, optional(&r.ExpiresAt)}
+			return []any{kindField(&r.Key), &r.Name, &r.Temporary, &r.Settings, optional(&r.ExpiresAt)}
 		}))
 	if err := b.commit(ctx, s.db); err != nil {
 		return nil, 0, failed("read the rules", err)
@@ -90,7 +90,7 @@ func (s *Store) editRules(ctx context.Context, by string, rules []policy.Rule, s
 	b.Queue(useIndexes)
 	unchanged := s.queueVersions(b, rules)
 	b.Queue(statement, s.pool, []byte(by),
-		column(encoded, func(r input.Rule) string { return string(r.Kind) }),
+		column(encoded, func(r input.Rule) string { return kindOf(r.Key) }),
 		column(encoded, func(r input.Rule) string { return r.Name }),
 		column(encoded, func(r input.Rule) bool { return r.Temporary }),
 		column(encoded, func(r input.Rule) []byte { return r.Settings }),
@@ -118,7 +118,7 @@ func (s *Store) queueVersions(b *batch, edits []policy.Rule) (unchanged func() e
 		Query(func(rows pgx.Rows) error {
 			var key policy.Key
 			var version int64
-			_, err := pgx.ForEachRow(rows, []any{(*string)(&key.Kind), &key.Name, &key.Temporary, &version}, func() error {
+			_, err := pgx.ForEachRow(rows, []any{kindField(&key), &key.Name, &key.Temporary, &version}, func() error {
 				versions[key] = version
 				return nil
 			})

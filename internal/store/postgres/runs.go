@@ -18,7 +18,7 @@ const (
 			UNION ALL
 			SELECT w.n, w.tenant, r.*, w.total + r.count FROM walk w, LATERAL (
 				SELECT first, low, count, entries FROM weir.runs
-				WHERE pool = $1 AND tenant = w.tenant AND first > w.first ORDER BY first LIMIT 1) r
+				WHERE pool = $1 AND tenant = w.tenant AND first > w.first AND first <= (w.first` + sameSide + `) ORDER BY first LIMIT 1) r
 			WHERE w.total < $4
 		)
 		SELECT n - 1, tenant, first, low, count, entries FROM walk WHERE low IS NOT NULL ORDER BY n, first`
@@ -27,8 +27,9 @@ const (
 	selectFloors = `
 		SELECT coalesce((
 			SELECT (SELECT low FROM weir.runs
-				WHERE pool = $1 AND tenant = later.tenant AND first + 0 > u.first AND count >= 0 ORDER BY low LIMIT 1)
-			FROM weir.runs later WHERE pool = $1 AND tenant = u.tenant AND first > u.first LIMIT 1), $4)
+				WHERE pool = $1 AND tenant = later.tenant AND first + 0 > u.first AND first + 0 <= (u.first` + sameSide + `)
+					AND count >= 0 ORDER BY low LIMIT 1)
+			FROM weir.runs later WHERE pool = $1 AND tenant = u.tenant AND first > u.first AND first <= (u.first` + sameSide + `) LIMIT 1), $4)
 		FROM unnest($2::text[], $3::bigint[]) WITH ORDINALITY u (tenant, first, n) ORDER BY n`
 
 	selectLowestRuns = `
@@ -36,11 +37,13 @@ const (
 		WHERE pool = $1 AND shard = $2 AND shard >= 0 ORDER BY low LIMIT $3`
 )
 
-func runFields(r *store.Run) []any { return []any{&r.Tenant, &r.First, &r.Low, &r.Count, &r.Entries} }
+func runFields(r *store.Run) []any {
+	return []any{&r.Tenant, (*storedFirst)(&r.RunKey), &r.Low, &r.Count, &r.Entries}
+}
 
 func splitKeys(keys []store.RunKey) (tenants []string, firsts []int64) {
 	for _, k := range keys {
-		tenants, firsts = append(tenants, k.Tenant), append(firsts, k.First)
+		tenants, firsts = append(tenants, laneOf(k)), append(firsts, firstOf(k))
 	}
 	return tenants, firsts
 }

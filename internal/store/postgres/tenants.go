@@ -34,15 +34,25 @@ func tenantFields(t *store.Tenant) []any {
 }
 
 func (s *Store) LoadShard(ctx context.Context, shard int, now time.Time) (sh store.StoredShard, err error) {
+	hasClasses, err := s.hasClasses(ctx)
+	if err != nil {
+		return sh, err
+	}
+	var classes []store.TenantState
 	b := newBatch(beginSnapshot, noJIT)
 	b.Queue(`SELECT summary, state FROM weir.shards WHERE pool = $1 AND shard = $2 AND shard >= 0`, s.pool, shard).
 		QueryRow(into(&sh.ShardSummary, &sh.State))
 	b.Queue(withLaterColumns(`SELECT `+stateColumns+` FROM weir.tenants WHERE pool = $1 AND shard = $2 AND shard >= 0 AND keep_until > $3`),
 		s.pool, shard, now).Query(collect(&sh.Tenants, stateFields))
+	if hasClasses {
+		b.Queue(`SELECT `+stateColumns+`, class`+fromClasses+` WHERE pool = $1 AND shard = $2 AND shard >= 0 AND keep_until > $3`,
+			s.pool, shard, now).Query(collect(&classes, classStateFields))
+	}
 	b.Queue(`SELECT number, entries FROM weir.journal WHERE pool = $1 AND shard = $2 ORDER BY number`, s.pool, shard).
 		Query(collect(&sh.Journal, func(p *store.JournalPage) []any { return []any{&p.Number, &p.Entries} }))
 	err = b.commit(ctx, s.db)
-	slices.SortFunc(sh.Tenants, func(a, b store.TenantState) int { return cmp.Compare(a.Tenant, b.Tenant) })
+	sh.Tenants = append(sh.Tenants, classes...)
+	slices.SortFunc(sh.Tenants, input.CompareStates)
 	return sh, failed("load a shard", err)
 }
 

@@ -20,6 +20,10 @@ func Run(t *testing.T, open Builds) {
 	t.Run("Failures", func(t *testing.T) { failures(&fixture{T: t, s: known(t)}) })
 	t.Run("Undoable", func(t *testing.T) { undoable(&fixture{T: t, s: known(t)}) })
 	t.Run("OldMinutesBecomeDays", func(t *testing.T) { oldMinutesBecomeDays(&fixture{T: t, s: known(t)}) })
+	t.Run("ClassRows", func(t *testing.T) { classRows(&fixture{T: t, s: known(t)}) })
+	t.Run("ClassRuns", func(t *testing.T) { classRuns(&fixture{T: t, s: known(t)}) })
+	t.Run("ClassRules", func(t *testing.T) { classRules(&fixture{T: t, s: known(t)}) })
+	t.Run("ClassRequests", func(t *testing.T) { classRequests(&fixture{T: t, s: known(t)}) })
 	runFormats(t, open)
 }
 

@@ -2,6 +2,7 @@
 package input
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,6 +21,8 @@ const (
 	OrderLifetime = time.Hour
 	// FreedBlobLifetime is how long a freed blob's ID is remembered.
 	FreedBlobLifetime = 7 * 24 * time.Hour
+	// ClassLifetime is how long Prune keeps the row of a class that is idle and past its KeepUntil.
+	ClassLifetime = 7 * 24 * time.Hour
 	// MaxReplays is the most that one call of Replays returns.
 	MaxReplays = 1000
 
@@ -58,6 +61,9 @@ func CheckOrder(o store.Order) error {
 	if !slices.Contains([]store.OrderKind{store.Purge, store.Peek, store.Skip, store.Wake}, o.Kind) {
 		return fmt.Errorf("unknown kind of order %q", o.Kind)
 	}
+	if err := message.CheckClass(o.Class); err != nil {
+		return err
+	}
 	return message.CheckTenant(o.Tenant)
 }
 
@@ -90,7 +96,7 @@ func EncodeRules(rules []policy.Rule) ([]Rule, error) {
 }
 
 func encodeRule(r policy.Rule) (e Rule, err error) {
-	if !IsText(r.Name) {
+	if !IsText(r.Name) || !IsText(r.Class) {
 		return e, fmt.Errorf("a name must be UTF-8 without NUL, of at most %d bytes", maxNameBytes)
 	}
 	e.Key, e.LosesSecrets = r.Key, r.LosesSecrets
@@ -140,4 +146,9 @@ func DecodeRules(encoded []Rule) ([]policy.Rule, error) {
 		first[string(e.Settings)] = &r.Settings
 	}
 	return rules, nil
+}
+
+// CompareStates orders by tenant and then class.
+func CompareStates(a, b store.TenantState) int {
+	return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Class, b.Class))
 }
