@@ -47,7 +47,7 @@ func (l Limit) bucketBound(spends []spend, burst int64, slack, jitter time.Durat
 			largest = largest[1:]
 		}
 		free, span := max(burst, largest[0].units), s.at.Sub(start)
-		if l.exceedsRate(units-free, span+slack) {
+		if l.exceedsRate(units-s.unknown-free, span+slack) {
 			allowed := float64(free) + float64(l.Count)*float64(span+slack)/float64(l.Period)
 			return fmt.Errorf("%d units in the %v from %s, of at most %.3f", units, span, stamp(start), allowed)
 		}
@@ -62,7 +62,7 @@ func (l Limit) fixedBound(spends []spend, jitter time.Duration) error {
 		if earliest := l.window(s.at.Add(-jitter)); i == 0 || earliest > window {
 			window, units = earliest, 0
 		}
-		for units += s.units; units > l.Count; window, units = window+1, units-l.Count {
+		for units += s.units; units-s.unknown > l.Count; window, units = window+1, min(units-s.unknown-l.Count, s.units) {
 			if window == l.window(s.at) {
 				return fmt.Errorf("%d units by %s in the window from %s, of at most %d",
 					units, stamp(s.at), stamp(l.start(window)), l.Count)
@@ -78,7 +78,7 @@ func (l Limit) logBound(spends []spend, jitter time.Duration) error {
 		for ; s.at.Sub(spends[first].at) >= l.Period-jitter; first++ {
 			units -= spends[first].units
 		}
-		if units += s.units; units > l.Count {
+		if units += s.units; units-s.unknown > l.Count {
 			return fmt.Errorf("%d units in the %v from %s, of at most %d in %v",
 				units, s.at.Sub(spends[first].at), stamp(spends[first].at), l.Count, l.Period)
 		}
@@ -93,7 +93,7 @@ func (l Limit) estimateBound(spends []spend, jitter time.Duration) error {
 		units[l.window(s.at.Add(-jitter))] += s.units
 		window := l.window(s.at)
 		last, this, overlap := units[window-1], units[window], l.start(window+1).Sub(s.at)
-		if greater(last, int64(overlap), l.Count-this, int64(l.Period)) {
+		if greater(last, int64(overlap), l.Count+s.unknown-this, int64(l.Period)) {
 			return fmt.Errorf("an estimate of %.3f at %s (%d in the last window, %d in this), of at most %d",
 				float64(this)+float64(last)*float64(overlap)/float64(l.Period), stamp(s.at), last, this, l.Count)
 		}

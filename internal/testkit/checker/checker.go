@@ -1,11 +1,10 @@
-// Package checker judges what reached a sink against what was published: the limit, its use, loss, order and
-// duplicates. It does no I/O and shares no code with the limiters, so a mistake there cannot excuse itself here.
+// Package checker judges what reached a sink against what was published: the limit, its use, concurrency, loss,
+// order and duplicates. It does no I/O and shares no code with the limiters, so a mistake there cannot excuse itself here.
 //
 // Each judgement is a method of History that returns nil or an error listing its findings, in O(n log n) time.
 package checker
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,7 +19,8 @@ func (r Ref) String() string { return fmt.Sprintf("message %q of tenant %q", r.I
 // Message is one message that the source acknowledged.
 type Message struct {
 	Tenant    string
-	Partition int // order is promised within a source partition only
+	Class     string // order is promised within a class only
+	Partition int    // order is promised within a source partition only
 	ID        string
 	Cost      int64  // 0 means 1
 	OrderKey  string // for PerKey; empty means that its order is free
@@ -33,6 +33,13 @@ type Request struct {
 	ID       string
 	Key      string // the idempotency key
 	Accepted bool
+	// Took is how long it was in flight.
+	Took time.Duration
+	// Free says that no limit counts it: no byte of it was written, or the sink skipped it.
+	Free bool
+	// Cost takes the place of its message's, if it is Settled.
+	Cost    int64
+	Settled bool
 }
 
 // History is everything that was seen of a run.
@@ -57,13 +64,13 @@ func (h History) byTime() []Request {
 	return sorted
 }
 
-// costs returns the cost of each published message.
-func (h History) costs() map[Ref]int64 {
-	costs := make(map[Ref]int64, len(h.Published))
-	for _, m := range h.Published {
-		costs[m.ref()] = cmp.Or(m.Cost, 1)
+// messages returns the published messages by name.
+func (h History) messages() map[Ref]*Message {
+	messages := make(map[Ref]*Message, len(h.Published))
+	for i := range h.Published {
+		messages[h.Published[i].ref()] = &h.Published[i]
 	}
-	return costs
+	return messages
 }
 
 // shown is how many findings an error spells out.

@@ -130,6 +130,66 @@ func TestScope(t *testing.T) {
 	want(t, "together", h.CheckLimit(limit, Scope{To: at(1), Together: true}), Everyone)
 }
 
+func TestSettledUse(t *testing.T) {
+	for algorithm := range SlidingWindow + 1 {
+		// 9 units may follow 1 within 100 ms, and may not follow 10.
+		limit := Limit{Algorithm: algorithm, Count: 10, Period: time.Second, Burst: 10}
+		budget := limit
+		budget.Delivered = true
+		for name, c := range map[string]struct {
+			estimate string
+			first    Request
+			limit    Limit
+			lag      time.Duration
+			over     bool
+		}{
+			"as estimated":       {"10", Request{Accepted: true}, limit, 0, true},
+			"never sent":         {"10", Request{Free: true}, limit, 0, false},
+			"refused":            {"10", Request{}, limit, 0, true},
+			"refused, of budget": {"10", Request{}, budget, 0, false},
+			"taken, of budget":   {"10", Request{Accepted: true}, budget, 0, true},
+			"cheaper":            {"10", Request{Settled: true, Cost: 1}, limit, 0, false},
+			"dearer, in flight":  {"1", Request{Settled: true, Cost: 10, Took: 100 * ms}, limit, 0, false},
+			"dearer, and known":  {"1", Request{Settled: true, Cost: 10, Took: 99 * ms}, limit, 0, true},
+			"dearer, not yet":    {"1", Request{Settled: true, Cost: 10, Took: 99 * ms}, limit, ms, false},
+		} {
+			h := timeline("0x" + c.estimate + " 100x9")
+			c.first.At, c.first.Tenant, c.first.ID = at(0), "t", "0"
+			h.Requests[0] = c.first
+			if err := h.CheckLimit(c.limit, Scope{Lag: c.lag}); (err != nil) != c.over {
+				t.Errorf("algorithm %d, %s: got %v", algorithm, name, err)
+			}
+		}
+	}
+}
+
+func TestClasses(t *testing.T) {
+	h := timeline("1 0 0")
+	h.Published[0].Class, h.Published[1].Class = "campaign", "otp"
+	limit := Limit{Count: 1, Period: time.Second, Burst: 1}
+	want(t, "all", h.CheckLimit(limit, Scope{}), "2 units")
+	want(t, "one", h.CheckLimit(limit, Scope{Classes: []string{"otp"}}), "")
+	want(t, "two", h.CheckLimit(limit, Scope{Classes: []string{"otp", ""}}), "2 units")
+	want(t, "passing another class", h.CheckOrder(Strict, 0), "")
+	h.Published[0].Class = "otp"
+	want(t, "passing its own", h.CheckOrder(Strict, 0), "overtook")
+}
+
+func TestConcurrency(t *testing.T) {
+	h := timeline("0 5 10 15")
+	for i := range h.Requests {
+		h.Requests[i].Took = 10 * ms
+	}
+	want(t, "one starts as another ends", h.CheckConcurrency(2, Scope{}), "")
+	want(t, "too many", h.CheckConcurrency(1, Scope{}), "2 requests in flight")
+	h.Requests[0].Took += ms
+	want(t, "a slow one", h.CheckConcurrency(2, Scope{}), "3 requests in flight")
+	want(t, "within the jitter", h.CheckConcurrency(2, Scope{Jitter: ms}), "")
+	send(&h, "other", at(10), 1)
+	want(t, "each", h.CheckConcurrency(3, Scope{}), "")
+	want(t, "together", h.CheckConcurrency(3, Scope{Together: true}), Everyone)
+}
+
 func TestUse(t *testing.T) {
 	h := timeline("0 500 1000 1500 2000")
 	span := Scope{From: at(0), To: at(2000)}

@@ -33,22 +33,27 @@ type Limit struct {
 	Period    time.Duration
 	Burst     int64 // TokenBucket only, and required there
 	Messages  bool  // each request is one unit, whatever its message costs
+	Delivered bool  // only accepted requests count
 }
 
 // Scope selects the requests that a limit is judged on. The zero value is each tenant, always, exactly.
 type Scope struct {
 	Tenants  []string  // nil means all
+	Classes  []string  // nil means all; a tenant's classes are judged together
 	Together bool      // the limit is on the sum of the tenants, not on each
 	From, To time.Time // From <= At < To; a zero time leaves that side open
 	// Jitter is how much longer one request may have taken to reach the sink than another.
 	Jitter time.Duration
+	// Lag is how long after a request's end its settled cost may be unknown to a sender.
+	Lag time.Duration
 }
 
 // Everyone is the name under which Use reports the tenants of a Together scope.
 const Everyone = "(all together)"
 
 // CheckLimit finds the tenants that went over the limit, each at its first offence. Refused requests and
-// duplicates count like any other.
+// duplicates count like any other. A request counts with its settled cost from when it started, so the limit may be
+// passed by what those in flight had underestimated.
 func (h History) CheckLimit(l Limit, s Scope) error {
 	if err := l.validate(s); err != nil {
 		return err
@@ -131,6 +136,8 @@ func (l Limit) validate(s Scope) error {
 type spend struct {
 	at    time.Time
 	units int64
+	// unknown is what this request and those in flight beside it had underestimated.
+	unknown int64
 }
 
 func sum(spends []spend) (units int64) {
@@ -140,29 +147,75 @@ func sum(spends []spend) (units int64) {
 	return units
 }
 
-// spends groups the requests in the scope, in order of arrival. A tenant that sent nothing has an empty group.
-func (h History) spends(l Limit, s Scope) map[string][]spend {
+// A selected request is one in a scope, with its message's estimated cost.
+type selected struct {
+	*Request
+	estimate int64
+}
+
+func (r selected) end() time.Time { return r.At.Add(r.Took) }
+
+// selectBy groups the requests in the scope, in order of arrival. A tenant that sent nothing has an empty group.
+func (h History) selectBy(s Scope) map[string][]selected {
 	chosen := map[string]bool{}
-	groups := map[string][]spend{}
+	groups := map[string][]selected{}
 	for _, tenant := range s.Tenants {
 		chosen[tenant], groups[s.group(tenant)] = true, nil
 	}
-	if s.Tenants == nil {
-		for _, m := range h.Published {
+	for _, m := range h.Published {
+		if s.Tenants == nil && s.hasClass(m.Class) {
 			groups[s.group(m.Tenant)] = nil
 		}
 	}
-	var costs map[Ref]int64
-	if !l.Messages {
-		costs = h.costs()
-	}
-	for _, r := range h.byTime() {
-		if (s.Tenants == nil || chosen[r.Tenant]) && !r.At.Before(s.From) && (s.To.IsZero() || r.At.Before(s.To)) {
+	messages, requests := h.messages(), h.byTime()
+	for i, r := range requests {
+		m := cmp.Or(messages[r.ref()], &Message{})
+		if (s.Tenants == nil || chosen[r.Tenant]) && s.hasClass(m.Class) && !r.At.Before(s.From) && (s.To.IsZero() || r.At.Before(s.To)) {
 			name := s.group(r.Tenant)
-			groups[name] = append(groups[name], spend{r.At, cmp.Or(costs[r.ref()], 1)})
+			groups[name] = append(groups[name], selected{&requests[i], cmp.Or(m.Cost, 1)})
 		}
 	}
 	return groups
+}
+
+func (h History) spends(l Limit, s Scope) map[string][]spend {
+	groups := map[string][]spend{}
+	for name, requests := range h.selectBy(s) {
+		groups[name] = l.spends(requests, s.Lag+s.Jitter)
+	}
+	return groups
+}
+
+// spends returns what the requests took from the limit. A higher cost is unknown until lag after its request's end.
+func (l Limit) spends(requests []selected, lag time.Duration) (spends []spend) {
+	var debts []spend // at when they are known
+	for _, r := range requests {
+		s := spend{at: r.At, units: r.estimate}
+		if l.Messages {
+			s.units = 1
+		} else if r.Settled {
+			s.units, s.unknown = r.Cost, max(r.Cost-r.estimate, 0)
+		}
+		if r.Free || l.Delivered && !r.Accepted || s.units == 0 {
+			continue
+		}
+		if spends = append(spends, s); s.unknown > 0 {
+			debts = append(debts, spend{at: r.end().Add(lag), units: s.unknown})
+		}
+	}
+	slices.SortFunc(debts, func(a, b spend) int { return a.at.Compare(b.at) })
+	var unknown int64
+	for i := range spends {
+		for unknown += spends[i].unknown; len(debts) > 0 && debts[0].at.Before(spends[i].at); debts = debts[1:] {
+			unknown -= debts[0].units
+		}
+		spends[i].unknown = unknown
+	}
+	return spends
+}
+
+func (s Scope) hasClass(class string) bool {
+	return s.Classes == nil || slices.Contains(s.Classes, class)
 }
 
 func (s Scope) group(tenant string) string {

@@ -2,7 +2,7 @@ package checker
 
 import "time"
 
-// Order is a promise about the messages that one tenant has in one source partition.
+// Order is a promise about the messages that one tenant has in one class and source partition.
 type Order int
 
 const (
@@ -18,8 +18,8 @@ const (
 // one instant counts too. Duplicates, and messages that never reached the sink, are not its concern.
 func (h History) CheckOrder(order Order, jitter time.Duration) error {
 	type line struct {
-		tenant, key string
-		partition   int
+		tenant, class, key string
+		partition          int
 	}
 	var f findings
 	requests := h.byTime()
@@ -30,7 +30,7 @@ func (h History) CheckOrder(order Order, jitter time.Duration) error {
 		if !reached || order == PerKey && m.OrderKey == "" {
 			continue
 		}
-		l := line{tenant: m.Tenant, partition: m.Partition}
+		l := line{tenant: m.Tenant, class: m.Class, partition: m.Partition}
 		if order == PerKey {
 			l.key = m.OrderKey
 		}
