@@ -15,7 +15,7 @@ func (s *storm) remove() *worker {
 func (s *storm) fault() {
 	w, steps := pick(s.dice, s.alive...), s.dice.IntN(30)
 	lasts := s.within(2 * s.engine.Info.TTL)
-	switch s.dice.IntN(8) {
+	switch s.dice.IntN(9) {
 	case 0, 1:
 		w = s.remove()
 		w.arm(steps, w.crash)
@@ -34,6 +34,10 @@ func (s *storm) fault() {
 		}
 	case 7:
 		s.stepClock()
+	case 8:
+		s.note("receipts cannot be stored for %s", lasts)
+		s.breakCalls("Receipts", pick(s.dice, errLost, errHang))
+		time.AfterFunc(lasts, func() { s.breakCalls("Receipts", nil) })
 	}
 }
 

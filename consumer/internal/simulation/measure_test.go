@@ -37,6 +37,9 @@ func spell(list ...checker.Limit) string {
 		if l.Messages {
 			texts[i] += " messages"
 		}
+		if l.Delivered {
+			texts[i] += " delivered"
+		}
 	}
 	return strings.Join(texts, " + ")
 }
@@ -143,10 +146,17 @@ func (p *pool) seen(tenants ...string) (h checker.History) {
 	}
 	for _, r := range p.requests {
 		if includes(r.tenant) {
-			h.Requests = append(h.Requests, checker.Request{At: r.at.Add(clockJitter / 2), Tenant: r.tenant, ID: strconv.Itoa(r.id), Key: r.key, Accepted: r.accepted})
+			h.Requests = append(h.Requests, r.checked())
 		}
 	}
 	return h
+}
+
+func (r *request) checked() checker.Request {
+	return checker.Request{
+		At: r.at.Add(clockJitter / 2), Took: r.answered.Sub(r.at), Tenant: r.tenant, ID: strconv.Itoa(r.id), Key: r.key, Accepted: r.accepted || r.skipped,
+		Free: r.skipped || r.answer.Unsent, Cost: r.answer.Cost, Settled: r.answer.Settled && !r.unanswered,
+	}
 }
 
 func (p *pool) check(what string, err error) {
@@ -254,4 +264,10 @@ func wantBetween[T cmp.Ordered](p *pool, what string, got, least, most T) {
 	if p.t.Logf("%s: %v", what, got); got < least || got > most {
 		p.t.Errorf("%s is %v; want %v to %v", what, got, least, most)
 	}
+}
+
+func (p *pool) requestsOf(tenant string) []request {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(p.requests), func(r request) bool { return r.tenant != tenant })
 }

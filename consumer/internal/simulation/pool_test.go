@@ -95,6 +95,7 @@ type sent struct {
 	partition   int
 	cost        int64
 	at          time.Time
+	nature
 }
 
 // story runs a script against a pool with that default limit and no workers yet.

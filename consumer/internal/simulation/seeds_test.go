@@ -74,9 +74,31 @@ var situations = map[string]func(s *storm) bool{
 	"rapid edits: 40 reads of changed rules":            func(s *storm) bool { return s.calls["changed rules"] >= 40 },
 	"a panic of the sink":                               func(s *storm) bool { return s.logged("the sink panicked") },
 	"a worker that was fenced":                          func(s *storm) bool { return s.logged("the leases were taken over") },
-	"the shared cap":                                    func(s *storm) bool { return s.calls["UpdateCap"] > 0 },
+	"a dead letter of a message that is always busy":    func(s *storm) bool { return s.buried(func(r *request) bool { return r.busy != nil }) },
+	"a run of 400 that was no longer believed":          func(s *storm) bool { return s.repeated(func(r *request) bool { return r.rejected && !r.troubled() }) },
+	"a wait of the whole account": func(s *storm) bool {
+		return s.repeated(func(r *request) bool { return s.waitsForAll(r) && r.answer.Wait > 0 })
+	},
+	"a refused connection": func(s *storm) bool { return s.repeated(func(r *request) bool { return r.answer.Unsent }) },
+	"a settled cost that a crash may have lost": func(s *storm) bool {
+		return s.repeated(func(r *request) bool { return r.answer.Settled && r.troubled() })
+	},
+	"a skipped message":                 func(s *storm) bool { return s.totals().Dropped > 0 },
+	"receipts that could not be stored": func(s *storm) bool { return s.logged("until they can be stored") },
+	"more calls than slots":             func(s *storm) bool { return s.checkCalls(s.engine.Slots) != nil },
+	"the shared cap":                    func(s *storm) bool { return s.calls["UpdateCap"] > 0 },
 }
 
 func (p *pool) logged(text string) bool {
 	return slices.ContainsFunc(p.history, func(line string) bool { return strings.Contains(line, text) })
+}
+
+// repeated reports whether a message was sent again after such a request.
+func (s *storm) repeated(such func(*request) bool) bool {
+	return slices.ContainsFunc(s.tries, func(tries []*request) bool { return len(tries) > 1 && slices.ContainsFunc(tries[:len(tries)-1], such) })
+}
+
+// buried reports whether such a request was the last of a dead letter.
+func (s *storm) buried(such func(*request) bool) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(s.dead)), func(id int) bool { return len(s.tries[id]) > 0 && such(s.tries[id][len(s.tries[id])-1]) })
 }

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/weir/weir/consumer/internal/engine"
+	"github.com/weir/weir/internal/message/delivery"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/testkit/checker"
-	"github.com/weir/weir/sinks"
 )
 
 // stormLasts is how long traffic, policy edits and faults go on in a seeded run.
@@ -29,6 +29,8 @@ type storm struct {
 	tenants      []*tenantPlan
 	cap          []checker.Limit
 	alive        []*worker
+	moods        []*mood
+	evidence
 }
 
 // traits make a run harder, and dearer. Their periods share no factor, so a range of seeds has every mix of them.
@@ -38,10 +40,12 @@ type traits struct {
 	// edits changes rules many times a second.
 	edits  bool
 	panics bool
+	// flawed has a sink with flaws and moods, beside what it does by chance.
+	flawed bool
 }
 
 func traitsOf(seed uint64) traits {
-	return traits{floods: seed%7 == 1, fast: seed%11 == 2, edits: seed%5 == 3, panics: seed%4 == 0}
+	return traits{floods: seed%7 == 1, fast: seed%11 == 2, edits: seed%5 == 3, panics: seed%4 == 0, flawed: seed%3 != 0}
 }
 
 // tenantPlan is a tenant's traffic, and its limits over time.
@@ -52,7 +56,11 @@ type tenantPlan struct {
 	keyed       bool
 	paused      bool
 	eras        []era
+	flaws
 }
+
+// strict reports whether nothing overtakes a retry of the tenant's.
+func (s *storm) strict(tenant *tenantPlan) bool { return tenant.concurrency == 1 || s.batches }
 
 type era struct {
 	from   time.Time
@@ -73,7 +81,9 @@ func randomSetup(r *rand.Rand, seed uint64) setup {
 	e := &s.engine
 	e.Info.TTL, e.Hold = pick(r, 2*time.Second, 4*time.Second, 10*time.Second), pick(r, 0, 200*time.Millisecond, time.Second)
 	e.Slots, e.Buffer, e.DelayMaxBytes = pick(r, 2, 16, 512), pick[int64](r, 16<<10, 128<<10, 64<<20), pick[int64](r, 40<<10, 10<<30)
-	e.SinkTimeout, e.DrainTimeout, e.MaxAttempts = 2*time.Second, 3*time.Second, 3
+	e.SinkTimeout, e.DrainTimeout, e.MaxAttempts = 2*time.Second, 3*time.Second, 6
+	e.MaxCalls, e.BusyScope = pick(r, 1, 2, 8)*e.Slots, pick(r, delivery.ScopeTenant, delivery.ScopeTenant, delivery.ScopeTenant, delivery.ScopePool)
+	s.keepsReceipts = r.IntN(3) == 0
 	e.RowRate = pick(r, 0, 1, engine.DefaultRowRate)
 	if traitsOf(seed).fast { // the smallest sizes would hold the rate down
 		s.appendLatency, e.Buffer, e.DelayMaxBytes = 0, max(e.Buffer, 1<<20), 10<<30
@@ -85,8 +95,8 @@ func runStorm(t *testing.T, seed uint64) *storm {
 	dice := rand.New(rand.NewPCG(seed, 2))
 	s := &storm{pool: newPool(t, randomSetup(dice, seed)), dice: dice, calm: dice.IntN(5) == 0, traits: traitsOf(seed)}
 	defer s.close()
-	s.note("setup: %+v %+v batches=%t calm=%t ttl=%s hold=%s slots=%d buffer=%d max=%d", s.broker, s.traits, s.batches, s.calm,
-		s.engine.Info.TTL, s.engine.Hold, s.engine.Slots, s.engine.Buffer, s.engine.DelayMaxBytes)
+	s.note("setup: %+v %+v batches=%t calm=%t ttl=%s hold=%s slots=%d/%d buffer=%d max=%d scope=%s receipts=%t", s.broker, s.traits, s.batches, s.calm,
+		s.engine.Info.TTL, s.engine.Hold, s.engine.Slots, s.engine.MaxCalls, s.engine.Buffer, s.engine.DelayMaxBytes, s.engine.BusyScope, s.keepsReceipts)
 	s.plan()
 	floodAt := time.Now().Add(s.within(stormLasts / 2))
 	for end, floods := time.Now().Add(stormLasts), s.floods || s.fast; time.Now().Before(end); {
@@ -143,7 +153,9 @@ func (s *storm) plan() {
 	for i := range 1 + s.dice.IntN(6) {
 		tenant := &tenantPlan{
 			name: fmt.Sprint("t", i), concurrency: pick(s.dice, 1, 1, 4, 16), maxCost: pick[int64](s.dice, 1, 1, 5), keyed: s.dice.IntN(3) == 0,
+			flaws: s.randomFlaws(),
 		}
+		s.note("%+v", *tenant)
 		s.tenants = append(s.tenants, tenant)
 		s.editLimits(tenant, s.fast)
 	}
@@ -153,9 +165,10 @@ func (s *storm) plan() {
 			checker.Limit{Algorithm: checker.FixedWindow, Count: 200, Period: 10 * time.Second},
 			checker.Limit{Algorithm: checker.SlidingLog, Count: 40, Period: 2 * time.Second, Messages: true},
 		)}
-		if s.floods || s.fast {
+		if s.cap[0].Delivered = s.dice.IntN(4) == 0; s.floods || s.fast {
 			s.cap[0].Count, s.cap[0].Burst = s.cap[0].Count*100, s.cap[0].Burst*100
 		}
+		s.note("the cap is %s", spell(s.cap...))
 		s.setRule(policy.Cap, "", policy.Settings{Limit: limits(s.t, spell(s.cap...))})
 	}
 	s.setAnswer(s.moodyAnswer(s.fast))
@@ -167,37 +180,10 @@ func (s *storm) plan() {
 	}
 }
 
-// moodyAnswer is a sink that fails in every way, though a quick one seldom does. It runs under the pool's lock.
-func (s *storm) moodyAnswer(quick bool) func(m *sinks.Message) (time.Duration, error) {
-	slowest, odds := 40*time.Millisecond, 200
-	if quick {
-		slowest, odds = time.Millisecond, 8000
-	}
-	return func(m *sinks.Message) (time.Duration, error) {
-		latency := time.Duration(s.random.Int64N(int64(slowest)))
-		switch n := s.random.IntN(odds); {
-		case s.panics && (n == 12 || idOf(m.Body)%500 == 7): // by chance, or at a message that always does it
-			return latency, errPanic
-		case n < 4:
-			return latency, errFailed
-		case n < 6:
-			return latency, errBusy
-		case n < 7:
-			return latency, errRejected
-		case n < 8:
-			return time.Hour, errFailed
-		case n < 9 && !s.calm:
-			return latency, errUnanswered
-		case n < 12:
-			return 40 * latency, nil
-		}
-		return latency, nil
-	}
-}
-
 func (s *storm) randomLimit(fast bool) checker.Limit {
 	l := checker.Limit{
 		Algorithm: checker.Algorithm(s.dice.IntN(5)), Period: pick(s.dice, time.Second, 5*time.Second, 20*time.Second), Messages: s.dice.IntN(4) == 0,
+		Delivered: s.dice.IntN(4) == 0,
 	}
 	if l.Count = pick[int64](s.dice, 6, 10, 40); fast {
 		l.Count = pick[int64](s.dice, 2000, 5000)
@@ -226,6 +212,8 @@ func (s *storm) act() {
 	case n < 4 && s.edits:
 		s.note("a flurry of edits begins")
 		s.editingUntil = time.Now().Add(s.within(12 * time.Second))
+	case n >= 68 && n < 75 && s.flawed:
+		s.sour(tenant)
 	case n < 75:
 		s.traffic(tenant, pick(s.dice, 1, 1, 2, 3, 5, 8, 20, pick(s.dice, 5, 100)))
 	case n < 77:
@@ -246,7 +234,7 @@ func (s *storm) act() {
 func (s *storm) traffic(tenant *tenantPlan, n int) {
 	for range n {
 		m := sent{tenant: tenant.name, partition: s.dice.IntN(s.broker.Partitions), cost: 1 + s.dice.Int64N(tenant.maxCost)}
-		if tenant.keyed {
+		if m.nature = s.randomNature(tenant, m.cost); tenant.keyed {
 			m.key = fmt.Sprint("k", s.dice.IntN(4))
 		}
 		s.publish(m, pick(s.dice, 0, 0, 0, 0, 0, 0, 100, 100, 100, pick(s.dice, 500, 2500)))
@@ -258,7 +246,11 @@ func (s *storm) settle() {
 	s.note("the storm is over")
 	s.mu.Lock()
 	s.faultRate = 0
+	for _, tenant := range s.tenants {
+		tenant.secretLimit = nil
+	}
 	s.mu.Unlock()
+	over := time.Now()
 	for _, tenant := range s.tenants {
 		s.pause(tenant.name, false)
 	}
@@ -272,12 +264,15 @@ func (s *storm) settle() {
 			s.editLimits(tenant, true)
 		}
 	}
-	// The slowest limit lets one message of the highest cost through in 2 s.
-	patience := 5*time.Minute + time.Duration(len(s.published))*2*time.Second
+	// The slowest limit lets one message of the highest cost through in 2 s, or in twice that if it settles higher.
+	patience := 5*time.Minute + time.Duration(len(s.published))*4*time.Second
 	for deadline := time.Now().Add(patience); ; time.Sleep(2 * time.Second) {
 		left := s.left()
 		if left == "" {
 			return
+		}
+		if s.flawed && time.Since(over) > 20*time.Second {
+			s.cure()
 		}
 		if time.Now().After(deadline) {
 			for _, tenant := range s.tenants {
@@ -292,7 +287,7 @@ func (s *storm) settle() {
 
 func (s *storm) left() string {
 	totals := s.totals()
-	if done := totals.Delivered + totals.Dead + totals.Lost; done < int64(len(s.published)) {
+	if done := totals.Delivered + totals.Dead + totals.Dropped + totals.Lost; done < int64(len(s.published)) {
 		return fmt.Sprintf("%d of %d messages are done: %+v", done, len(s.published), totals)
 	}
 	rows, _, err := s.store.Tenants(s.t.Context(), store.TenantQuery{Page: store.Page{Limit: len(s.tenants)}})

@@ -196,14 +196,17 @@ type request struct {
 	tenant, key  string
 	at, answered time.Time
 	accepted     bool
-	// unanswered says that the sink took the message, and the worker heard an error.
-	unanswered bool
-	// final says that the answer may have made a dead letter.
-	final bool
-	// skipped says that the sink chose not to send it. answer is what the sink said beside its error.
-	skipped bool
-	answer  delivery.Answer
-	worker  *worker
+	// unanswered says that the sink took the message, and the worker heard an error. unclear
+	// says that the error named no message of the batch.
+	unanswered, unclear bool
+	// leads says that it is the first of its call.
+	leads bool
+	// busy is set, or rejected, if the sink said that. skipped says that it chose not to send it.
+	busy              *sinks.BusyError
+	rejected, skipped bool
+	// answer is what the sink said beside its error.
+	answer delivery.Answer
+	worker *worker
 }
 
 // reply is an error of the pool's answer that has the sink fill in an Answer, and return err. That may be nil.
@@ -230,6 +233,7 @@ func (s batchSink) SendBatch(ctx context.Context, batch []sinks.Message) (delive
 		return 0, errDead
 	}
 	var latency time.Duration
+	var cost int64
 	p.mu.Lock()
 	first := len(p.requests)
 	for i := 0; i < len(batch) && err == nil; i++ {
@@ -237,24 +241,34 @@ func (s batchSink) SendBatch(ctx context.Context, batch []sinks.Message) (delive
 		latency, err = p.answer(m)
 		r, detailed := errors.AsType[reply](err)
 		if detailed {
-			err, *delivery.AnswerOf(ctx) = r.err, r.Answer
+			err = r.err
 		}
 		if err == nil {
 			delivered++
 		}
-		slow := latency >= p.engine.SinkTimeout
+		// One answer is for the whole batch. It has the cost of all that were delivered, if any of them settled.
+		answer := delivery.AnswerOf(ctx)
+		settled := answer.Settled || r.Settled
+		if r.Settled {
+			cost += r.Cost
+		} else if err == nil {
+			cost += m.Cost
+		}
+		*answer = r.Answer
+		answer.Cost, answer.Settled = cost, settled
+		busy, _ := errors.AsType[*sinks.BusyError](err)
+		_, rejected := errors.AsType[*sinks.RejectedError](err)
 		p.requests = append(p.requests, request{
-			id: idOf(m.Body), attempt: m.Attempt, tenant: m.Tenant, key: m.IdempotencyKey, worker: s.w, at: time.Now(),
-			accepted: !slow && (err == nil || errors.Is(err, errUnanswered)), unanswered: errors.Is(err, errUnanswered),
-			final:   errors.Is(err, errRejected) || m.Attempt >= p.engine.MaxAttempts && !r.Unsent,
-			skipped: errors.Is(err, delivery.ErrSkip), answer: r.Answer,
+			id: idOf(m.Body), attempt: m.Attempt, tenant: m.Tenant, key: m.IdempotencyKey, worker: s.w, at: time.Now(), leads: i == 0,
+			accepted: latency < p.engine.SinkTimeout && (err == nil || errors.Is(err, errUnanswered)), unanswered: errors.Is(err, errUnanswered),
+			busy: busy, rejected: rejected, skipped: errors.Is(err, delivery.ErrSkip), answer: r.Answer,
 		})
 	}
 	last := len(p.requests)
 	for i := first; i < last; i++ {
-		p.requests[i].answered = time.Now().Add(latency) // the whole batch has one answer
-		if errors.Is(err, errPanic) && len(batch) > 1 {  // and a panic does not say how far it got
-			p.requests[i].unanswered, p.requests[i].final = true, false
+		p.requests[i].answered = time.Now().Add(latency)
+		if errors.Is(err, errPanic) && len(batch) > 1 { // a panic does not say how far it got
+			p.requests[i].unanswered, p.requests[i].unclear = true, true
 		}
 	}
 	p.mu.Unlock()
@@ -267,7 +281,7 @@ func (s batchSink) SendBatch(ctx context.Context, batch []sinks.Message) (delive
 		delivered, err = 0, ctx.Err()
 		p.mu.Lock()
 		for i := first; i < last; i++ {
-			p.requests[i].unanswered = true
+			p.requests[i].unanswered, p.requests[i].answered = true, time.Now()
 		}
 		p.mu.Unlock()
 	}
