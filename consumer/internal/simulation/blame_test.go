@@ -190,6 +190,26 @@ func TestANewOwnerBlamesNoMessageForAnOutageThatItInherits(t *testing.T) {
 	}
 }
 
+func TestAMessageThatFailsAsAnOutageBeginsIsNotBlamedForIt(t *testing.T) {
+	for _, scope := range []delivery.Scope{delivery.ScopeTenant, delivery.ScopePool} {
+		t.Run(string(scope), func(t *testing.T) {
+			story(t, "10/s", func(p *pool) {
+				p.work(1)
+				p.send("acme", 5)
+				time.Sleep(time.Second)
+				p.setAnswer(failing(status(500, 0), all))
+				p.send("acme", 1)
+				time.Sleep(500 * time.Millisecond) // one attempt
+				p.setAnswer(failing(status(503, 0), all))
+				time.Sleep(6 * time.Minute)
+				p.setAnswer(accept)
+				time.Sleep(7 * time.Second)
+				p.wantDelivered("acme", 6, 6)
+			}, func(s *setup) { s.engine.BusyScope = scope })
+		})
+	}
+}
+
 func TestAWaitEndsWhenItsCauseChanges(t *testing.T) {
 	for name, change := range map[string]func(*pool){
 		"a new URL":    func(p *pool) { p.setRule(policy.Tenant, "acme", policy.Settings{URL: new("https://acme.example/new")}) },

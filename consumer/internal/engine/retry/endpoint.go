@@ -61,6 +61,8 @@ type trouble struct {
 	pausingUntil when.Instant
 	// probeAfter is the seq after which the next probe is looked for; lap, the last message that was refused again.
 	probeAfter, lap int64
+	// accountCall is the account's number for the latest call that was a message's first refusal.
+	accountCall int64
 }
 
 // note remembers a refusal. If the message has to wait by itself, it returns for which time, from 1.

@@ -136,14 +136,15 @@ func (e *Endpoint) blame(c Call, r *Refusal) (b blame) {
 	evidence := &e.standing
 	if again = again || r.Attempts > 1; !again { // or it was refused under another owner
 		evidence.refused(c.serial)
+		e.trouble.accountCall = max(e.trouble.accountCall, c.accountSerial)
 	}
 	if r.Account != nil {
 		if evidence = &r.Account.standing; !again {
 			evidence.refused(c.accountSerial)
 		}
 	}
-	// An account that has seen no delivery yet knows no better than the lane.
-	b.passed = again && evidence.row == 0 && (e.row == 0 || evidence.proved > 0)
+	// An account that has seen no delivery since the lane's refusals knows no better than the lane.
+	b.passed = again && evidence.row == 0 && (e.row == 0 || evidence.proved > e.trouble.accountCall)
 	switch {
 	case r.Kind == Busy:
 		b.message = b.passed && evidence.trusted() && (r.Account == nil || !r.Account.closed())
