@@ -15,7 +15,7 @@ const fewRejections = 5
 func (s *storm) judgeBlame() {
 	for id := range s.dead {
 		if !slices.ContainsFunc(s.tries[id], s.final) {
-			s.t.Errorf("message %d is a dead letter, though the sink gave no cause", id)
+			s.t.Errorf("message %d is a dead letter, though the sink gave no cause%s", id, s.tell(id))
 		}
 	}
 	for _, tries := range s.tries {
@@ -62,7 +62,7 @@ func (s *storm) judgeAttempt(earlier []*request, next *request) {
 		return r.accepted && (r.tenant == last.tenant || s.waitsForAll(last)) && !r.answered.Before(first.at) && !r.answered.After(last.answered)
 	}))
 	if last.answer.Unsent || !passed {
-		s.t.Errorf("message %d used an attempt on a busy answer at %s, which was not its own fault", last.id, last.at.Sub(s.start))
+		s.t.Errorf("message %d used an attempt on a busy answer at %s, which was not its own fault%s", last.id, last.at.Sub(s.start), s.tell(last.id))
 	}
 }
 

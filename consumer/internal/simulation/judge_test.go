@@ -12,16 +12,16 @@ import (
 
 // evidence is what a storm has left behind.
 type evidence struct {
-	// history has every message and request, in the order of pool.published and of sends.
-	history checker.History
-	sends   []request
+	// all has every message and request, in the order of pool.published and of sends.
+	all   checker.History
+	sends []request
 	// tries has each message's requests.
 	tries [][]*request
 	dead  map[int]bool
 }
 
 func (s *storm) judge() {
-	s.history, s.dead, s.tries = s.seen(), s.deadIDs(), make([][]*request, len(s.published))
+	s.all, s.dead, s.tries = s.seen(), s.deadIDs(), make([][]*request, len(s.published))
 	s.mu.Lock()
 	s.sends = slices.Clone(s.requests)
 	s.mu.Unlock()
@@ -29,8 +29,8 @@ func (s *storm) judge() {
 		r := &s.sends[i]
 		s.tries[r.id] = append(s.tries[r.id], r)
 	}
-	s.check("loss", s.history.CheckLoss())
-	s.check("idempotency keys", s.history.CheckDuplicates(len(s.sends)))
+	s.check("loss", s.all.CheckLoss())
+	s.check("idempotency keys", s.all.CheckDuplicates(len(s.sends)))
 	s.judgeLimits()
 	s.judgeConcurrency()
 	s.judgeOrder()
@@ -40,6 +40,14 @@ func (s *storm) judge() {
 	if s.keepsReceipts {
 		s.judgeReceipts()
 	}
+}
+
+// tell lists a message's requests, for a finding.
+func (s *storm) tell(id int) (text string) {
+	for _, r := range s.tries[id] {
+		text += fmt.Sprintf("\n%9.3f to %.3f %s %s attempt %d: %v", r.at.Sub(s.start).Seconds(), r.answered.Sub(s.start).Seconds(), r.worker.name, r.tenant, r.attempt, r.err)
+	}
+	return text
 }
 
 // troubled reports whether the request's worker may have failed to store how it ended.
@@ -53,9 +61,9 @@ func (w *worker) troubledDuring(from, to time.Time) bool {
 
 // amended returns the history with the requests that amend keeps, as it leaves them.
 func (s *storm) amended(amend func(r *request, c *checker.Request) (keep bool)) checker.History {
-	h := checker.History{Published: s.history.Published}
+	h := checker.History{Published: s.all.Published}
 	for i := range s.sends {
-		if c := s.history.Requests[i]; amend(&s.sends[i], &c) {
+		if c := s.all.Requests[i]; amend(&s.sends[i], &c) {
 			h.Requests = append(h.Requests, c)
 		}
 	}
@@ -123,7 +131,7 @@ func (s *storm) checkCalls(most int) (err error) {
 	calls := map[*worker][]checker.Request{}
 	for i, r := range s.sends {
 		if r.leads {
-			calls[r.worker] = append(calls[r.worker], s.history.Requests[i])
+			calls[r.worker] = append(calls[r.worker], s.all.Requests[i])
 		}
 	}
 	for _, requests := range calls {
@@ -192,7 +200,7 @@ func (s *storm) judgeCounters() {
 	want(s.pool, "received, delivered, skipped, dead and lost",
 		[5]int64{totals.Received, totals.Delivered, totals.Dropped, totals.Dead, totals.Lost},
 		[5]int64{published, ended[receipt.Delivered], ended[receipt.Skipped], ended[receipt.Dead], 0})
-	want(s.pool, "dead letters", int64(len(s.history.Dead)), totals.Dead)
+	want(s.pool, "dead letters", int64(len(s.all.Dead)), totals.Dead)
 	want(s.pool, "the cost of the deliveries", totals.Cost, cost)
 	if totals.Deferred > published {
 		s.t.Errorf("%d of %d messages were deferred", totals.Deferred, published)

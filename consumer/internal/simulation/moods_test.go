@@ -47,7 +47,7 @@ func (s *storm) randomFlaws() (f flaws) {
 	if !s.flawed {
 		return f
 	}
-	f = flaws{poison: pick(s.dice, 0, 0, 1, 3), skips: s.dice.IntN(3) == 0, settles: s.dice.IntN(2) == 0}
+	f = flaws{poison: pick(s.dice, 0, 1, 1, 3), skips: s.dice.IntN(3) == 0, settles: s.dice.IntN(2) == 0}
 	if s.dice.IntN(5) == 0 {
 		f.secretLimit = secretLimit(pick(s.dice, 50*time.Millisecond, 300*time.Millisecond), pick(s.dice, 1, 20), s.dice.IntN(2) == 0)
 	}
@@ -59,10 +59,10 @@ func (s *storm) randomNature(tenant *tenantPlan, estimate int64) (n nature) {
 		n.realCost = s.dice.Int64N(2*estimate + 1)
 	}
 	switch throw := s.dice.IntN(30); {
-	case throw == 0 && tenant.poison > 0:
+	case throw < 2 && tenant.poison > 0:
 		tenant.poison--
 		n.poison = pick(s.dice, 429, 500, 502)
-	case throw < 4:
+	case throw < 5:
 		n.skipped = tenant.skips
 	}
 	return n

@@ -271,7 +271,7 @@ func (s *storm) settle() {
 		if left == "" {
 			return
 		}
-		if s.flawed && time.Since(over) > 20*time.Second {
+		if s.flawed && time.Since(over) > 30*time.Second {
 			s.cure()
 		}
 		if time.Now().After(deadline) {

@@ -205,6 +205,7 @@ type request struct {
 	busy              *sinks.BusyError
 	rejected, skipped bool
 	// answer is what the sink said beside its error.
+	err    error
 	answer delivery.Answer
 	worker *worker
 }
@@ -261,7 +262,7 @@ func (s batchSink) SendBatch(ctx context.Context, batch []sinks.Message) (delive
 		p.requests = append(p.requests, request{
 			id: idOf(m.Body), attempt: m.Attempt, tenant: m.Tenant, key: m.IdempotencyKey, worker: s.w, at: time.Now(), leads: i == 0,
 			accepted: latency < p.engine.SinkTimeout && (err == nil || errors.Is(err, errUnanswered)), unanswered: errors.Is(err, errUnanswered),
-			busy: busy, rejected: rejected, skipped: errors.Is(err, delivery.ErrSkip), answer: r.Answer,
+			busy: busy, rejected: rejected, skipped: errors.Is(err, delivery.ErrSkip), err: err, answer: r.Answer,
 		})
 	}
 	last := len(p.requests)
