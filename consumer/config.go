@@ -35,9 +35,10 @@ type Config struct {
 	// Source is "nats" or "kafka". If it is empty, KafkaTopics without a NATSStream mean Kafka.
 	Source string `weir:"WEIR_SOURCE"`
 
-	// TenantFrom, CostFrom, OrderBy and IDFrom are rules such as "header:Tenant", "json:account.id" or
-	// "cel:json.account.lowerAscii()".
+	// TenantFrom, ClassFrom, CostFrom, OrderBy and IDFrom are rules such as "header:Tenant",
+	// "json:account.id" or "cel:json.account.lowerAscii()".
 	TenantFrom string `weir:"WEIR_TENANT_FROM"`
+	ClassFrom  string `weir:"WEIR_CLASS_FROM"`
 	CostFrom   string `weir:"WEIR_COST_FROM"`
 	OrderBy    string `weir:"WEIR_ORDER_BY"`
 	IDFrom     string `weir:"WEIR_ID_FROM"`

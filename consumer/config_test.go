@@ -40,7 +40,7 @@ func TestEveryFieldIsItsVariable(t *testing.T) {
 		KafkaBrokers: []string{"k"}, KafkaTopics: []string{"t"}, Source: "nats", TenantFrom: "subject:2", CostFrom: "bytes", OrderBy: "header:K",
 		IDFrom: "json:id", DefaultLimit: "unlimited", DefaultConcurrency: 2, SinkTimeout: 1500 * time.Millisecond, MaxAttempts: 3, Slots: 1000, Shards: 5,
 		DrainTimeout: 90 * time.Second, HTTPAddr: "127.0.0.1:8080", AdminToken: "admin", ViewerToken: "viewer",
-		Receipts: "nats:receipts", ReceiptBody: "64KiB", BusyScope: "pool",
+		Receipts: "nats:receipts", ReceiptBody: "64KiB", BusyScope: "pool", ClassFrom: "header:Class",
 	}
 	for field, value := range reflect.ValueOf(literal).Fields() {
 		if name := field.Tag.Get("weir"); name != "" && (value.IsZero() || !slices.Contains(settings.Names(), name)) {
@@ -50,6 +50,7 @@ func TestEveryFieldIsItsVariable(t *testing.T) {
 	setenv(t, "POOL=p", "DATABASE_URL=postgres://db/weir", "NATS_URL=nats://n", "NATS_STREAM='S'", "NATS_SUBJECTS=a.*, b", "KAFKA_BROKERS=k",
 		"KAFKA_TOPICS=t", "SOURCE=nats", "TENANT_FROM=subject:2", "COST_FROM=bytes", "ORDER_BY=header:K", "DEFAULT_LIMIT=unlimited",
 		"DEFAULT_CONCURRENCY=2", "SINK_TIMEOUT=1.5 seconds", "MAX_ATTEMPTS=3", "SLOTS=1 000", "SHARDS=5", "DRAIN_TIMEOUT=90s",
+		"CLASS_FROM=header:Class",
 		"ID_FROM=json:id", "HTTP_ADDR=127.0.0.1:8080", "ADMIN_TOKEN=admin", "VIEWER_TOKEN=viewer", "RECEIPTS=nats:receipts", "RECEIPT_BODY=64KiB", "BUSY_SCOPE=pool")
 	read, err := ConfigFromEnv()
 	if read.environment = nil; err != nil || !reflect.DeepEqual(read, literal) {

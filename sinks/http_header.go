@@ -78,6 +78,9 @@ func (h *HTTP) messageHeader(m *Message) http.Header {
 	}
 	header.Set(headerIdempotencyKey, idempotencyValue(m))
 	header.Set(headerTenant, percentEncode(m.Tenant))
+	if m.Class != "" {
+		header.Set(headerClass, percentEncode(m.Class))
+	}
 	header.Set("Weir-Attempt", strconv.Itoa(m.Attempt))
 	if h.webhooks {
 		if header.Get("Content-Type") == "" && h.header.Get("Content-Type") == "" && json.Valid(m.Body) {

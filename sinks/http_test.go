@@ -266,11 +266,12 @@ func TestHTTPHeaders(t *testing.T) {
 		name, value, _ := strings.Cut(text, "=")
 		m.Headers = append(m.Headers, Header{Name: name, Value: []byte(value)})
 	}
+	m.Class = "ad 1"
 	mustDeliver(t, h, m)
 	want := http.Header{
 		"Content-Type": {"text/plain"}, "Traceparent": {"00-1"}, "Tracestate": {"a"}, "Baggage": {"b"}, "Twice": {"1", "2"},
 		"X-Api-Key": {"a:b, c"}, "Idempotency-Key": {"a%0Ab"}, "Weir-Tenant": {"%C3%BC%201%25"}, "Weir-Attempt": {"3"},
-		"Weir-Topic": {"orders"}, "Content-Length": {"1"}, "User-Agent": {"weir"},
+		"Weir-Class": {"ad%201"}, "Weir-Topic": {"orders"}, "Content-Length": {"1"}, "User-Agent": {"weir"},
 	}
 	if diff := cmp.Diff(want, e.last().Header); diff != "" || e.last().Host == "evil" {
 		t.Errorf("host %s, headers:\n%s", e.last().Host, diff)

@@ -170,7 +170,7 @@ func topicToken(tenant string) string {
 
 // fullKafkaHeaders returns m's headers, in order, and then Weir's own.
 func fullKafkaHeaders(m *Message) []kafka.Header {
-	headers := make([]kafka.Header, 0, len(m.Headers)+2)
+	headers := make([]kafka.Header, 0, len(m.Headers)+3)
 	for _, h := range m.Headers {
 		if hasPrefixFold(h.Name, weirPrefix) {
 			h.Name = inertPrefix + h.Name
@@ -178,6 +178,9 @@ func fullKafkaHeaders(m *Message) []kafka.Header {
 		if !strings.EqualFold(h.Name, headerIdempotencyKey) {
 			headers = append(headers, kafka.Header{Key: h.Name, Value: bytes.Clone(h.Value)})
 		}
+	}
+	if m.Class != "" {
+		headers = append(headers, kafka.Header{Key: headerClass, Value: []byte(percentEncode(m.Class))})
 	}
 	return append(headers,
 		kafka.Header{Key: headerTenant, Value: []byte(percentEncode(m.Tenant))},

@@ -108,6 +108,7 @@ func TestKafkaKeepsKeysHeadersAndNulls(t *testing.T) {
 	sent := map[string]Message{}
 	for i, m := range numbered("acme", 20) {
 		m.Key, m.Headers = []byte(m.ID), []Header{{Name: "h", Value: nil}, {Name: "h", Value: []byte{}}, {Name: "Weir-Tenant", Value: []byte("evil")}}
+		m.Class = "ad 1"
 		switch i {
 		case 0:
 			m.Key, m.Body = nil, []byte{}
@@ -129,7 +130,7 @@ func TestKafkaKeepsKeysHeadersAndNulls(t *testing.T) {
 		}
 		headers := []kgo.RecordHeader{
 			{Key: "h"}, {Key: "h", Value: []byte{}}, {Key: "Weir-Original-Weir-Tenant", Value: []byte("evil")},
-			{Key: "Weir-Tenant", Value: []byte("acme")}, {Key: "Idempotency-Key", Value: []byte(m.IdempotencyKey)},
+			{Key: "Weir-Class", Value: []byte("ad%201")}, {Key: "Weir-Tenant", Value: []byte("acme")}, {Key: "Idempotency-Key", Value: []byte(m.IdempotencyKey)},
 		}
 		diff := cmp.Diff(m.Key, got.Key) + cmp.Diff(m.Body, got.Value) + cmp.Diff(headers, got.Headers) + cmp.Diff(partition, got.Partition)
 		if diff != "" {

@@ -25,6 +25,9 @@ func fullNATSHeader(m *Message) nats.Header {
 	header[jetstream.MsgIDHeader] = values[0:1:1]
 	header[headerTenant] = values[1:2:2]
 	header[headerIdempotencyKey] = values[2:3:3]
+	if m.Class != "" {
+		header.Set(headerClass, percentEncode(m.Class))
+	}
 	if m.Key != nil {
 		header.Set("Weir-Key", percentEncode(string(m.Key)))
 	}

@@ -75,6 +75,7 @@ func TestNATSHeaders(t *testing.T) {
 	for i := range batch {
 		m := &batch[i]
 		m.Subject, m.Topic, m.Key, m.Body = "", "orders", []byte("k\x00"), nil
+		m.Class = "ad 1"
 		m.Headers = []Header{
 			{Name: "Nats-Msg-Id", Value: []byte("same")}, {Name: "Nats-Expected-Stream", Value: []byte("IN")}, {Name: "Nats-Sequence", Value: []byte("9")},
 			{Name: "Status", Value: []byte("404")}, {Name: "Weir-Tenant", Value: []byte("evil")}, {Name: "twice", Value: []byte("1")}, {Name: "twice", Value: []byte("2")},
@@ -84,7 +85,7 @@ func TestNATSHeaders(t *testing.T) {
 	mustDeliver(t, r.sink, batch...)
 	want := nats.Header{
 		"Nats-Msg-Id": {batch[1].ID}, "Idempotency-Key": {batch[1].IdempotencyKey}, "Weir-Tenant": {"a%20b"},
-		"Weir-Key": {"k%00"}, "Weir-Null-Body": {"true"}, "twice": {"1", "2"},
+		"Weir-Class": {"ad%201"}, "Weir-Key": {"k%00"}, "Weir-Null-Body": {"true"}, "twice": {"1", "2"},
 		"Weir-Original-Nats-Msg-Id": {"same"}, "Weir-Original-Nats-Expected-Stream": {"IN"},
 		"Weir-Original-Nats-Sequence": {"9"}, "Weir-Original-Status": {"404"}, "Weir-Original-Weir-Tenant": {"evil"},
 		"Weir-Encoded-a%3Ab": {"1"}, "Weir-Encoded-Lines": {"1%0D%0A2"},

@@ -25,6 +25,7 @@ type Header = delivery.Header
 //	ID             string   // unique to the message, the same on every attempt, and new on a replay
 //	IdempotencyKey string   // what WEIR_ID_FROM found, or the producer's own Idempotency-Key header, or ID
 //	Tenant         string
+//	Class          string   // empty unless WEIR_CLASS_FROM found one
 //	Cost           int64    // the estimate that was reserved from the limits
 //	Subject, Topic string   // Subject is set for a message from NATS, Topic for one from Kafka
 //	Key, Body      []byte   // these keep the difference between nil and empty

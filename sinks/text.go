@@ -10,6 +10,7 @@ import (
 const (
 	headerIdempotencyKey = "Idempotency-Key"
 	headerTenant         = "Weir-Tenant"
+	headerClass          = "Weir-Class"
 	weirPrefix           = "Weir-"
 	// inertPrefix goes before the name of a message's header that a broker or a reader would act on.
 	inertPrefix = "Weir-Original-"

@@ -75,6 +75,7 @@ type line struct {
 	Version              int          `json:"version"`
 	ID                   string       `json:"id"`
 	Tenant               string       `json:"tenant"`
+	Class                string       `json:"class,omitempty"`
 	Attempt              int          `json:"attempt"`
 	IdempotencyKey       *string      `json:"idempotency_key,omitempty"`
 	IdempotencyKeyBase64 string       `json:"idempotency_key_base64,omitempty"`
@@ -97,7 +98,7 @@ type jsonHeader struct {
 
 func newLine(m *Message) line {
 	l := line{
-		Version: lineVersion, ID: m.ID, Tenant: m.Tenant, Attempt: m.Attempt, Topic: m.Topic,
+		Version: lineVersion, ID: m.ID, Tenant: m.Tenant, Class: m.Class, Attempt: m.Attempt, Topic: m.Topic,
 		Headers: jsonHeaders(m.Headers, utf8.Valid),
 	}
 	l.IdempotencyKey, l.IdempotencyKeyBase64 = textOrBase64([]byte(m.IdempotencyKey), utf8.Valid)

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,12 +20,12 @@ import (
 const sampleSize, shownValues = 20, 3
 
 var ruleVariables = map[string]string{
-	"tenant": "WEIR_TENANT_FROM", "cost": "WEIR_COST_FROM", "order key": "WEIR_ORDER_BY", "id": "WEIR_ID_FROM",
+	"tenant": "WEIR_TENANT_FROM", "class": "WEIR_CLASS_FROM", "cost": "WEIR_COST_FROM", "order key": "WEIR_ORDER_BY", "id": "WEIR_ID_FROM",
 }
 
 // inspectSample shows what the rules find in real messages. A wrong rule would stop no worker.
 func inspectSample(ctx context.Context, s *settings.Settings, mistakes settings.Mistakes, r finding.Report) {
-	if wrong := wrongAmong(mistakes, "WEIR_TENANT_", "WEIR_COST_FROM", "WEIR_ORDER_BY", "WEIR_ID_FROM"); len(wrong) > 0 {
+	if wrong := wrongAmong(mistakes, "WEIR_TENANT_", "WEIR_CLASS_FROM", "WEIR_COST_FROM", "WEIR_ORDER_BY", "WEIR_ID_FROM"); len(wrong) > 0 {
 		r.Warn("sample", "not taken", "correct "+strings.Join(wrong, ", "))
 		return
 	}
@@ -63,18 +64,24 @@ func tryRules(rules extract.Rules, messages []message.Message, r finding.Report)
 // report sums up one rule's readings.
 func report(readings []extract.Reading, r finding.Report) {
 	var values []string
-	var cause error
+	var cause, classless error
 	found := 0
 	for _, reading := range readings {
-		if reading.Err != nil {
+		if errors.Is(reading.Err, extract.ErrNoClass) {
+			classless = reading.Err
+		} else if reading.Err != nil {
 			cause = reading.Err
 		} else if found++; !slices.Contains(values, reading.Value) {
 			values = append(values, reading.Value)
 		}
 	}
+	if found == 0 && cause == nil {
+		cause = classless
+	}
 	of, variable := readings[0].Of, ruleVariables[readings[0].Of]
 	check, detail := "sample "+of, fmt.Sprintf("found in %d of %d messages%s", found, len(readings), examples(values))
-	anyValue := func(is func(string) bool) bool { return of == "tenant" && slices.ContainsFunc(values, is) }
+	isName := of == "tenant" || of == "class"
+	anyValue := func(is func(string) bool) bool { return isName && slices.ContainsFunc(values, is) }
 	switch {
 	case cause != nil:
 		r.Warn(check, detail+"; "+strings.Join(strings.Fields(cause.Error()), " "), "check "+variable+"; docs/expressions.md has rules for common shapes")
@@ -82,8 +89,8 @@ func report(readings []extract.Reading, r finding.Report) {
 		r.Warn(check, detail+"; that is not text", "if it is an integer, set "+variable+" to cel:bigEndian(key) or the like")
 	case anyValue(isJSON):
 		r.Warn(check, detail+"; that is still JSON", "set "+variable+" to cel:parseJSON(headers.tenant) or the like")
-	case of == "tenant" && len(values) >= sampleSize:
-		r.Warn(check, detail+"; no two are the same", "unless tenants are that many, check that "+variable+" does not read an id of the message")
+	case isName && len(values) >= sampleSize:
+		r.Warn(check, detail+"; no two are the same", "unless there are that many, check that "+variable+" does not read an id of the message")
 	case of == "id" && len(values) < found:
 		r.Warn(check, detail+"; some are the same", "unless those messages are repeats, make "+variable+" read a unique id")
 	default:

@@ -40,6 +40,12 @@ func TestNATSSample(t *testing.T) {
 				setenv(t, "TENANT_FROM", rule)
 				examine(t).want(warning, "nats/sample tenant", text)
 			}
+			setenv(t, "CLASS_FROM", "json:after.tenant")
+			examine(t).want(ok, "nats/sample class", "found in 18 of 20")
+			for rule, text := range map[string]string{"header:Class": "nothing at header:Class", "json:id": "no two are the same"} {
+				setenv(t, "CLASS_FROM", rule)
+				examine(t).want(warning, "nats/sample class", text)
+			}
 			setenv(t, "TENANT_FROM", "header:Tenant", "NATS_SUBJECTS", "events.rare")
 			examine(t).want(ok, "nats/sample tenant", `found in 1 of 1 messages: "old"`)
 			setenv(t, "TENANT_FROM", "cel:(")

@@ -53,6 +53,7 @@ type Variables struct {
 
 	TenantFrom         text                      `envconfig:"WEIR_TENANT_FROM" default:"header:Tenant"`
 	TenantFallback     text                      `envconfig:"WEIR_TENANT_FALLBACK" default:"_unknown"`
+	ClassFrom          text                      `envconfig:"WEIR_CLASS_FROM"`
 	CostFrom           text                      `envconfig:"WEIR_COST_FROM"`
 	OrderBy            text                      `envconfig:"WEIR_ORDER_BY"`
 	IDFrom             text                      `envconfig:"WEIR_ID_FROM"`

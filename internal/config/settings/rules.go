@@ -8,16 +8,19 @@ import (
 
 // rules checks each variable alone, so that a mistake gets its name.
 func (r *reader) rules(source string, worker bool) extract.Rules {
-	parse := func(texts [5]string) (extract.Rules, error) {
+	parse := func(texts [6]string) (extract.Rules, error) {
 		rules, err := extract.Parse(texts[0], texts[1], texts[2], texts[3])
+		if err == nil {
+			rules, err = rules.WithID(texts[4])
+		}
 		if err != nil {
 			return rules, err
 		}
-		return rules.WithID(texts[4])
+		return rules.WithClass(texts[5])
 	}
-	var texts [5]string
-	for i, v := range []*text{&r.TenantFrom, &r.TenantFallback, &r.CostFrom, &r.OrderBy, &r.IDFrom} {
-		var alone [5]string
+	var texts [6]string
+	for i, v := range []*text{&r.TenantFrom, &r.TenantFallback, &r.CostFrom, &r.OrderBy, &r.IDFrom, &r.ClassFrom} {
+		var alone [6]string
 		alone[i] = r.text(v)
 		rules, err := parse(alone)
 		if err == nil {

@@ -1,15 +1,20 @@
 package extract
 
 import (
+	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 
 	"github.com/weir/weir/internal/message"
 )
 
+// ErrNoClass is in the Reading of a message that names no class, which does it no harm.
+var ErrNoClass = errors.New("no class")
+
 // Reading is what one rule finds in a message, or why it finds nothing that can be used.
 type Reading struct {
-	// Of is "tenant", "cost", "order key" or "id".
+	// Of is "tenant", "class", "cost", "order key" or "id".
 	Of    string
 	Value string
 	Err   error
@@ -24,6 +29,13 @@ func (r Rules) Explain(m *message.Message) []Reading {
 		tenant.Err = message.CheckTenant(tenant.Value)
 	}
 	readings := []Reading{tenant}
+	if r.class != nil {
+		class, err := r.classOf(&v)
+		if class == "" && err == nil {
+			err = fmt.Errorf("%w: %w", ErrNoClass, join("class", r.class, &v).Err)
+		}
+		readings = append(readings, Reading{"class", class, err})
+	}
 	if r.cost.kind != nowhere {
 		cost, err := r.costOf(&v)
 		readings = append(readings, Reading{"cost", strconv.FormatInt(cost, 10), err})

@@ -28,9 +28,9 @@ var defaultTenant = []place{{kind: inHeader, name: "Tenant", spelling: DefaultTe
 
 // Rules say where to look. They are safe for concurrent use, and the zero value has the defaults.
 type Rules struct {
-	tenant, order, id []place
-	fallback          string
-	cost              place
+	tenant, class, order, id []place
+	fallback                 string
+	cost                     place
 	// keepIDs lets a replay keep the idempotency key that Weir gave the message.
 	keepIDs bool
 }
@@ -79,7 +79,7 @@ func (r Rules) ReadsSubject() bool { return r.reads(inSubject, "subject") }
 func (r Rules) ReadsKey() bool { return r.reads(inKey, "key") }
 
 func (r Rules) reads(k kind, variable string) bool {
-	return slices.ContainsFunc(slices.Concat(r.tenant, r.order, r.id, []place{r.cost}), func(p place) bool { return p.reads(k, variable) })
+	return slices.ContainsFunc(slices.Concat(r.tenant, r.class, r.order, r.id, []place{r.cost}), func(p place) bool { return p.reads(k, variable) })
 }
 
 func (r *Rules) tenantPlaces() []place {
@@ -89,18 +89,19 @@ func (r *Rules) tenantPlaces() []place {
 	return r.tenant
 }
 
-// Apply sets the message's Tenant, Cost, OrderKey and Problem. Whatever the message holds, the
-// tenant is a valid name, the cost is at least 1, and the problem is short, valid text.
+// Apply sets the message's Tenant, Class, Cost, OrderKey and Problem. Whatever the message holds, the
+// names are valid, the cost is at least 1, and the problem is short, valid text.
 // It reports whether the fallback stands in for a tenant, or a part of one, that is missing.
 func (r Rules) Apply(m *message.Message) (fellBack bool) {
-	var tenantErr, costErr error
+	var tenantErr, classErr, costErr error
 	var v View
 	v.fill(m)
 	m.Tenant, fellBack, tenantErr = r.tenantOf(&v)
+	m.Class, classErr = r.classOf(&v)
 	m.Cost, costErr = r.costOf(&v)
 	m.OrderKey = r.orderKeyOf(&v)
 	m.Problem = ""
-	if err := cmp.Or(tenantErr, costErr); err != nil {
+	if err := cmp.Or(tenantErr, classErr, costErr); err != nil {
 		m.Problem = err.Error()
 	}
 	return fellBack

@@ -138,8 +138,11 @@ func FuzzRules(f *testing.F) {
 		if again := parsed(t, r.TenantFrom(), "", "").TenantFrom(); again != r.TenantFrom() {
 			t.Fatalf("%q is spelt %q, then %q", rule, r.TenantFrom(), again)
 		}
+		if r, err = r.WithClass(rule); err != nil {
+			t.Fatal(err)
+		}
 		m := applied(r, header, body)
-		if message.CheckTenant(m.Tenant) != nil || m.Cost < 1 || m.Cost > MaxCost || !utf8.ValidString(m.Problem) || strings.Contains(m.Problem, "\x00") {
+		if message.CheckTenant(m.Tenant) != nil || message.CheckClass(m.Class) != nil || m.Cost < 1 || m.Cost > MaxCost || !utf8.ValidString(m.Problem) || strings.Contains(m.Problem, "\x00") {
 			t.Fatalf("%+v", m)
 		}
 	})

@@ -19,7 +19,7 @@ import (
 // filledWith returns a message that has text wherever a producer chooses the bytes.
 func filledWith(text string) sinks.Message {
 	return sinks.Message{
-		ID: "id", Tenant: "acme", Attempt: 1, Topic: "topic", IdempotencyKey: text, Subject: text,
+		ID: "id", Tenant: "acme", Class: "otp", Attempt: 1, Topic: "topic", IdempotencyKey: text, Subject: text,
 		Key: []byte(text), Body: []byte(text), Headers: []sinks.Header{{Name: text, Value: []byte(text)}},
 	}
 }
