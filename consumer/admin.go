@@ -118,7 +118,8 @@ func (a *Admin) set(ctx context.Context, kind policy.Kind, name string, s policy
 	return err
 }
 
-// DeleteRule removes everything that was set for a tenant, such as its limits and its plan. A pause stays.
+// DeleteRule removes everything that was set for a tenant, such as its limits and its plan.
+// A pause stays, and so do the rules for its classes.
 func (a *Admin) DeleteRule(ctx context.Context, tenant string) error {
 	_, err := call(ctx, a, a.op.DeleteRule, admin.DeleteRule{RuleName: admin.RuleName{Kind: policy.Tenant, Name: tenant}})
 	return err
@@ -208,6 +209,7 @@ func tenantOf(t admin.Tenant) Tenant {
 type DeadLetter struct {
 	ID             int64
 	Tenant, Reason string
+	Class          string
 	At             time.Time
 	Attempts       int
 }
@@ -217,7 +219,7 @@ type DeadLetter struct {
 func (a *Admin) DeadLetters(ctx context.Context, tenant string, n int) (letters []DeadLetter, err error) {
 	page, err := call(ctx, a, a.op.ListDeadLetters, admin.DeadQuery{DeadFilter: admin.DeadFilter{Tenant: tenant}, Page: admin.Page{Limit: n}})
 	for _, d := range page.DeadLetters {
-		letters = append(letters, DeadLetter{ID: d.ID, Tenant: d.Tenant, Reason: d.Reason, At: d.At, Attempts: d.Attempts})
+		letters = append(letters, DeadLetter{ID: d.ID, Tenant: d.Tenant, Class: d.Class, Reason: d.Reason, At: d.At, Attempts: d.Attempts})
 	}
 	return letters, err
 }

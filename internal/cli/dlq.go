@@ -22,6 +22,7 @@ func dlqCommand() *cobra.Command {
 // addDeadFilter fills f from the command's flags, and from its arguments as IDs.
 func addDeadFilter(cmd *cobra.Command, f *admin.DeadFilter) {
 	cmd.Flags().Var(into("name", &f.Tenant, parseText), "tenant", "only this tenant's")
+	addClassFlag(cmd, &f.Class, "only those of this class")
 	cmd.Flags().Var(into("text", &f.Reason, parseText), "reason", "only those whose reason contains this text")
 	addSpanFlags(cmd, &f.Since, &f.Until)
 	cmd.Args = func(_ *cobra.Command, args []string) (err error) {
@@ -54,8 +55,8 @@ func dlqListCommand() *cobra.Command {
 			}
 			defer c.noteMore(len(page.DeadLetters), q.Offset, page.Total)
 			return show(c.output, page.DeadLetters, func(o *output, letters []admin.DeadLetter) {
-				table(o, "ID,TIME,TENANT,ATTEMPTS,REASON", letters, func(d admin.DeadLetter) []string {
-					return []string{fmt.Sprint(d.ID), moment(d.At), d.Tenant, number(d.Attempts), when(d.Replaying, "(replaying) ") + clip(d.Reason, 100)}
+				table(o, "ID,TIME,TENANT,CLASS?,ATTEMPTS,REASON", letters, func(d admin.DeadLetter) []string {
+					return []string{fmt.Sprint(d.ID), moment(d.At), d.Tenant, d.Class, number(d.Attempts), when(d.Replaying, "(replaying) ") + clip(d.Reason, 100)}
 				}, "No dead letters.")
 			})
 		}),
@@ -89,7 +90,7 @@ func dlqShowCommand() *cobra.Command {
 func printDeadLetter(o *output, d admin.DeadLetter) {
 	m := d.Message
 	fields := []string{
-		"ID", fmt.Sprint(d.ID), "Tenant", d.Tenant, "Reason", d.Reason, "Attempts", number(d.Attempts),
+		"ID", fmt.Sprint(d.ID), "Tenant", d.Tenant, "Class", d.Class, "Reason", d.Reason, "Attempts", number(d.Attempts),
 		"Received", moment(m.ReceivedAt), "Dead", moment(d.At), "Replaying", when(d.Replaying, "yes"),
 		"Subject", m.Subject, "Topic", m.Topic, "Key", data(m.Key),
 	}

@@ -29,6 +29,7 @@ func (f *setFlags) add(cmd *cobra.Command) {
 	flags, r := cmd.Flags(), &f.request
 	flags.Var(optional("int", &r.Concurrency, rulefile.ParseInt), "concurrency", "requests in flight per tenant")
 	flags.Var(optional("int", &r.Weight, rulefile.ParseInt), "weight", "share of send slots and of the shared cap, against other tenants' (1 unless set)")
+	flags.Var(optional("int", &r.Priority, rulefile.ParseInt), "priority", "of a --class, from 0 (unless set) to 9; a tenant's highest goes first")
 	flags.Var(into("duration", &r.ForSeconds, parseLifetime), "for", "let the change expire after this long, such as 2h")
 	flags.Var(optional("int", &r.MaxBacklog, units.Int), "max-backlog", "messages that may wait; 0 keeps everything")
 	flags.Var(optional("duration", &r.MaxAgeSeconds, rulefile.ParseSeconds), "max-age", "how long a message may wait; 0 keeps everything")
@@ -137,6 +138,7 @@ func otherFields(s policy.Settings) string {
 	parts = appendField(parts, "plan", s.Plan)
 	parts = appendField(parts, "concurrency", s.Concurrency)
 	parts = appendField(parts, "weight", s.Weight)
+	parts = appendField(parts, "priority", s.Priority)
 	parts = appendField(parts, "max-backlog", s.MaxBacklog)
 	parts = appendSeconds(parts, "max-age", s.MaxAgeSeconds)
 	parts = appendSeconds(parts, "ttl", s.TTLSeconds)

@@ -23,12 +23,16 @@ func limitCommand() *cobra.Command {
 }
 
 // ruleFlags say which rule a command is about.
-type ruleFlags struct{ byDefault, shared, exact bool }
+type ruleFlags struct {
+	byDefault, shared, exact bool
+	class                    string
+}
 
 func (f *ruleFlags) add(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.byDefault, "default", false, "the default, in place of a tenant")
 	cmd.Flags().BoolVar(&f.shared, "shared", false, "the cap that all tenants share, in place of a tenant")
 	cmd.Flags().BoolVar(&f.exact, "exact", false, "take a name that holds * as one tenant's, not as a pattern")
+	addClassFlag(cmd, &f.class, classRuleUsage)
 	cmd.MarkFlagsMutuallyExclusive("default", "shared", "exact")
 }
 
@@ -36,13 +40,13 @@ func (f *ruleFlags) add(cmd *cobra.Command) {
 func (f *ruleFlags) take(c *call) (admin.RuleName, []string, error) {
 	switch {
 	case f.byDefault:
-		return admin.RuleName{Kind: policy.Default}, c.args, nil
+		return admin.RuleName{Kind: policy.Default, Class: f.class}, c.args, nil
 	case f.shared:
-		return admin.RuleName{Kind: policy.Cap}, c.args, nil
+		return admin.RuleName{Kind: policy.Cap, Class: f.class}, c.args, nil
 	case len(c.args) == 0:
 		return admin.RuleName{}, nil, usageError(c.cmd, errors.New("name a tenant, or give --default or --shared"))
 	}
-	name := admin.RuleName{Kind: policy.Tenant, Name: c.args[0]}
+	name := admin.RuleName{Kind: policy.Tenant, Name: c.args[0], Class: f.class}
 	if !f.exact && strings.Contains(name.Name, "*") && strings.Trim(name.Name, "*") != "" {
 		name.Kind = policy.Pattern
 	}
@@ -75,6 +79,7 @@ A name that holds * beside other text is a pattern, in which * matches any text.
   weir limit set acme 500/s --for 2h
   weir limit set '*:sms' 1/s leaky
   weir limit set acme --plan gold --unset limit
+  weir limit set --default --class otp --priority 9
   weir limit set --shared 2000/s`,
 		RunE: operate(func(c *call) error {
 			name, limit, err := which.take(c)
@@ -101,7 +106,7 @@ func limitGetCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			p, err := c.op.Policy(c.ctx, admin.PolicyQuery{Tenant: name.Name})
+			p, err := c.op.Policy(c.ctx, admin.PolicyQuery{Tenant: name.Name, Class: name.Class})
 			if err != nil {
 				return err
 			}
@@ -122,10 +127,13 @@ func printPolicy(o *output, p admin.Policy) {
 	}
 	o.fields(
 		"Tenant", p.Tenant,
-		"Limit", cmp.Or(p.Limit, "none yet: set one with `weir limit set --default LIMIT`"),
+		"Class", p.Class,
+		"Limit", cmp.Or(p.Limit, when(p.Class != "", "none of its own"), "none yet: set one with `weir limit set --default LIMIT`"),
 		"From", from,
 		"Worst case", p.WorstCase,
+		"Tenant's limit", p.TenantLimit,
 		"Shared cap", p.SharedCap,
+		"Priority", when(p.Class != "", number(p.Priority)),
 		"Plan", p.Plan,
 		"Concurrency", number(p.Concurrency),
 		"Weight", number(p.Weight),
@@ -161,6 +169,7 @@ func limitListCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().StringVar(&q.Search, "search", "", "only names that contain this text")
+	addClassFlag(cmd, &q.Class, "only the rules that name or match this class")
 	return cmd
 }
 
@@ -169,12 +178,12 @@ func listRules(c *call, q admin.RuleQuery, ifEmpty string) error {
 	if err != nil {
 		return err
 	}
-	if q.Search != "" {
+	if q.Search != "" || q.Class != "" {
 		ifEmpty = "No rule matches."
 	}
 	return show(c.output, rules, func(o *output, rules []admin.Rule) {
-		table(o, "KIND,NAME,LIMIT,EXPIRES,OTHER FIELDS", rules, func(r admin.Rule) []string {
-			return []string{string(r.Kind), r.Name, limitField(r.Settings), moment(r.ExpiresAt), otherFields(r.Settings)}
+		table(o, "KIND,NAME,CLASS?,LIMIT,EXPIRES,OTHER FIELDS", rules, func(r admin.Rule) []string {
+			return []string{string(r.Kind), r.Name, r.Class, limitField(r.Settings), moment(r.ExpiresAt), otherFields(r.Settings)}
 		}, ifEmpty)
 	})
 }
@@ -239,6 +248,7 @@ func limitHistoryCommand() *cobra.Command {
 			})
 		}),
 	}
+	addClassFlag(cmd, &q.Class, "only the rules that name or match this class")
 	addLimitFlag(cmd, &q.Limit)
 	return cmd
 }
@@ -276,7 +286,7 @@ An undo is an edit too, so a second one takes back the first.`,
 func changedRule(c admin.Change) string {
 	switch {
 	case c.Kind == policy.Pause && c.Name == "":
-		return "pause of the pool" + when(!c.ExpiresAt.IsZero(), " (until "+moment(c.ExpiresAt)+")")
+		return "pause of " + ofClass(c.Class) + "the pool" + when(!c.ExpiresAt.IsZero(), " (until "+moment(c.ExpiresAt)+")")
 	case !c.ExpiresAt.IsZero():
 		return fmt.Sprintf("%s (until %s)", c.RuleName, moment(c.ExpiresAt))
 	}

@@ -43,7 +43,7 @@ func TestLimitSetChangesOnlyWhatIsGiven(t *testing.T) {
 		equal(t, "version", got.Version, 3)
 		got.LimitFrom, got.Version = nil, 0
 		equal(t, "policy", got, admin.Policy{
-			Tenant: "acme", Limit: limits.String(), WorstCase: limits.Describe(), Concurrency: 4, Weight: 3,
+			Tenant: "acme", Limit: limits.String(), WorstCase: limits.Describe(), Concurrency: 4, Weight: 3, Hours: "always",
 			MaxBacklog: 1000, MaxAgeSeconds: 7200, Overflow: policy.OverflowDrop, Adaptive: true,
 		})
 		contains(t, p.ok("limit set acme --weight 3"), "Nothing changed")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -65,6 +66,7 @@ func (o *output) noteMore(shown, offset int, total int64) {
 }
 
 // table prints a row for each item, or ifEmpty if there is none. The header's cells are separated by commas.
+// A column whose heading ends in ? is left out if it is empty.
 func table[T any](o *output, header string, items []T, row func(T) []string, ifEmpty string) {
 	if len(items) == 0 {
 		o.line("%s", ifEmpty)
@@ -73,6 +75,15 @@ func table[T any](o *output, header string, items []T, row func(T) []string, ifE
 	rows := [][]string{strings.Split(header, ",")}
 	for _, item := range items {
 		rows = append(rows, row(item))
+	}
+	for i := len(rows[0]) - 1; i >= 0; i-- {
+		var optional bool
+		rows[0][i], optional = strings.CutSuffix(rows[0][i], "?")
+		if optional && !slices.ContainsFunc(rows[1:], func(cells []string) bool { return cells[i] != "" }) {
+			for n := range rows {
+				rows[n] = slices.Delete(rows[n], i, i+1)
+			}
+		}
 	}
 	o.columns(rows)
 }

@@ -18,7 +18,7 @@ func tenantPauseCommand() *cobra.Command {
 		Short: "Hold a tenant's messages, or everybody's",
 		Long: `Stop sending for a tenant or the pool. Messages keep arriving, and wait in the backlog.
 A name that holds * is a pattern, which pauses every tenant that matches, also those yet to come.`,
-		Example: "  weir tenant pause acme\n  weir tenant pause '*:campaign' --for 2h\n  weir tenant pause --all",
+		Example: "  weir tenant pause acme\n  weir tenant pause '*:campaign' --for 2h\n  weir tenant pause acme --class campaign-42\n  weir tenant pause --all",
 		RunE: operate(func(c *call) error {
 			result, err := c.op.Pause(c.ctx, target)
 			if err != nil {
@@ -62,6 +62,7 @@ A named tenant that waits on its endpoint, for a backoff or a Retry-After, is tr
 // addTarget has the command's argument and flags fill in target.
 func addTarget(cmd *cobra.Command, target *admin.Target) {
 	cmd.Flags().BoolVar(&target.All, "all", false, "the pool, in place of a tenant")
+	addClassFlag(cmd, &target.Class, "only this class, or those that match a pattern")
 	exact := cmd.Flags().Bool("exact", false, "take a name that holds * as one tenant's, not as a pattern")
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		switch {
@@ -79,13 +80,19 @@ func addTarget(cmd *cobra.Command, target *admin.Target) {
 }
 
 func targetName(t admin.Target) string {
+	name := ofClass(t.Class) + whose(t.Tenant, t.Pattern)
+	return strings.ToUpper(name[:1]) + name[1:]
+}
+
+// whose names the pool if both are empty.
+func whose(tenant, pattern string) string {
 	switch {
-	case t.All:
-		return "The pool"
-	case t.Pattern != "":
-		return fmt.Sprintf("Pattern %q", t.Pattern)
+	case pattern != "":
+		return fmt.Sprintf("pattern %q", pattern)
+	case tenant != "":
+		return fmt.Sprintf("tenant %q", tenant)
 	}
-	return fmt.Sprintf("Tenant %q", t.Tenant)
+	return "the pool"
 }
 
 func printResumed(o *output, target admin.Target, p admin.Pauses) {
@@ -99,6 +106,9 @@ func printResumed(o *output, target admin.Target, p admin.Pauses) {
 	}
 	for _, pattern := range p.PatternsPaused {
 		o.line("Still paused by pattern: %q.", pattern)
+	}
+	for _, held := range p.ClassesPaused[:min(len(p.ClassesPaused), shownClasses)] {
+		o.line("Still paused: %s%s.", ofClass(held.Class), whose(held.Name, when(held.Kind == policy.PausePattern, held.Name)))
 	}
 	if target.Tenant == "" && p.TenantsPaused > 0 {
 		o.line("Still paused by name: %s.", count(p.TenantsPaused, "tenant"))

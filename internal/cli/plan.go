@@ -16,6 +16,7 @@ func planCommand() *cobra.Command {
 
 func planSetCommand() *cobra.Command {
 	var fields setFlags
+	var class string
 	cmd := &cobra.Command{
 		Use:     "set PLAN [LIMIT...]",
 		Short:   "Create a plan, or change the fields that are given",
@@ -23,10 +24,11 @@ func planSetCommand() *cobra.Command {
 		Example: "  weir plan set gold 500/s --concurrency 64 --weight 3\n  weir limit set acme --plan gold",
 		Args:    arguments(1, math.MaxInt),
 		RunE: operate(func(c *call) error {
-			return fields.set(c, admin.RuleName{Kind: policy.Plan, Name: c.args[0]}, c.args[1:])
+			return fields.set(c, admin.RuleName{Kind: policy.Plan, Name: c.args[0], Class: class}, c.args[1:])
 		}),
 	}
 	fields.add(cmd)
+	addClassFlag(cmd, &class, classRuleUsage)
 	return cmd
 }
 
@@ -50,10 +52,11 @@ func planDeleteCommand() *cobra.Command {
 		Example: "  weir plan delete gold",
 		Args:    arguments(1, 1),
 		RunE: operate(func(c *call) error {
-			req.RuleName = admin.RuleName{Kind: policy.Plan, Name: c.args[0]}
+			req.Kind, req.Name = policy.Plan, c.args[0]
 			return deleteRule(c, req)
 		}),
 	}
+	addClassFlag(cmd, &req.Class, classRuleUsage)
 	addDeleteFlags(cmd, &req)
 	return cmd
 }

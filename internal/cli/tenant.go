@@ -92,6 +92,7 @@ func tenantShowCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			defer c.warnIfCrowded(t)
 			return show(c.output, t, printTenant)
 		}),
 	}
@@ -115,6 +116,7 @@ func printTenant(o *output, t admin.Tenant) {
 		"Shard", number(t.Shard),
 		"Last error", when(t.LastError != "", moment(t.LastErrorAt)+" "+t.LastError),
 	}, counterFields(t.Counters)...)...)
+	printClasses(o, t)
 }
 
 func counterFields(c store.Counters) []string {
@@ -137,6 +139,7 @@ func addTimeoutFlag(cmd *cobra.Command, timeout *time.Duration) {
 
 func tenantPeekCommand() *cobra.Command {
 	var n int
+	var class string
 	var timeout time.Duration
 	cmd := &cobra.Command{
 		Use:     "peek TENANT",
@@ -145,23 +148,25 @@ func tenantPeekCommand() *cobra.Command {
 		Example: "  weir tenant peek acme\n  weir tenant peek acme -n 1 --json",
 		Args:    oneTenant,
 		RunE: operate(func(c *call) error {
-			messages, err := c.op.Peek(c.ctx, admin.Peek{Tenant: c.args[0], Count: n, TimeoutSeconds: timeout.Seconds()})
+			messages, err := c.op.Peek(c.ctx, admin.Peek{Tenant: c.args[0], Class: class, Count: n, TimeoutSeconds: timeout.Seconds()})
 			if err != nil {
 				return err
 			}
 			return show(c.output, messages, func(o *output, messages []admin.Message) {
-				table(o, "RECEIVED,FROM,COST,SIZE,BODY", messages, func(m admin.Message) []string {
-					return []string{moment(m.ReceivedAt), m.Subject + m.Topic, number(m.Cost), size(int64(m.Size)), clip(data(m.Body), 80)}
+				table(o, "RECEIVED,CLASS?,FROM,COST,SIZE,BODY", messages, func(m admin.Message) []string {
+					return []string{moment(m.ReceivedAt), m.Class, m.Subject + m.Topic, number(m.Cost), size(int64(m.Size)), clip(data(m.Body), 80)}
 				}, "No messages are waiting.")
 			})
 		}),
 	}
 	cmd.Flags().IntVarP(&n, "count", "n", admin.DefaultPeek, fmt.Sprint("how many, up to ", admin.MaxPeek))
+	addClassFlag(cmd, &class, "only those of this class")
 	addTimeoutFlag(cmd, &timeout)
 	return cmd
 }
 
 func tenantSkipCommand() *cobra.Command {
+	var class string
 	var timeout time.Duration
 	cmd := &cobra.Command{
 		Use:   "skip TENANT",
@@ -171,7 +176,7 @@ behind it go on. It can be replayed later. This needs a running worker.`,
 		Example: "  weir tenant skip acme",
 		Args:    oneTenant,
 		RunE: operate(func(c *call) error {
-			skipped, err := c.op.Skip(c.ctx, admin.Skip{Tenant: c.args[0], TimeoutSeconds: timeout.Seconds()})
+			skipped, err := c.op.Skip(c.ctx, admin.Skip{Tenant: c.args[0], Class: class, TimeoutSeconds: timeout.Seconds()})
 			if err != nil {
 				return err
 			}
@@ -184,11 +189,13 @@ behind it go on. It can be replayed later. This needs a running worker.`,
 			})
 		}),
 	}
+	addClassFlag(cmd, &class, "only in this class; otherwise one is skipped in each that has one")
 	addTimeoutFlag(cmd, &timeout)
 	return cmd
 }
 
 func tenantPurgeCommand() *cobra.Command {
+	var class string
 	var dryRun bool
 	var timeout time.Duration
 	cmd := &cobra.Command{
@@ -199,7 +206,7 @@ It needs a running worker.`,
 		Example: "  weir tenant purge acme --dry-run\n  weir tenant purge acme --yes",
 		Args:    oneTenant,
 		RunE: operate(func(c *call) error {
-			req := admin.Purge{Tenant: c.args[0], DryRun: true, TimeoutSeconds: timeout.Seconds()}
+			req := admin.Purge{Tenant: c.args[0], Class: class, DryRun: true, TimeoutSeconds: timeout.Seconds()}
 			waiting, err := c.op.Purge(c.ctx, req)
 			if err != nil {
 				return err
@@ -207,7 +214,7 @@ It needs a running worker.`,
 			if dryRun {
 				return showCount(c, waiting, "Would drop %s.", "message")
 			}
-			if err := c.confirm(fmt.Sprintf("drop all waiting messages of tenant %q (now %s)", req.Tenant, number(waiting.Count))); err != nil {
+			if err := c.confirm(fmt.Sprintf("drop all waiting messages of %stenant %q (now %s)", ofClass(class), req.Tenant, number(waiting.Count))); err != nil {
 				return err
 			}
 			req.DryRun = false
@@ -219,6 +226,7 @@ It needs a running worker.`,
 		}),
 	}
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only count them")
+	addClassFlag(cmd, &class, "only those of this class")
 	addYesFlag(cmd)
 	addTimeoutFlag(cmd, &timeout)
 	return cmd

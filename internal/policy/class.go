@@ -54,6 +54,18 @@ func (s *Set) changeClass(r Rule) {
 	}
 }
 
+// ClassRules returns the class rules of one tenant, plan or other, expired or not, in order of class.
+func (s *Set) ClassRules(kind Kind, name string) (rules []Rule) {
+	t := s.classes[owner{kind, name}]
+	if t == nil {
+		return nil
+	}
+	for _, class := range slices.Sorted(t.names) {
+		rules = append(rules, s.rulesOf(t.stack(nil, class, Key{Kind: kind, Name: name, Class: class}, time.Time{}))...)
+	}
+	return rules
+}
+
 // classOwners returns the tenant patterns of that kind that have class rules, most specific first.
 func (s *Set) classOwners(kind Kind) (patterns []pattern) {
 	for o := range s.classes {

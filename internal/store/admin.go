@@ -39,7 +39,8 @@ type Admin interface {
 	Tenant(ctx context.Context, name string) (Tenant, error)
 	// Tenants returns one page, and the number that match. Ties go by name, bytewise.
 	Tenants(ctx context.Context, q TenantQuery) ([]Tenant, int64, error)
-	// Classes returns the rows of a tenant's classes, in order of class.
+	// Classes returns the rows of a tenant's classes, in order of class. Of more than MaxClasses it
+	// takes those with waiting messages, and then those that changed last.
 	Classes(ctx context.Context, tenant string) ([]Tenant, error)
 	// Totals adds up all tenants, without reading each.
 	Totals(ctx context.Context) (Counters, error)
@@ -91,6 +92,9 @@ type Undoable struct {
 	// BeforeWhole is Before as it was stored, if the edit had LosesSecrets.
 	BeforeWhole *policy.Settings
 }
+
+// MaxClasses is the most rows that Classes returns.
+const MaxClasses = 2000
 
 // Tenant is the row of a tenant, or of one of its classes.
 type Tenant struct {

@@ -119,7 +119,7 @@ func keyOf(r *row) (policy.Key, error) {
 		return policy.Key{}, fmt.Errorf("kind %s is not tenant, pattern, plan, default or cap", show(r[colKind]))
 	}
 	// The clone lets go of the file's text.
-	return policy.Key{Kind: kind, Name: strings.Clone(name), Temporary: strings.TrimSpace(r[colExpires]) != ""}, nil
+	return policy.Key{Kind: kind, Name: strings.Clone(name), Class: strings.Clone(r[colClass]), Temporary: strings.TrimSpace(r[colExpires]) != ""}, nil
 }
 
 // fields converts a row's cells, and collects what is wrong with them.
@@ -150,6 +150,7 @@ func (c *collector) settings(f *fields) policy.Settings {
 		Limit:         c.limit(f),
 		Concurrency:   optional(f, colConcurrency, ParseInt),
 		Weight:        optional(f, colWeight, ParseInt),
+		Priority:      optional(f, colPriority, ParseInt),
 		MaxBacklog:    optional(f, colMaxBacklog, units.Int),
 		MaxAgeSeconds: optional(f, colMaxAge, ParseSeconds),
 		Overflow:      optional(f, colOverflow, ParseOverflow),
@@ -160,8 +161,8 @@ func (c *collector) settings(f *fields) policy.Settings {
 		MaxBackoffSeconds: optional(f, colMaxBackoff, ParseSeconds),
 		PauseAfterSeconds: optional(f, colPauseAfter, ParseSeconds),
 		TTLSeconds:        optional(f, colTTL, ParseSeconds),
-		Timezone: optional(f, colTimezone, calendar.ParseZone),
-		Hours: optional(f, colHours, calendar.ParseHours),
+		Timezone:          optional(f, colTimezone, calendar.ParseZone),
+		Hours:             optional(f, colHours, calendar.ParseHours),
 	}
 	if plan := f.row[colPlan]; plan != "" {
 		s.Plan = new(strings.Clone(plan))

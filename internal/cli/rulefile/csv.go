@@ -77,8 +77,8 @@ func (r *row) fill(layout []column, record []string, table *sheet.Table) error {
 		case text == "":
 		case i >= len(layout) || layout[i] == unnamed:
 			return table.Stray(i)
-		case layout[i] == colTenant && rounded(text):
-			return fmt.Errorf("tenant %s looks like an ID that a spreadsheet rounded: format the column as text, or put ' before the name", show(text))
+		case (layout[i] == colTenant || layout[i] == colClass) && rounded(text):
+			return fmt.Errorf("%s %s looks like an ID that a spreadsheet rounded: format the column as text, or put ' before the name", layout[i], show(text))
 		default:
 			r[layout[i]] = sheet.Unprotect(text)
 		}
@@ -88,14 +88,16 @@ func (r *row) fill(layout []column, record []string, table *sheet.Table) error {
 
 func writeCSV(b *bytes.Buffer, rows []row) error {
 	// Excel reads UTF-8 only after a byte-order mark, which scripts are spared while they can be.
-	if slices.ContainsFunc(rows, func(r row) bool { return !isASCII(r[colTenant] + r[colPlan] + r[colURL]) }) {
+	if slices.ContainsFunc(rows, func(r row) bool { return !isASCII(r[colTenant] + r[colClass] + r[colPlan] + r[colURL]) }) {
 		b.WriteString(sheet.Mark)
 	}
 	exported := exportedColumns(rows)
 	records := [][]string{(*row)(&columnNames).only(exported)}
 	for i := range rows {
 		r := &rows[i]
-		r[colTenant], r[colPlan], r[colURL] = sheet.Protect(r[colTenant]), sheet.Protect(r[colPlan]), sheet.Protect(r[colURL])
+		for _, col := range []column{colTenant, colClass, colPlan, colURL} {
+			r[col] = sheet.Protect(r[col])
+		}
 		records = append(records, r.only(exported))
 	}
 	return csv.NewWriter(b).WriteAll(records)

@@ -34,6 +34,8 @@ const (
 	colTTL
 	colTimezone
 	colHours
+	colClass
+	colPriority
 	colSecrets
 	colNote
 	columns
@@ -42,7 +44,7 @@ const (
 var columnNames = [columns]string{
 	"kind", "tenant", "limit", "plan", "concurrency", "weight", "max_backlog", "max_age",
 	"overflow", "adaptive", "shadow", "url", "expires",
-	"max_attempts", "max_backoff", "pause_after", "ttl", "timezone", "hours",
+	"max_attempts", "max_backoff", "pause_after", "ttl", "timezone", "hours", "class", "priority",
 	"secrets", "note",
 }
 
@@ -57,7 +59,7 @@ func (c column) String() string { return columnNames[c] }
 
 // quoted reports whether YAML and JSON hold the column as a string.
 func (c column) quoted() bool {
-	return c != colConcurrency && c != colWeight && c != colMaxBacklog && c != colAdaptive && c != colShadow
+	return c != colConcurrency && c != colWeight && c != colPriority && c != colMaxBacklog && c != colAdaptive && c != colShadow
 }
 
 // columnOf ignores case, spaces, - and _.
@@ -96,7 +98,7 @@ func (h *headings) claim(heading string) (column, error) {
 // fields names the columns that hold a field of a rule, up to the secret ones.
 func (h *headings) fields() (names []string) {
 	for col := colLimit; col < colSecrets; col++ {
-		if h[col] && col != colExpires {
+		if h[col] && col != colExpires && col != colClass {
 			names = append(names, strings.ReplaceAll(col.String(), "_", "-"))
 		}
 	}
@@ -131,7 +133,7 @@ func rowOf(r policy.Rule) row {
 		colOverflow: cell(s.Overflow), colAdaptive: cell(s.Adaptive), colShadow: cell(s.Shadow), colURL: cell(s.URL),
 		colMaxAge: secondsCell(s.MaxAgeSeconds), colTTL: secondsCell(s.TTLSeconds), colMaxAttempts: cell(s.MaxAttempts),
 		colMaxBackoff: secondsCell(s.MaxBackoffSeconds), colPauseAfter: secondsCell(s.PauseAfterSeconds),
-		colTimezone: cell(s.Timezone), colHours: cell(s.Hours),
+		colTimezone: cell(s.Timezone), colHours: cell(s.Hours), colClass: r.Class, colPriority: cell(s.Priority),
 	}
 	if r.Temporary {
 		out[colExpires] = r.ExpiresAt.UTC().Format(time.RFC3339Nano)

@@ -49,7 +49,7 @@ type Tenants interface {
 	// Peek, Purge and Skip wait for the tenant's owner.
 	Peek(context.Context, Peek) ([]Message, error)
 	Purge(context.Context, Purge) (Count, error)
-	// Skip counts 1, or 0 if no message of the tenant's has been refused.
+	// Skip counts 1 for each class in which a message has been refused.
 	Skip(context.Context, Skip) (Count, error)
 }
 

@@ -173,7 +173,7 @@ func TestAwaitRulesWaitsForEveryLiveWorker(t *testing.T) {
 func TestApplyNamesBadRows(t *testing.T) {
 	rows := []Rule{{RuleName: acme}, {RuleName: acme}, {RuleName: RuleName{Kind: policy.Pause}}}
 	for i := range 30 {
-		rows = append(rows, Rule{RuleName: RuleName{policy.Tenant, fmt.Sprint(i)}, Settings: policy.Settings{Plan: new("gold")}})
+		rows = append(rows, Rule{RuleName: RuleName{Kind: policy.Tenant, Name: fmt.Sprint(i)}, Settings: policy.Settings{Plan: new("gold")}})
 	}
 	_, err := New(memstore.New()).ApplyRules(t.Context(), ApplyRules{Rules: rows})
 	for _, want := range []string{`rule 2 (tenant "acme"): repeats rule 1`, "use pause and resume", `rule 4 (tenant "0"): there is no plan`, "and 12 more"} {

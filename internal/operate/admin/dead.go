@@ -17,6 +17,7 @@ const MaxIDs = 1000
 type DeadFilter struct {
 	IDs    []int64   `json:"ids,omitempty" query:"ids"`
 	Tenant string    `json:"tenant,omitempty" query:"tenant"`
+	Class  string    `json:"class,omitempty" query:"class"`
 	Reason string    `json:"reason,omitempty" query:"reason" doc:"Text that the reason contains, in any case."`
 	Since  time.Time `json:"since,omitzero" query:"since" doc:"Dead at or after this time."`
 	Until  time.Time `json:"until,omitzero" query:"until" doc:"Dead before this time."`
@@ -44,6 +45,7 @@ type DeadID struct {
 type DeadLetter struct {
 	ID        int64     `json:"id"`
 	Tenant    string    `json:"tenant"`
+	Class     string    `json:"class,omitempty"`
 	At        time.Time `json:"at"`
 	Reason    string    `json:"reason"`
 	Attempts  int       `json:"attempts"`
@@ -104,7 +106,7 @@ func (s *Service) actOnDead(ctx context.Context, sel DeadSelection, verb string,
 ) (Count, error) {
 	switch {
 	case sel.isZero() && !sel.All:
-		return Count{}, Invalid.errorf("say which dead letters to %s: by ID, tenant, reason or time, or all of them (--all)", verb)
+		return Count{}, Invalid.errorf("say which dead letters to %s: by ID, tenant, class, reason or time, or all of them (--all)", verb)
 	case !sel.isZero() && sel.All:
 		return Count{}, Invalid.errorf("give either a filter or all, not both")
 	}
@@ -144,7 +146,7 @@ func (s *Service) checkDeadExist(ctx context.Context, f store.DeadFilter) error 
 }
 
 func (f DeadFilter) isZero() bool {
-	return len(f.IDs) == 0 && f.Tenant == "" && f.Reason == "" && f.Since.IsZero() && f.Until.IsZero()
+	return len(f.IDs) == 0 && f.Tenant == "" && f.Class == "" && f.Reason == "" && f.Since.IsZero() && f.Until.IsZero()
 }
 
 func (f DeadFilter) forStore() (store.DeadFilter, error) {
@@ -154,8 +156,8 @@ func (f DeadFilter) forStore() (store.DeadFilter, error) {
 	if len(f.IDs) == 0 {
 		f.IDs = nil // to a store, an empty list matches nothing
 	}
-	err := errors.Join(checkSearch("tenant", f.Tenant), checkSearch("reason", f.Reason), checkSpan(f.Since, f.Until))
-	return store.DeadFilter{IDs: f.IDs, Tenant: f.Tenant, Reason: f.Reason, From: f.Since, To: f.Until}, err
+	err := errors.Join(checkSearch("tenant", f.Tenant), checkClass(f.Class), checkSearch("reason", f.Reason), checkSpan(f.Since, f.Until))
+	return store.DeadFilter{IDs: f.IDs, Tenant: f.Tenant, Class: f.Class, Reason: f.Reason, From: f.Since, To: f.Until}, err
 }
 
 func checkSpan(since, until time.Time) error {
@@ -167,7 +169,7 @@ func checkSpan(since, until time.Time) error {
 
 func newDeadLetter(d store.DeadLetter) DeadLetter {
 	return DeadLetter{
-		ID: d.ID, Tenant: asText(d.Tenant), At: d.At.UTC(), Reason: asText(d.Reason),
+		ID: d.ID, Tenant: asText(d.Tenant), Class: asText(d.Class), At: d.At.UTC(), Reason: asText(d.Reason),
 		Attempts: d.Attempts, Replaying: d.Replaying,
 	}
 }

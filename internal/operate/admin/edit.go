@@ -124,7 +124,7 @@ func checkOutcome(rules *policy.Set, edits []policy.Rule, now time.Time) error {
 func checkDeletedPlans(rules *policy.Set, edits []policy.Rule, now time.Time) error {
 	deleted := map[string]bool{}
 	for _, r := range edits {
-		if r.Deleted && r.Kind == policy.Plan && !r.Temporary {
+		if r.Deleted && r.Kind == policy.Plan && r.Class == "" && !r.Temporary {
 			deleted[r.Name] = true
 		}
 	}

@@ -38,6 +38,13 @@ func checkTenant(name string) error {
 	return nil
 }
 
+func checkClass(name string) error {
+	if err := message.CheckClass(name); err != nil {
+		return Invalid.errorf("%v", err)
+	}
+	return nil
+}
+
 // checkSearch refuses text that a store cannot be asked for.
 func checkSearch(what, text string) error {
 	if len(text) > 1024 || !utf8.ValidString(text) || strings.ContainsRune(text, 0) {

@@ -12,6 +12,7 @@ import (
 // Message is a waiting or dead message.
 type Message struct {
 	ID         string    `json:"id"`
+	Class      string    `json:"class,omitempty"`
 	Partition  string    `json:"partition" doc:"The source partition."`
 	Offset     int64     `json:"offset" doc:"The position in the source partition."`
 	ReceivedAt time.Time `json:"received_at"`
@@ -48,7 +49,7 @@ func newData(b []byte) *Data {
 
 func newMessage(m *message.Message) Message {
 	return Message{
-		ID: m.Origin.ID().String(), Partition: asText(m.Origin.Partition), Offset: m.Origin.Offset,
+		ID: m.Origin.ID().String(), Class: asText(m.Class), Partition: asText(m.Origin.Partition), Offset: m.Origin.Offset,
 		ReceivedAt: time.Unix(0, m.Received).UTC(), Cost: m.Cost,
 		Subject: asText(m.Subject), Topic: asText(m.Topic),
 		Key: newData(m.Key), Body: newData(m.Body), Size: len(m.Body),

@@ -25,6 +25,7 @@ const (
 // Peek asks for a tenant's first waiting messages.
 type Peek struct {
 	Tenant         string  `query:"tenant" required:"true"`
+	Class          string  `query:"class" doc:"Only this class. Otherwise they come class by class."`
 	Count          int     `query:"count" doc:"10 unless given, 100 at most."`
 	TimeoutSeconds float64 `query:"timeout_seconds" doc:"How long to wait for the owner: 10 unless given, 60 at most."`
 }
@@ -32,6 +33,7 @@ type Peek struct {
 // Purge asks to drop all of a tenant's waiting messages.
 type Purge struct {
 	Tenant         string  `json:"tenant"`
+	Class          string  `json:"class,omitempty" doc:"Only this class."`
 	DryRun         bool    `json:"dry_run,omitempty" doc:"Only count them."`
 	TimeoutSeconds float64 `json:"timeout_seconds,omitempty" doc:"How long to wait for the owner: 10 unless given, 60 at most."`
 }
@@ -39,6 +41,7 @@ type Purge struct {
 // Skip asks to make a dead letter of a tenant's first message that was refused.
 type Skip struct {
 	Tenant         string  `json:"tenant"`
+	Class          string  `json:"class,omitempty" doc:"Only in this class. Otherwise one is skipped in each."`
 	TimeoutSeconds float64 `json:"timeout_seconds,omitempty" doc:"How long to wait for the owner: 10 unless given, 60 at most."`
 }
 
@@ -49,10 +52,10 @@ func (s *Service) Peek(ctx context.Context, req Peek) ([]Message, error) {
 	if req.Count == 0 {
 		req.Count = DefaultPeek
 	}
-	if _, err := s.Tenant(ctx, TenantName{req.Tenant}); err != nil {
+	if _, err := s.lane(ctx, req.Tenant, req.Class); err != nil {
 		return nil, err
 	}
-	answer, err := s.ask(ctx, store.Order{Kind: store.Peek, Tenant: req.Tenant, Count: req.Count}, req.TimeoutSeconds)
+	answer, err := s.ask(ctx, store.Order{Kind: store.Peek, Tenant: req.Tenant, Class: req.Class, Count: req.Count}, req.TimeoutSeconds)
 	if err != nil {
 		return nil, err
 	}
@@ -89,16 +92,16 @@ func (s *Service) withBlobs(ctx context.Context, messages []*message.Message) ([
 }
 
 func (s *Service) Purge(ctx context.Context, req Purge) (Count, error) {
-	t, err := s.Tenant(ctx, TenantName{req.Tenant})
+	t, err := s.lane(ctx, req.Tenant, req.Class)
 	if err != nil || req.DryRun {
 		return Count{t.Backlog + t.Held}, err
 	}
-	answer, err := s.ask(ctx, store.Order{Kind: store.Purge, Tenant: req.Tenant}, req.TimeoutSeconds)
+	answer, err := s.ask(ctx, store.Order{Kind: store.Purge, Tenant: req.Tenant, Class: req.Class}, req.TimeoutSeconds)
 	return Count{answer.Count}, err
 }
 
 func (s *Service) Skip(ctx context.Context, req Skip) (Count, error) {
-	t, err := s.Tenant(ctx, TenantName{req.Tenant})
+	t, err := s.lane(ctx, req.Tenant, req.Class)
 	if err != nil {
 		return Count{}, err
 	}
@@ -114,17 +117,17 @@ func (s *Service) Skip(ctx context.Context, req Skip) (Count, error) {
 	if !understood(view, store.Skip) {
 		return Count{}, Unanswered.errorf("no worker that can skip a message is running")
 	}
-	answer, err := s.ask(ctx, store.Order{Kind: store.Skip, Tenant: req.Tenant}, req.TimeoutSeconds)
+	answer, err := s.ask(ctx, store.Order{Kind: store.Skip, Tenant: req.Tenant, Class: req.Class}, req.TimeoutSeconds)
 	return Count{answer.Count}, err
 }
 
 // wake has the tenant's owner try its endpoint again at once. Nobody waits for the answer.
-func (s *Service) wake(ctx context.Context, tenant string) error {
+func (s *Service) wake(ctx context.Context, tenant, class string) error {
 	view, err := s.view(ctx)
 	if err != nil || !understood(view, store.Wake) {
 		return err
 	}
-	if _, err := s.store.PlaceOrder(ctx, store.Order{Kind: store.Wake, Tenant: tenant}); err != nil {
+	if _, err := s.store.PlaceOrder(ctx, store.Order{Kind: store.Wake, Tenant: tenant, Class: class}); err != nil {
 		return fmt.Errorf("the pause has ended, but a backoff may go on: %w", err)
 	}
 	return nil

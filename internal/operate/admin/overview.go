@@ -87,7 +87,7 @@ func (s *Service) Overview(ctx context.Context) (Overview, error) {
 		return Overview{}, fmt.Errorf("read the pool's totals: %w", err)
 	}
 	err = s.withRules(ctx, func(rules *policy.Set) error {
-		byDefault := policyOf(rules, "", view.Now)
+		byDefault := policyOf(rules, PolicyQuery{}, view.Now)
 		o.Paused, o.DefaultLimit, o.SharedCap = byDefault.Paused, byDefault.Limit, byDefault.SharedCap
 		return nil
 	})

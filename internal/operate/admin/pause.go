@@ -13,17 +13,19 @@ type Target struct {
 	Tenant  string `json:"tenant,omitempty"`
 	Pattern string `json:"pattern,omitempty" doc:"Every tenant that matches, now or later, in place of one. * is any text."`
 	All     bool   `json:"all,omitempty" doc:"The pool, in place of a tenant."`
+	Class   string `json:"class,omitempty" doc:"Only this class of theirs, or those that match a pattern."`
 
 	ForSeconds int64 `json:"for_seconds,omitempty" doc:"Let a pause end by itself after this long."`
 }
 
 // Pauses is the outcome of Pause or Resume.
 type Pauses struct {
-	Changed        bool      `json:"changed"`
-	Until          time.Time `json:"until,omitzero" doc:"When a pause with for_seconds ends."`
-	PoolPaused     bool      `json:"pool_paused"`
-	TenantsPaused  int       `json:"tenants_paused" doc:"How many tenants have a pause of their own."`
-	PatternsPaused []string  `json:"patterns_paused" doc:"The patterns that are paused; if a tenant is named, those that match it."`
+	Changed        bool       `json:"changed"`
+	Until          time.Time  `json:"until,omitzero" doc:"When a pause with for_seconds ends."`
+	PoolPaused     bool       `json:"pool_paused"`
+	TenantsPaused  int        `json:"tenants_paused" doc:"How many tenants have a pause of their own."`
+	PatternsPaused []string   `json:"patterns_paused" doc:"The patterns that are paused; if a tenant is named, those that match it."`
+	ClassesPaused  []RuleName `json:"classes_paused,omitempty" doc:"The pauses of classes; if a tenant is named, those that apply to it."`
 }
 
 // Hold is a pause that applies to a tenant.
@@ -37,6 +39,7 @@ func (t Target) ruleName() (RuleName, error) {
 	if t.Pattern != "" {
 		name = RuleName{Kind: policy.PausePattern, Name: t.Pattern}
 	}
+	name.Class = t.Class
 	if t.All == (name.Name != "") || t.Tenant != "" && t.Pattern != "" {
 		return name, Invalid.errorf("name either one tenant, a pattern or all")
 	}
@@ -74,13 +77,13 @@ func (s *Service) Resume(ctx context.Context, t Target) (Pauses, error) {
 		return Pauses{}, Invalid.errorf("only a pause lasts for a time")
 	}
 	removals := name.removals()
-	if t.Pattern != "" {
+	if t.Pattern != "" && t.Class == "" {
 		// The first release's command stored a pattern as one tenant's name.
 		removals = append(removals, RuleName{Kind: policy.Pause, Name: t.Pattern}.removals()...)
 	}
 	changes, err := s.edit(ctx, false, func(*policy.Set, time.Time) ([]policy.Rule, error) { return removals, nil })
 	if err == nil && t.Tenant != "" {
-		err = s.wake(ctx, t.Tenant)
+		err = s.wake(ctx, t.Tenant, t.Class)
 	}
 	if err != nil {
 		return Pauses{}, err
@@ -95,6 +98,10 @@ func (s *Service) listPauses(ctx context.Context, t Target, result Pauses) (Paus
 	for i, p := range pauses {
 		switch {
 		case i > 0 && p.RuleName == pauses[i-1].RuleName: // Weir's own pause beside a timed one
+		case p.Class != "":
+			if t.Tenant == "" || p.Name == "" || p.Name == t.Tenant || p.Kind == policy.PausePattern && policy.Matches(p.Name, t.Tenant) {
+				result.ClassesPaused = append(result.ClassesPaused, p.RuleName)
+			}
 		case p.Name == "":
 			result.PoolPaused = true
 		case p.Kind == policy.Pause:
@@ -107,5 +114,7 @@ func (s *Service) listPauses(ctx context.Context, t Target, result Pauses) (Paus
 }
 
 func holdsOf(rules *policy.Set, tenant string, now time.Time) []Hold {
-	return mapped(rules.Pauses(tenant, now), func(r policy.Rule) Hold { return Hold{nameOf(r.Key), r.ExpiresAt.UTC()} })
+	return mapped(rules.Pauses(tenant, now), holdOf)
 }
+
+func holdOf(r policy.Rule) Hold { return Hold{nameOf(r.Key), r.ExpiresAt.UTC()} }

@@ -11,6 +11,7 @@ import (
 // PolicyQuery names a tenant, which need not have had any message.
 type PolicyQuery struct {
 	Tenant string `query:"tenant" doc:"The default policy unless given."`
+	Class  string `query:"class" doc:"The policy of this class of the tenant."`
 }
 
 // Policy is what applies to a tenant.
@@ -21,6 +22,10 @@ type Policy struct {
 	LimitFrom  *RuleName `json:"limit_from,omitempty"`
 	LimitUntil time.Time `json:"limit_until,omitzero" doc:"Set if the limit comes from a temporary rule."`
 	SharedCap  string    `json:"shared_cap" doc:"Empty if there is none."`
+
+	Class       string `json:"class,omitempty"`
+	Priority    int    `json:"priority,omitempty" doc:"Of a class. The highest goes first."`
+	TenantLimit string `json:"tenant_limit,omitempty" doc:"Of a class: the limit that it shares with its tenant's other classes."`
 
 	Plan          string          `json:"plan"`
 	Concurrency   int             `json:"concurrency"`
@@ -51,27 +56,34 @@ func (s *Service) Policy(ctx context.Context, q PolicyQuery) (Policy, error) {
 			return Policy{}, err
 		}
 	}
+	if err := checkClass(q.Class); err != nil {
+		return Policy{}, err
+	}
 	view, err := s.view(ctx)
 	if err != nil {
 		return Policy{}, err
 	}
 	var p Policy
 	err = s.withRules(ctx, func(rules *policy.Set) error {
-		p = policyOf(rules, q.Tenant, view.Now)
+		p = policyOf(rules, q, view.Now)
 		p.Version = s.version
 		return nil
 	})
 	return p, err
 }
 
-// policyOf returns the default policy if tenant is empty.
-func policyOf(rules *policy.Set, tenant string, now time.Time) Policy {
-	from := rules
+// policyOf returns the default policy if no tenant is named.
+func policyOf(rules *policy.Set, q PolicyQuery, now time.Time) Policy {
+	from, tenant := rules, q.Tenant
 	if tenant == "" {
 		from = defaultsOf(rules)
 	}
-	p := from.Resolve(tenant, now)
+	p, tenantLimit := from.Resolve(tenant, now), ""
+	if q.Class != "" {
+		p, tenantLimit = from.ResolveClass(tenant, q.Class, now), limitText(p)
+	}
 	shown := Policy{
+		Class: q.Class, Priority: p.Priority, TenantLimit: tenantLimit,
 		Tenant: tenant, Limit: limitText(p), Plan: p.Plan, Concurrency: p.Concurrency, Weight: p.Weight,
 		Paused: p.Paused, MaxBacklog: p.MaxBacklog, MaxAgeSeconds: int64(p.MaxAge / time.Second),
 		Overflow: p.Overflow, Adaptive: p.Adaptive, Shadow: p.Shadow,
@@ -101,6 +113,7 @@ func defaultsOf(rules *policy.Set) *policy.Set {
 				kept = append(kept, r)
 			}
 		}
+		kept = append(kept, rules.ClassRules(name.Kind, name.Name)...)
 	}
 	keep(RuleName{Kind: policy.Environment})
 	keep(RuleName{Kind: policy.Default})

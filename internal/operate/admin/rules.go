@@ -11,12 +11,16 @@ import (
 
 // RuleName identifies a lasting rule, and the temporary one above it.
 type RuleName struct {
-	Kind policy.Kind `json:"kind" enum:"environment,default,cap,plan,pattern,tenant,pause,pause-pattern"`
-	Name string      `json:"name,omitempty" doc:"Absent for the default and the cap."`
+	Kind  policy.Kind `json:"kind" enum:"environment,default,cap,plan,pattern,tenant,pause,pause-pattern"`
+	Name  string      `json:"name,omitempty" doc:"Absent for the default and the cap."`
+	Class string      `json:"class,omitempty" doc:"A name, or a pattern with *. The rule is then for those classes alone."`
 }
 
 // String returns a phrase such as `plan "gold"`.
 func (n RuleName) String() string {
+	if n.Class != "" {
+		return fmt.Sprintf("class %.300q of %s", n.Class, RuleName{Kind: n.Kind, Name: n.Name})
+	}
 	switch n.Kind {
 	case policy.Environment:
 		return "the workers' environment"
@@ -29,7 +33,7 @@ func (n RuleName) String() string {
 }
 
 func (n RuleName) key(temporary bool) policy.Key {
-	return policy.Key{Kind: n.Kind, Name: n.Name, Temporary: temporary}
+	return policy.Key{Kind: n.Kind, Name: n.Name, Class: n.Class, Temporary: temporary}
 }
 
 // removals delete the temporary rule and the lasting one, in that order.
@@ -37,7 +41,7 @@ func (n RuleName) removals() []policy.Rule {
 	return []policy.Rule{{Key: n.key(true), Deleted: true}, {Key: n.key(false), Deleted: true}}
 }
 
-func nameOf(k policy.Key) RuleName { return RuleName{Kind: k.Kind, Name: k.Name} }
+func nameOf(k policy.Key) RuleName { return RuleName{Kind: k.Kind, Name: k.Name, Class: k.Class} }
 
 // Rule is one stored piece of policy. In results, policy.Placeholder stands for its secrets.
 type Rule struct {
@@ -65,6 +69,7 @@ func shownRule(r policy.Rule) Rule {
 type RuleQuery struct {
 	Kind   policy.Kind `query:"kind" enum:"environment,default,cap,plan,pattern,tenant,pause,pause-pattern" doc:"All but pauses unless given."`
 	Search string      `query:"search" doc:"Text that the name contains, in any case."`
+	Class  string      `query:"class" doc:"Only rules for this class: by its name, or by a pattern that matches it."`
 }
 
 // Change is the difference that an edit makes to one rule.
@@ -90,6 +95,7 @@ func newChange(key policy.Key, before, after *policy.Settings, expiresAt time.Ti
 // HistoryQuery selects the latest edits.
 type HistoryQuery struct {
 	Name  string `query:"name" doc:"Only the edits of this tenant, pattern or plan."`
+	Class string `query:"class" doc:"Only those of rules for this class, among the latest 10,000."`
 	Limit int    `query:"limit" doc:"100 unless given, 10,000 at most."`
 }
 
@@ -104,8 +110,13 @@ type Edit struct {
 func (s *Service) ListRules(ctx context.Context, q RuleQuery) ([]Rule, error) {
 	search := strings.ToLower(q.Search)
 	return s.listRules(ctx, func(r policy.Rule) bool {
-		return (r.Kind == q.Kind || q.Kind == "" && !r.Kind.IsPause()) && strings.Contains(strings.ToLower(r.Name), search)
+		return (r.Kind == q.Kind || q.Kind == "" && !r.Kind.IsPause()) && strings.Contains(strings.ToLower(r.Name), search) && isFor(r.Key, q.Class)
 	})
+}
+
+// isFor reports whether the key names or matches the class. Any key is for the empty one.
+func isFor(k policy.Key, class string) bool {
+	return class == "" || k.Class != "" && policy.Matches(k.Class, class)
 }
 
 // listRules returns those that are wanted and have not expired.
@@ -134,13 +145,19 @@ func (s *Service) RuleHistory(ctx context.Context, q HistoryQuery) ([]Edit, erro
 	if err := checkSearch("name", q.Name); err != nil {
 		return nil, err
 	}
-	rows, err := s.store.History(ctx, q.Name, page.Limit)
+	read := page.Limit
+	if q.Class != "" {
+		read = MaxLimit
+	}
+	rows, err := s.store.History(ctx, q.Name, read)
 	if err != nil {
 		return nil, fmt.Errorf("read the history of rules: %w", err)
 	}
-	edits := make([]Edit, len(rows))
-	for i, e := range rows {
-		edits[i] = Edit{ID: e.ID, At: e.At.UTC(), By: e.By, Change: newChange(e.Key, e.Before, e.After, e.ExpiresAt)}
+	edits := []Edit{}
+	for _, e := range rows {
+		if isFor(e.Key, q.Class) && len(edits) < page.Limit {
+			edits = append(edits, Edit{ID: e.ID, At: e.At.UTC(), By: e.By, Change: newChange(e.Key, e.Before, e.After, e.ExpiresAt)})
+		}
 	}
 	return edits, nil
 }

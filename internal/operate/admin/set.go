@@ -112,7 +112,7 @@ func unsetter(fields []string) (func(policy.Settings) policy.Settings, error) {
 func zoneOf(rules *policy.Set, r policy.Rule, now time.Time) string {
 	var lasting policy.Rule
 	if r.Temporary {
-		lasting, _ = rules.Get(policy.Key{Kind: r.Kind, Name: r.Name})
+		lasting, _ = rules.Get(nameOf(r.Key).key(false))
 	}
 	switch own := lasting.Settings.Merge(r.Settings).Timezone; {
 	case own != nil:
@@ -120,9 +120,9 @@ func zoneOf(rules *policy.Set, r policy.Rule, now time.Time) string {
 	case r.Kind == policy.Cap:
 		return ""
 	case r.Kind == policy.Tenant:
-		return string(rules.Resolve(r.Name, now).Timezone)
+		return string(rules.ResolveClass(r.Name, r.Class, now).Timezone)
 	}
-	return string(rules.Resolve("", now).Timezone)
+	return string(rules.ResolveClass("", r.Class, now).Timezone)
 }
 
 // Erased names the fields that a rule which stays has lost, as Unset does.
@@ -149,6 +149,7 @@ var unsetters = map[string]func(*policy.Settings){
 	"plan":        func(s *policy.Settings) { s.Plan = nil },
 	"concurrency": func(s *policy.Settings) { s.Concurrency = nil },
 	"weight":      func(s *policy.Settings) { s.Weight = nil },
+	"priority":    func(s *policy.Settings) { s.Priority = nil },
 	"max-backlog": func(s *policy.Settings) { s.MaxBacklog = nil },
 	"max-age":     func(s *policy.Settings) { s.MaxAgeSeconds = nil },
 	"overflow":    func(s *policy.Settings) { s.Overflow = nil },
@@ -161,8 +162,8 @@ var unsetters = map[string]func(*policy.Settings){
 	"max-backoff":  func(s *policy.Settings) { s.MaxBackoffSeconds = nil },
 	"pause-after":  func(s *policy.Settings) { s.PauseAfterSeconds = nil },
 	"ttl":          func(s *policy.Settings) { s.TTLSeconds = nil },
-	"timezone": func(s *policy.Settings) { s.Timezone = nil },
-	"hours": func(s *policy.Settings) { s.Hours = nil },
+	"timezone":     func(s *policy.Settings) { s.Timezone = nil },
+	"hours":        func(s *policy.Settings) { s.Hours = nil },
 }
 
 func (req SetRule) notes(rules *policy.Set, r policy.Rule, now time.Time) []string {
@@ -173,6 +174,9 @@ func (req SetRule) notes(rules *policy.Set, r policy.Rule, now time.Time) []stri
 	}
 	if req.Plan != nil && req.Limit == nil && r.Settings.Limit != nil {
 		notes = append(notes, "the rule's own limit wins over the plan's; --unset limit leaves it to the plan")
+	}
+	if r.Kind == policy.Plan && r.Class != "" && !hasPlan(rules, r.Name) {
+		notes = append(notes, fmt.Sprintf("there is no plan %q yet, so the rule applies to nobody; `weir plan set` without --class creates one", r.Name))
 	}
 	if warning := policy.WarnOfSecrets(req.Secrets); warning != "" {
 		notes = append(notes, warning)

@@ -49,6 +49,9 @@ type Tenant struct {
 	LastError   string    `json:"last_error,omitempty"`
 	LastErrorAt time.Time `json:"last_error_at,omitzero"`
 	UpdatedAt   time.Time `json:"updated_at,omitzero" doc:"Absent if it has had no message."`
+
+	Classes []Class `json:"classes,omitzero" doc:"Absent in lists. The tenant's own figures are for all its classes together."`
+	Crowded bool    `json:"crowded,omitempty" doc:"It has lately had too many active classes, so that some shared the lane of the class *. Absent in lists."`
 }
 
 // TenantSorts lists the orders of tenants.
@@ -90,7 +93,11 @@ func (s *Service) Tenant(ctx context.Context, name TenantName) (Tenant, error) {
 	if err != nil {
 		return Tenant{}, err
 	}
-	return tenants[0], nil
+	t := tenants[0]
+	if err := s.AddClasses(ctx, &t); err != nil {
+		return Tenant{}, err
+	}
+	return t, nil
 }
 
 func (s *Service) checkHasRule(ctx context.Context, tenant string) error {
@@ -101,6 +108,9 @@ func (s *Service) checkHasRule(ctx context.Context, tenant string) error {
 			if _, ok := rules.Get(key); ok {
 				return nil
 			}
+		}
+		if len(rules.ClassRules(policy.Tenant, tenant))+len(rules.ClassRules(policy.Pause, tenant)) > 0 {
+			return nil
 		}
 		return NotFound.errorf("%s has had no message and has no rule; names are case-sensitive", name)
 	})

@@ -71,7 +71,7 @@ func takeBack(changes []store.Undoable, rules *policy.Set, now time.Time) ([]pol
 		if exists != left || exists && !(stored.Settings.Redacted().Equal(c.After.Redacted()) && stored.ExpiresAt.Equal(c.ExpiresAt)) {
 			problems.addf("%s has been edited since: undo that first", nameOf(c.Key))
 		}
-		if former[i] = formerRule(c, stored.Settings, now); c.Kind == policy.Plan && !c.Temporary {
+		if former[i] = formerRule(c, stored.Settings, now); c.Kind == policy.Plan && c.Class == "" && !c.Temporary {
 			plans[c.Name] = !former[i].Deleted
 		}
 	}

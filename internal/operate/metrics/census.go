@@ -28,6 +28,8 @@ type census struct {
 	paused                               bool
 	// tenants are the top few and the watch list, each once.
 	tenants []admin.Tenant
+	// classes are of those among them that have any.
+	classes []classCensus
 }
 
 func censusRest(took time.Duration, p *pool) time.Duration {
@@ -62,7 +64,23 @@ func (r censusReader) read(ctx context.Context) (*census, error) {
 		return nil, err
 	}
 	c.paused = byDefault.Paused
-	return c, r.readTenants(ctx, c)
+	if err := r.readTenants(ctx, c); err != nil {
+		return nil, err
+	}
+	return c, r.readClasses(ctx, c)
+}
+
+func (r censusReader) readClasses(ctx context.Context, c *census) error {
+	for i := range c.tenants {
+		t := &c.tenants[i]
+		if err := r.Admin.AddClasses(ctx, t); err != nil {
+			return err
+		}
+		if len(t.Classes) > 0 {
+			c.classes = append(c.classes, takeClasses(t))
+		}
+	}
+	return nil
 }
 
 // readTenants ranks by backlog, and gives the places left to those that have received most. Both
@@ -125,6 +143,9 @@ func (c *census) report(out *samples, withTenants bool) {
 	out.add(paused, truth(c.paused))
 	if !withTenants {
 		return
+	}
+	for _, classes := range c.classes {
+		classes.report(out)
 	}
 	for _, t := range c.tenants {
 		out.add(tenantInfo, 1, t.Tenant, t.Limit, t.Plan)

@@ -1,8 +1,8 @@
 // Package metrics serves a worker's Prometheus metrics.
 //
 // Series named weir_worker_* are the worker's own, and add up across workers. Those named
-// weir_pool_* and weir_tenant_* come from the store: every worker reports all of them, so none
-// vanishes at a hand-over, and they are read with max. Names and labels are permanent.
+// weir_pool_*, weir_tenant_* and weir_class_* come from the store: every worker reports all of them,
+// so none vanishes at a hand-over, and they are read with max. Names and labels are permanent.
 package metrics
 
 import (

@@ -388,7 +388,7 @@ func TestDocsListEveryMetric(t *testing.T) {
 		documented[row[1]] = fmt.Sprint(row[2], regexp.MustCompile(`\w+`).FindAllString(row[3], -1))
 	}
 	synctest.Test(t, func(t *testing.T) {
-		s, _ := running(t, tenant("acme", 5, 0))
+		s, _ := running(t, tenant("acme", 5, 0), class("acme", "otp", 5, 0))
 		served := map[string]string{}
 		for name, family := range serve(t, s, onLoopback, 10).families() {
 			labels := map[string]string{}

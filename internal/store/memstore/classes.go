@@ -1,6 +1,7 @@
 package memstore
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -51,8 +52,14 @@ func (s *Store) Classes(ctx context.Context, tenant string) (classes []store.Ten
 		return nil, err
 	}
 	defer s.mu.Unlock()
-	for _, name := range slices.Sorted(maps.Keys(s.classes[tenant])) {
-		c := *s.classes[tenant][name]
+	busy := func(c *store.Tenant) int64 { return min(c.Status.Backlog+c.Status.Held, 1) }
+	rows := slices.SortedFunc(maps.Values(s.classes[tenant]), func(a, b *store.Tenant) int {
+		return cmp.Or(cmp.Compare(busy(b), busy(a)), b.UpdatedAt.Compare(a.UpdatedAt), cmp.Compare(a.Class, b.Class))
+	})
+	rows = rows[:min(len(rows), store.MaxClasses)]
+	slices.SortFunc(rows, func(a, b *store.Tenant) int { return cmp.Compare(a.Class, b.Class) })
+	for _, row := range rows {
+		c := *row
 		c.TenantState = cloneState(c.TenantState)
 		classes = append(classes, c)
 	}

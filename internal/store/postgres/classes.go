@@ -95,7 +95,8 @@ func (s *Store) Classes(ctx context.Context, tenant string) (classes []store.Ten
 		return nil, err
 	}
 	b := newBatch(beginSnapshot, useIndexes)
-	b.Queue(`SELECT `+tenantColumns+`, class`+fromClasses+` WHERE pool = $1 AND tenant = $2 ORDER BY class`, s.pool, tenant).
+	b.Queue(`SELECT `+tenantColumns+`, class FROM (SELECT *`+fromClasses+` WHERE pool = $1 AND tenant = $2
+		ORDER BY backlog + held = 0, updated_at DESC, class LIMIT $3) c ORDER BY class`, s.pool, tenant, store.MaxClasses).
 		Query(collect(&classes, func(t *store.Tenant) []any { return append(tenantFields(t), &t.Class) }))
 	err = b.commit(ctx, s.db)
 	return classes, failed("read a tenant's classes", err)

@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"fmt"
 	"math"
 	"time"
 
@@ -58,6 +59,20 @@ func classRows(f *fixture) {
 	same(f, loaded, []store.TenantState{whole.TenantState, otp.TenantState})
 	f.ok(f.s.DeletePool(ctx))
 	wantClasses()
+}
+
+func manyClasses(f *fixture) {
+	many := make([]store.TenantCommit, store.MaxClasses+1)
+	for i := range many {
+		many[i] = ofClass(fmt.Sprintf("c%05d", i), counted("acme", store.Counters{Received: 1}))
+	}
+	many[store.MaxClasses].Status.Held = 1
+	w := f.join(0)
+	w.Store(noon, withTenants(0, many...))
+	w.Store(noon.Add(time.Second), withTenants(0, many[store.MaxClasses-1]))
+	rows := got(f.s.Classes(f.Context(), "acme")).must(f)
+	same(f, len(rows), store.MaxClasses)
+	same(f, each(rows[len(rows)-3:], func(t store.Tenant) string { return t.Class }), []string{"c01997", "c01999", "c02000"})
 }
 
 func classRuns(f *fixture) {

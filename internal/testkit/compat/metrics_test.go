@@ -30,7 +30,7 @@ func busyStore(t *testing.T) store.Store {
 		Shards: []store.ShardCommit{{Tenants: []store.TenantCommit{{
 			TenantState: store.TenantState{Tenant: "acme", Status: store.TenantStatus{Backlog: 5, Oldest: now, WaitingOn: store.WaitingOnLimit}},
 			Add:         store.Counters{Received: 5},
-		}}}},
+		}, {TenantState: store.TenantState{Tenant: "acme", Class: "otp"}}}}},
 	})
 	rule := policy.Rule{Key: policy.Key{Kind: policy.Default}, Settings: policy.Settings{Limit: new(limits(t, "1/s"))}}
 	ok(t, s.EditRules(t.Context(), "test", []policy.Rule{rule}))
