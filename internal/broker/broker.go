@@ -89,6 +89,7 @@ const MaxEnvelope = 32 << 10
 
 // Record is one waiting message in the delay log.
 type Record struct {
+	// Tenant, here and in DelayLog, is a name from message.LaneOf: each class counts as a tenant.
 	Tenant string
 	// Envelope wraps everything but the body, since brokers act on some headers. Never empty.
 	Envelope []byte

@@ -10,19 +10,31 @@ import (
 // Format is the version of the formats in this file.
 const Format = 1
 
+// classFormat is the version of a message that has a class, and of no other.
+const classFormat = 2
+
 // Marshal returns the whole message, as dead letters and blobs keep it.
 func Marshal(m *Message) []byte {
 	whole := *m
 	whole.ByReference = false
-	w := append(make(codec.Writer, 0, m.Size()+128), Format)
+	w := make(codec.Writer, 0, m.Size()+128)
 	write(&w, &whole, m.Body)
 	return w
 }
 
 // Unmarshal reads what Marshal wrote. The message shares memory with data.
 func Unmarshal(data []byte) (*Message, error) {
-	r := codec.Open(data, Format)
+	if len(data) == 0 || data[0] < classFormat {
+		r := codec.Open(data, Format)
+		m := read(&r)
+		return m, r.Close()
+	}
+	r := codec.Open(data, classFormat)
+	class := r.Text()
 	m := read(&r)
+	if m.Class = class; class == "" {
+		r.Fail()
+	}
 	return m, r.Close()
 }
 
@@ -30,7 +42,7 @@ func Unmarshal(data []byte) (*Message, error) {
 // reference it leaves out what the store keeps.
 func Pack(record []byte, m *Message) []byte {
 	var scratch [512]byte
-	one := append(codec.Writer(scratch[:0]), Format)
+	one := codec.Writer(scratch[:0])
 	write(&one, m, m.Body)
 	w := codec.Writer(record)
 	if len(w) == 0 {
@@ -57,7 +69,7 @@ func Unpack(record []byte) ([]*Message, error) {
 
 // Wrap splits a message into the envelope and body of a delay record.
 func Wrap(m *Message) (envelope, body []byte) {
-	w := append(make(codec.Writer, 0, m.Size()-len(m.Body)+128), Format)
+	w := make(codec.Writer, 0, m.Size()-len(m.Body)+128)
 	write(&w, m, m.Body[:0])
 	if m.ByReference {
 		return w, nil
@@ -76,10 +88,16 @@ func Unwrap(envelope, body []byte) (*Message, error) {
 
 // WrapBound is at least the number of bytes that any format here adds to the message's Size.
 func WrapBound(m *Message) int {
-	return 96 + len(m.Origin.Partition) + len(m.Tenant) + len(m.Problem) + 10*len(m.Headers)
+	return 96 + len(m.Origin.Partition) + len(m.Tenant) + 2*len(m.Class) + len(m.Problem) + 10*len(m.Headers)
 }
 
 func write(w *codec.Writer, m *Message, body []byte) {
+	if m.Class == "" {
+		*w = append(*w, Format)
+	} else {
+		*w = append(*w, classFormat)
+		w.Text(m.Class)
+	}
 	w.Text(m.Tenant)
 	w.Text(m.Origin.Partition)
 	w.Int(m.Origin.Offset)

@@ -102,6 +102,9 @@ type RunKey struct {
 	First  int64
 }
 
+// Lane names the tenant and class together.
+func (k RunKey) Lane() string { return message.LaneOf(k.Tenant, k.Class) }
+
 // Run is one row of the backlog index: consecutive messages of one tenant and class.
 type Run struct {
 	RunKey

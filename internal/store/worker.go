@@ -134,6 +134,8 @@ type WorkerStatus struct {
 	// Lag is measured by the lead alone.
 	Lag  *Lag `json:"lag,omitempty"`
 	Busy Busy `json:"busy,omitzero"`
+	// ClassBusy is like Busy, for the waits that hold one class of all tenants.
+	ClassBusy map[string]Busy `json:"class_busy,omitempty"`
 }
 
 // Busy is the last that a worker has heard of a wait that holds the whole pool.

@@ -68,7 +68,7 @@ func (sh *shard) admitRecord(o *errand.Offer) {
 	record := sh.inbox.Add(o.At.Offset, o.Contents, sh.s.now)
 	parkedBefore := sh.books.Parked().Count
 	for i, m := range o.Messages {
-		l := sh.lane(m.Tenant)
+		l := sh.laneOf(m)
 		l.markDirty()
 		l.touch()
 		if !sh.inbox.Admit(m.Origin) {
@@ -142,10 +142,16 @@ func (l *lane) near(cost int64) bool {
 		return false
 	case !l.s.io.Batches() && ahead.Count >= max(alwaysHeld, int64(l.rate.PerSecond(now)*hold.Seconds())):
 		return false
-	case l.account.Shadowed():
-		return true
-	case ahead.Count == 0 && l.account.Wait(now.Time(), cost) == throttle.Never:
-		return true // it is refused as soon as it is looked at
 	}
-	return l.account.Estimate(now.Time(), ahead.Count+1, min(ahead.Cost, math.MaxInt64-cost)+cost) <= hold
+	near := true
+	for l := range l.withRoot {
+		switch {
+		case l.account.Shadowed():
+		case ahead.Count == 0 && l.account.Wait(now.Time(), cost) == throttle.Never:
+			return true // it is refused as soon as it is looked at
+		case l.account.Estimate(now.Time(), ahead.Count+1, min(ahead.Cost, math.MaxInt64-cost)+cost) > hold:
+			near = false
+		}
+	}
+	return near
 }

@@ -19,6 +19,7 @@ import (
 func (l *lane) answered(c *call, out *errand.Outcome) {
 	l.queue.Land(c.items, out.Delivered)
 	l.endpoint.End()
+	l.addCalls(-1)
 	if out.Delivered > 0 {
 		l.delivered(c, out)
 	}
@@ -56,7 +57,9 @@ func amountOf(items []*fifo.Item) quota.Amount {
 // settle closes the account of some of a call's messages, with every limit that they passed.
 func (l *lane) settle(c *call, items []*fifo.Item, ending quota.Ending, cost int64) {
 	settlement := quota.Settlement{Ending: ending, SentAt: c.at.Time(), Reserved: amountOf(items), Cost: cost}
-	l.account.Settle(l.s.now.Time(), settlement)
+	for l := range l.withRoot {
+		l.account.Settle(l.s.now.Time(), settlement)
+	}
 	if c.capped {
 		l.s.sharedCap.share.Settle(l.s.now.Time(), settlement)
 	}
@@ -70,7 +73,7 @@ func (l *lane) delivered(c *call, out *errand.Outcome) {
 		gained.Cost = max(out.Answer.Cost, 0)
 	}
 	l.settle(c, items, quota.Delivered, gained.Cost)
-	l.endpoint.Delivered(s.now, c.retry, s.sink.account, items[0].Seq(), len(items))
+	l.endpoint.Delivered(s.now, c.retry, l.sharedAccount(), items[0].Seq(), len(items))
 	for i, it := range items {
 		if s.keepsReceipts() {
 			cost := it.Cost()
@@ -82,12 +85,14 @@ func (l *lane) delivered(c *call, out *errand.Outcome) {
 		l.finish(it)
 	}
 	l.row.gained.Add(gained)
-	l.rate.Add(s.now, gained.Delivered)
 	s.sink.rate.Add(s.now, gained.Delivered)
 	if l.sharesSink() {
 		s.endOutage()
 	}
-	l.account.Delivered(s.now.Time(), out.Took, l.rate.PerSecond(s.now))
+	for l := range l.withRoot {
+		l.rate.Add(s.now, gained.Delivered)
+		l.account.Delivered(s.now.Time(), out.Took, l.rate.PerSecond(s.now))
+	}
 }
 
 // skipped finishes the message that the sink chose not to send, and names the outcome.
@@ -107,7 +112,9 @@ func (l *lane) refused(c *call, out *errand.Outcome) (outcome string) {
 	l.setLastError(out.Err.Error())
 	ruling := l.endpoint.Refuse(s.now, c.retry, refusal)
 	if ruling.Began {
-		l.account.PushedBack(s.now.Time(), l.rate.PerSecond(s.now))
+		for l := range l.withRoot {
+			l.account.PushedBack(s.now.Time(), l.rate.PerSecond(s.now))
+		}
 	}
 	if ruling.BackedOff {
 		l.backedOff(out.Err)
@@ -161,8 +168,11 @@ func (l *lane) refusalOf(c *call, out *errand.Outcome) (r retry.Refusal, outcome
 		if r.Kind, r.RetryAfter, outcome = retry.Busy, max(r.RetryAfter, busy.RetryAfter), "busy"; answer.Unsent {
 			r.Kind = retry.Unreached
 		}
-		if cmp.Or(busy.Scope, s.cfg.BusyScope, delivery.ScopeTenant) != delivery.ScopeTenant {
+		switch cmp.Or(busy.Scope, s.cfg.BusyScope) {
+		case delivery.ScopePool:
 			r.Account = s.sink.account
+		case delivery.ScopeClass:
+			r.Account = s.sink.account.Class(l.class)
 		}
 	case out.Panicked && len(c.items) > 1:
 		r.Kind = retry.Unclear
@@ -178,13 +188,17 @@ func (l *lane) pauseItself(gone bool) {
 	if gone {
 		why = "the endpoint is gone"
 	}
-	s.io.Pause(l.tenant, why, func(err error) {
+	class := l.class
+	if l.policy.URL != "" && l.policy.URL == l.root().policy.URL {
+		class = "" // the endpoint is the tenant's
+	}
+	s.io.Pause(l.tenant, class, why, func(err error) {
 		if err != nil {
 			return
 		}
-		s.cfg.Log.Warn("paused a tenant", "tenant", l.tenant, "why", why)
+		s.cfg.Log.Warn("paused a tenant", "tenant", l.tenant, "class", class, "why", why)
 		if s.commits.urgent = true; s.keepsReceipts() {
-			l.leaveReceipt(receipt.Receipt{Message: delivery.Message{Tenant: l.tenant}, Outcome: receipt.Paused, StartedAt: s.now.Time(), Error: why})
+			l.leaveReceipt(receipt.Receipt{Message: delivery.Message{Tenant: l.tenant, Class: class}, Outcome: receipt.Paused, StartedAt: s.now.Time(), Error: why})
 		}
 	})
 }

@@ -41,8 +41,8 @@ func (s *session) check(audit *fifo.Audit) error {
 		ready, calls := 0, 0
 		for _, l := range sh.lanes {
 			audit.Queue(&l.queue)
-			if err := cmp.Or(audit.Err, l.checkAwake()); err != nil {
-				return fmt.Errorf("tenant %q: %w", l.tenant, err)
+			if err := cmp.Or(audit.Err, l.checkAwake(), l.checkFamily()); err != nil {
+				return fmt.Errorf("lane %q: %w", l.name(), err)
 			}
 			if audit.Work, calls = audit.Work+laneWork, calls+l.endpoint.Calls(); l.seat.Ready() {
 				ready, weight = ready+1, weight+l.policy.Weight
@@ -60,6 +60,31 @@ func (s *session) check(audit *fifo.Audit) error {
 	}
 	audit.Buffer(s.buffer)
 	return audit.Err
+}
+
+func (l *lane) checkFamily() error {
+	if !l.headsFamily() {
+		return nil
+	}
+	calls := 0
+	for member := range l.kin.lanes {
+		if calls += member.calls(); l.shard.lanes[member.name()] != member {
+			return fmt.Errorf("its class %q is not in the shard", member.class)
+		}
+	}
+	if calls != l.kin.calls {
+		return fmt.Errorf("its family counts %d calls, but has %d", l.kin.calls, calls)
+	}
+	return nil
+}
+
+func (l *lane) awaitsCommit() bool {
+	for l := range l.withRoot {
+		if l.listed.stale || l.listed.dirty || l.account.Prepaid() {
+			return true
+		}
+	}
+	return false
 }
 
 // checkAwake wants something to be under way that will have the lane reviewed once it can go on.
@@ -80,12 +105,14 @@ func (l *lane) checkAwake() error {
 	switch v.obstacle {
 	case paused, callsFull:
 		awake = true // an edit touches it, and so does an answer
+	case outranked:
+		awake = l.kin.place.InLine() || l.wakeAt() <= v.until || l.wakeAt() != when.Never && v.until == when.Never
 	case backingOff, limited:
 		awake = l.wakeAt() <= v.until
 	case unpaid:
-		awake = in.stale || in.dirty || l.account.Prepaid()
+		awake = l.awaitsCommit()
 	case capSpent, accountBusy, offHours: // which befall a lane unseen, while it waits for something else
-		awake = l.wakeAt() != when.Never || in.reading || l.endpoint.Calls() > 0 || in.stale || in.dirty || l.account.Prepaid()
+		awake = l.wakeAt() != when.Never || in.reading || l.calls() > 0 || l.awaitsCommit() || l.kin != nil && l.kin.place.InLine()
 	case noMessage:
 		awake = l.wakeAt() <= v.retryAt &&
 			(v.retryAt != when.Never || l.endpoint.Calls() > 0 || in.paging || count.Outbound().Count+count.Parked().Count > 0)

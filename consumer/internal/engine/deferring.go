@@ -6,7 +6,6 @@ import (
 	"github.com/weir/weir/consumer/internal/engine/errand"
 	"github.com/weir/weir/consumer/internal/engine/fifo"
 	"github.com/weir/weir/consumer/internal/engine/when"
-	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/leaky"
 )
@@ -104,16 +103,17 @@ func (sh *shard) startAppend() {
 }
 
 // gather takes the lanes in turn until the append is full.
-func (sh *shard) gather() (chunks []chunk, messages []*message.Message) {
+func (sh *shard) gather() (chunks []chunk, messages []errand.Deferred) {
 	d, room := &sh.deferring, fifo.Room{Messages: appendMessages, Bytes: appendBytes}
 	for lanes := d.lanes.Len(); lanes > 0 && room.Left(); lanes-- {
 		l := d.lanes.Pop()
 		l.listed.outbound = false
 		groups, more := l.queue.Gather(l.overdueSince(), &room)
+		name := l.name()
 		for _, group := range groups {
 			chunks = append(chunks, chunk{l, group})
 			for _, it := range group {
-				messages = append(messages, it.Message())
+				messages = append(messages, errand.Deferred{Lane: name, Message: it.Message()})
 			}
 		}
 		if more {
@@ -171,6 +171,6 @@ func (l *lane) index(items []*fifo.Item, offsets []int64) {
 }
 
 func (l *lane) putRun(row store.Run) {
-	row.Tenant = l.tenant
+	row.RunKey = l.runKey(row.First)
 	l.shard.saving.changes.PutRuns = append(l.shard.saving.changes.PutRuns, row)
 }

@@ -15,12 +15,14 @@ import (
 	"github.com/weir/weir/internal/store"
 )
 
-// lane is one tenant's messages, and all that decides when they go.
+// lane is the messages of one tenant and class, and all that decides when they go.
 type lane struct {
-	s      *session
-	shard  *shard
-	tenant string
-	policy *policy.Policy
+	s             *session
+	shard         *shard
+	tenant, class string
+	policy        *policy.Policy
+	// kin is nil unless the tenant has classes.
+	kin *kin
 
 	queue    fifo.Queue
 	account  quota.Account
@@ -47,6 +49,23 @@ type listed struct {
 	touched, dirty, stale, outbound, parked, evicted bool
 	// These two last until the I/O that the lane asked for has ended.
 	reading, paging bool
+}
+
+// name is the lane's in its shard, the delay log and the journal.
+func (l *lane) name() string { return message.LaneOf(l.tenant, l.class) }
+
+func (l *lane) runKey(first int64) store.RunKey {
+	return store.RunKey{Tenant: l.tenant, Class: l.class, First: first}
+}
+
+// calls counts those in flight.
+func (l *lane) calls() int { return l.endpoint.Calls() }
+
+// addCalls keeps the tenant's count in step with calls.
+func (l *lane) addCalls(n int) {
+	if l.kin != nil {
+		l.kin.calls += n
+	}
 }
 
 func (l *lane) order() fifo.Order {
@@ -91,7 +110,7 @@ func (l *lane) finish(it *fifo.Item) {
 	l.endpoint.Finish(it.Seq())
 	if emptied := l.queue.Finish(it); emptied != 0 {
 		changes := &l.shard.saving.changes
-		changes.DeleteRuns = append(changes.DeleteRuns, store.RunKey{Tenant: l.tenant, First: emptied})
+		changes.DeleteRuns = append(changes.DeleteRuns, l.runKey(emptied))
 	}
 	if it.Indexed() {
 		l.wantTrim()
@@ -139,7 +158,7 @@ func (l *lane) record(m *message.Message, attempts int, f fate) {
 // bury keeps a message as a dead letter.
 func (l *lane) bury(m *message.Message, attempts int, reason string) {
 	s, changes := l.s, &l.shard.saving.changes
-	dead := store.DeadLetter{Tenant: l.tenant, At: s.now.Time(), Reason: reason, Attempts: attempts, Message: message.Marshal(m)}
+	dead := store.DeadLetter{Tenant: l.tenant, Class: m.Class, At: s.now.Time(), Reason: reason, Attempts: attempts, Message: message.Marshal(m)}
 	changes.Dead = append(changes.Dead, dead)
 	if s.buffer.Pin(deadSize(dead)) > s.cfg.Buffer/16 {
 		s.commits.urgent = true
@@ -163,6 +182,8 @@ func (l *lane) lose(count int64, where string) {
 }
 
 func (l *lane) setLastError(text string) {
-	l.row.lastError, l.row.lastErrorAt = text, l.s.now
+	for l := range l.withRoot {
+		l.row.lastError, l.row.lastErrorAt = text, l.s.now
+	}
 	l.markDirty()
 }

@@ -50,7 +50,7 @@ func (sh *shard) startMove() bool {
 		moves := make([]errand.Move, len(rows))
 		for i, row := range rows {
 			moves[i].Row = row
-			if l := sh.lanes[row.Tenant]; l != nil {
+			if l := sh.lanes[row.Lane()]; l != nil {
 				moves[i].Entries = l.queue.Live(row)
 			}
 		}
@@ -70,7 +70,7 @@ func (sh *shard) moved(moved errand.Moved, err error) {
 		sh.trims.Appended(moved.End)
 	}
 	for _, m := range moved.Moves {
-		if l := sh.lanes[m.Row.Tenant]; l == nil || !l.repoint(m) {
+		if l := sh.lanes[m.Row.Lane()]; l == nil || !l.repoint(m) {
 			sh.saving.changes.DeleteRuns = append(sh.saving.changes.DeleteRuns, m.Row.RunKey)
 		}
 	}

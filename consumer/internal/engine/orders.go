@@ -3,6 +3,7 @@ package engine
 import (
 	"time"
 
+	"github.com/weir/weir/consumer/internal/engine/errand"
 	"github.com/weir/weir/consumer/internal/engine/when"
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/store"
@@ -45,25 +46,29 @@ func (s *session) carryOutOrders() {
 			delete(s.rules.orders, id)
 		case sh != nil && sh.phase == running:
 			o.shard, o.answerBy = sh, s.now.Add(purgeAnswerAfter)
-			o.start(sh.lanes[o.Tenant])
+			o.start()
 		}
 	}
 }
 
-func (o *order) start(l *lane) {
-	switch {
-	case l != nil && o.Kind == store.Wake:
-		l.wake()
+func (o *order) start() {
+	if o.Kind == store.Peek {
+		o.peek()
+		return
+	}
+	for l := range o.shard.lanesOf(o.Tenant, o.Class) {
+		switch {
+		case o.Kind == store.Wake:
+			l.wake()
+		case l.queue.Count().Len() == 0:
+		case o.Kind == store.Skip:
+			o.answer.Count += l.skip()
+		case o.Kind == store.Purge:
+			o.answer.Count += l.purge()
+		}
+	}
+	if o.Kind != store.Purge || o.answer.Count == 0 {
 		o.reply()
-	case l == nil || l.queue.Count().Len() == 0:
-		o.reply()
-	case o.Kind == store.Skip:
-		o.answer.Count = l.skip()
-		o.reply()
-	case o.Kind == store.Purge:
-		o.answer.Count = l.purge()
-	default:
-		l.peek(o)
 	}
 }
 
@@ -105,19 +110,27 @@ func (sh *shard) answerPurges() {
 		if o.shard != sh || o.Kind != store.Purge || o.answered {
 			continue
 		}
-		l := sh.lanes[o.Tenant]
-		finished := l == nil || l.queue.Waiting().Count == 0 || l.queue.First() != nil && l.queue.First().Seq() > l.own.PurgeThrough
+		finished := true
+		for l := range sh.lanesOf(o.Tenant, o.Class) {
+			finished = finished && (l.own.PurgeThrough == 0 || l.queue.Waiting().Count == 0 || l.queue.First() != nil && l.queue.First().Seq() > l.own.PurgeThrough)
+		}
 		if finished || sh.s.now >= o.answerBy || sh.phase != running {
 			o.reply()
 		}
 	}
 }
 
-// peek answers with the first waiting messages, without disturbing them.
-func (l *lane) peek(o *order) {
-	count := min(max(o.Count, 1), peekMessages)
-	l.shard.io.Peek(o.Order, l.queue.Preview(count), count, func(answer store.Answer, err error) {
-		if err != nil || l.shard.phase == closed {
+// peek answers with the first waiting messages, lane by lane, without disturbing them.
+func (o *order) peek() {
+	sh, left := o.shard, min(max(o.Count, 1), peekMessages)
+	var fronts []errand.Front
+	for l := range sh.lanesOf(o.Tenant, o.Class) {
+		if count := int(min(l.queue.Count().Len(), int64(left))); count > 0 {
+			fronts, left = append(fronts, errand.Front{Class: l.class, Count: count, Preview: l.queue.Preview(count)}), left-count
+		}
+	}
+	sh.io.Peek(o.Order, fronts, func(answer store.Answer, err error) {
+		if err != nil || sh.phase == closed {
 			o.shard = nil // to be tried again
 			return
 		}

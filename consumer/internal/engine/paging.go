@@ -45,7 +45,7 @@ func (s *session) startPaging() {
 		if l := p.waiting.Pop(); l.shard.phase == running {
 			_, paged := l.queue.Unpaged()
 			lanes, stored = append(lanes, l), append(stored, l.shard.saving.stored)
-			after = append(after, store.RunKey{Tenant: l.tenant, First: paged})
+			after = append(after, l.runKey(paged))
 			entries = max(entries, l.queue.PageTarget())
 		}
 	}

@@ -64,8 +64,13 @@ func (s *session) setRules(changes []policy.Rule, version int64) {
 func (l *lane) setPolicy() {
 	now := l.s.now.Time()
 	old, p := l.policy, l.s.rules.set.Resolve(l.tenant, now)
+	adaptive := p.Adaptive
+	if l.class != "" {
+		p = l.s.rules.set.ResolveClass(l.tenant, l.class, now)
+		adaptive = p.Adaptive && !adaptive // or it would be slowed twice
+	}
 	l.policy = p
-	changed, err := l.account.SetTerms(now, quota.Terms{Limits: p.Limits, Covered: p.Covered, Adaptive: p.Adaptive, Shadow: p.Shadow})
+	changed, err := l.account.SetTerms(now, quota.Terms{Limits: p.Limits, Covered: p.Covered, Adaptive: adaptive, Shadow: p.Shadow})
 	if err != nil {
 		l.s.cfg.Log.Error("ignored an invalid limit", "tenant", l.tenant, "error", err)
 	}

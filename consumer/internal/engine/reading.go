@@ -126,7 +126,7 @@ func (l *lane) read(items []*fifo.Item) {
 		entries[i] = it.Entry()
 	}
 	l.s.reads.busy++
-	l.shard.io.Read(l.tenant, entries, func(messages []*message.Message) {
+	l.shard.io.Read(l.name(), entries, func(messages []*message.Message) {
 		if l.s.reads.busy--; l.shard.phase != closed {
 			l.readDone(items, entries, messages)
 		}

@@ -16,6 +16,11 @@ func (sh *shard) recover(state saved.Shard) {
 	for i := range state.Tenants {
 		sh.restore(&state.Tenants[i])
 	}
+	for name, open := range sh.journal.All {
+		if open > 0 {
+			sh.lane(name).readmit()
+		}
+	}
 	sh.reopen(sh.inbox.Records(), func() { sh.start(state.Tenants) })
 }
 
@@ -24,9 +29,19 @@ func (sh *shard) restore(t *saved.Tenant) {
 	l := sh.addLane(t.Name, t.Limits, retry.New(t.Endpoint, t.Failure))
 	l.own, l.row.hasState = t.Own, true
 	l.queue.Restore(t.Queue, t.Oldest)
+	if t.Queue.Indexed.Count > 0 || t.Queue.Open > 0 && !sh.journal.Has(t.Name) {
+		l.readmit()
+	}
 	// What was charged for a crash must be stored, or the owner after this one charges it later.
 	if t.Account.Prepaid != nil || t.Queue.Indexed.Count+t.Queue.Open > 0 {
 		l.markStale()
+	}
+}
+
+// readmit is for a lane that had messages with its last owner. The open ones must find it again.
+func (l *lane) readmit() {
+	if l.kin != nil {
+		l.kin.admitted = true
 	}
 }
 
@@ -43,7 +58,7 @@ func (sh *shard) reopen(records []*inbox.Record, then func()) {
 				a := fifo.Arrival{Record: record, Index: i, Message: found[n].Message(i)}
 				if a.Message == nil {
 					record.Close(i)
-				} else if l := sh.lane(a.Message.Tenant); !l.queue.Reopen(a) {
+				} else if l := sh.laneOf(a.Message); !l.queue.Reopen(a) {
 					l.enter(a)
 				}
 			}
@@ -63,9 +78,9 @@ func (sh *shard) start(tenants []saved.Tenant) {
 			l.cutBacklog()
 		}
 	}
-	for tenant, open := range sh.journal.All {
+	for name, open := range sh.journal.All {
 		if open > 0 {
-			sh.lane(tenant).expectOpen(open)
+			sh.lane(name).expectOpen(open)
 		}
 	}
 	sh.phase, sh.saving.recovered, sh.saving.changed = running, true, true

@@ -27,15 +27,25 @@ func (l *lane) review() {
 	if !l.shard.refused() { // or its dead letters would fill the buffer
 		l.sweep()
 	}
+	k := l.kin
 	if l.queue.Count().Len() == 0 {
+		if k != nil {
+			l.queueUp(verdict{})
+		}
 		l.rest()
 	} else {
 		l.activeAt = l.s.now
 		l.queue.PassOver(l.s.now, l.order())
 		v := l.mayGo()
+		if k != nil {
+			v = l.queueUp(v)
+		}
 		reason = l.reason(v)
 		l.schedule(v)
 		l.tidy()
+	}
+	if k != nil {
+		k.reviewed(l)
 	}
 	if reason != l.waitingOn {
 		l.waitingOn = reason
@@ -45,9 +55,11 @@ func (l *lane) review() {
 
 // schedule does what it takes to get past the verdict's obstacle, or to hear when it has gone.
 func (l *lane) schedule(v verdict) {
-	l.account.Expect(0)
+	if v.obstacle != outranked && !l.headsFamily() {
+		l.account.Expect(0)
+	}
 	l.wakeBy(v.retryAt)
-	if v.soon || v.obstacle == limited && l.account.ExpectsRefund() {
+	if v.soon || v.obstacle == limited && (l.account.ExpectsRefund() || l.root().account.ExpectsRefund()) {
 		l.prepare(v.next)
 	}
 	switch v.obstacle {
@@ -55,6 +67,9 @@ func (l *lane) schedule(v verdict) {
 		l.ready()
 	case paused, offHours, backingOff, accountBusy, capSpent, limited:
 		l.holdUntil(v.until)
+	case outranked:
+		l.heldUpAt = l.s.now
+		l.wakeBy(v.until)
 	case noMessage:
 		if l.queue.LooksFurther(l.order()) && (l.queue.CanExpand() || l.mayPromote()) {
 			l.wakeBy(l.s.now) // all at hand were passed over, and more can be
@@ -80,11 +95,16 @@ func (l *lane) schedule(v verdict) {
 
 // prepare reads and prepays a message whose turn is near.
 func (l *lane) prepare(next *fifo.Item) {
-	l.account.Expect(next.Cost())
-	if l.endpoint.Calls() < l.maxCalls() || l.s.now.Sub(l.endpoint.SentAt()) < time.Second {
+	if l.calls() < l.maxCalls() || l.s.now.Sub(l.endpoint.SentAt()) < time.Second {
 		l.wantBodies(next)
 	}
-	if !l.account.Covers(next.Cost()) {
+	if l.prepay(next.Cost()); l.kin != nil {
+		l.kin.expect(next.Cost())
+	}
+}
+
+func (l *lane) prepay(cost int64) {
+	if l.account.Expect(cost); !l.account.Covers(cost) {
 		l.markStale()
 		l.s.commits.urgent = true
 	}
@@ -171,6 +191,9 @@ func (l *lane) rest() {
 		l.own, l.reads = saved.Own{}, laneReads{}
 		l.markDirty()
 	}
+	if l.headsFamily() {
+		return
+	}
 	idleAt := l.activeAt.Add(idleAfter)
 	if len(l.shard.lanes)*len(l.s.shards) > manyLanes && !l.account.Prepaid() {
 		idleAt = l.activeAt.Add(commitEvery)
@@ -188,7 +211,9 @@ func (l *lane) rest() {
 	}
 	l.listed.evicted = true
 	l.s.timers.Remove(&l.timer)
-	delete(l.shard.lanes, l.tenant)
+	if delete(l.shard.lanes, l.name()); l.kin != nil {
+		l.kin.evict(l)
+	}
 }
 
 // remembersUntil is when an empty lane becomes the same as a new one.

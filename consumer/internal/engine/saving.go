@@ -71,6 +71,9 @@ func (l *lane) markDirty() {
 		l.listed.dirty = true
 		v.dirty = append(v.dirty, l)
 	}
+	if l.class != "" && !l.listed.evicted {
+		l.kin.root.markDirty()
+	}
 }
 
 // markStale says that the lane's row should be written again, in whichever commit has room.
@@ -133,8 +136,9 @@ func (sh *shard) freshen(most int) {
 func (sh *shard) chooseRows(room int) {
 	s := sh.s
 	sh.freshen(max(room, sh.rows()+256))
+	sh.rollUp()
 	sh.saving.dirty = slices.DeleteFunc(sh.saving.dirty, func(l *lane) bool {
-		if l.row.hasState || !l.plain() || !sh.journal.Note(s.now, l.tenant, l.row.gained, l.queue.Count().Open()) {
+		if l.row.hasState || !l.plain() || !sh.journal.Note(s.now, l.name(), l.row.gained, l.queue.Count().Open()) {
 			return false
 		}
 		l.row.gained, l.listed.dirty = store.Counters{}, false
@@ -142,11 +146,11 @@ func (sh *shard) chooseRows(room int) {
 	})
 	sh.journal.Allow(s.now, float64(s.cfg.RowRate)/float64(len(s.shards)))
 	for most := max(room, sh.rows()+256); sh.rows() < most; {
-		tenant, due := sh.journal.CatchUp(s.now)
+		name, due := sh.journal.CatchUp(s.now)
 		if !due {
 			return
 		}
-		l := sh.lane(tenant)
+		l := sh.lane(name)
 		l.markDirty()
 		l.touch() // it may be new, and has to be evicted again
 	}
@@ -162,10 +166,23 @@ func (sh *shard) chooseLastRows() {
 		}
 	}
 	sh.freshen(math.MaxInt)
+	sh.rollUp()
 	all := sh.journal.Len()*len(s.shards) <= s.commitRows()
-	for tenant := range sh.journal.All {
-		if l := sh.lanes[tenant]; all || l != nil && l.remembersUntil() > s.now {
-			sh.lane(tenant).markDirty()
+	for name := range sh.journal.All {
+		if l := sh.lanes[name]; all || l != nil && l.remembersUntil() > s.now {
+			sh.lane(name).markDirty()
+		}
+	}
+}
+
+// rollUp has each tenant's row count what its classes have gained, and be written with any of theirs
+// that tells of a wait. It must run once for each set of changes.
+func (sh *shard) rollUp() {
+	for _, l := range sh.saving.dirty {
+		if l.class != "" {
+			row := &l.kin.root.row
+			row.gained.Add(l.row.gained)
+			row.hasState = row.hasState || l.row.hasState || !l.plain()
 		}
 	}
 }
@@ -189,13 +206,15 @@ func (l *lane) save(set *changeSet) store.TenantCommit {
 		state.MaxBacklog = -1
 	}
 	t := store.TenantCommit{
-		TenantState: store.TenantState{Tenant: l.tenant, Limiter: limiter, State: state.Encode(l.s.keeper.Format()), KeepUntil: forever, Status: l.status()},
-		Add:         l.row.gained, LastError: l.row.lastError, LastErrorAt: l.row.lastErrorAt.Time(),
+		TenantState: store.TenantState{
+			Tenant: l.tenant, Class: l.class, Limiter: limiter, State: state.Encode(l.s.keeper.Format()), KeepUntil: forever, Status: l.status(),
+		},
+		Add: l.row.gained, LastError: l.row.lastError, LastErrorAt: l.row.lastErrorAt.Time(),
 	}
-	t.Add.Add(l.shard.journal.Settle(l.tenant))
+	t.Add.Add(l.shard.journal.Settle(l.name()))
 	if account.Prepaid != nil {
 		set.prepaid = append(set.prepaid, l)
-	} else if l.queue.Count().Len() == 0 {
+	} else if t.Status.Backlog+t.Status.Held == 0 {
 		t.KeepUntil = l.remembersUntil().Time()
 	}
 	l.row.gained, l.row.lastError, l.listed.dirty = store.Counters{}, "", false

@@ -13,25 +13,29 @@ import (
 const (
 	batchMessages = 1024
 	batchBytes    = 512 << 10
-	// cappedBatch keeps one lane from taking all that the cap has granted.
+	// cappedBatch keeps one lane from taking all that the cap has granted, or all of its tenant's burst.
 	cappedBatch = 16
 )
 
 // ready has the lane wait for a slot.
 func (l *lane) ready() {
-	claim := fair.Claim{Tier: fair.Unproven, Weight: l.policy.Weight, Uncapped: l.account.Shadowed()}
+	l.seat.Follow(&l.root().seat)
+	l.s.slots.Join(&l.seat, fair.Claim{Tier: l.tier(), Weight: l.policy.Weight, Uncapped: l.uncapped()})
+	l.shard.ready++
+}
+
+func (l *lane) tier() fair.Tier {
 	switch {
 	case l.probesSink():
-		claim.Tier = fair.SinkProbe
+		return fair.SinkProbe
 	case l.endpoint.Suspect():
-		claim.Tier = fair.Probe
+		return fair.Probe
 	case l.endpoint.Calls() == 0:
-		claim.Tier = fair.First
+		return fair.First
 	case l.endpoint.Proven(l.s.now):
-		claim.Tier = fair.Proven
+		return fair.Proven
 	}
-	l.s.slots.Join(&l.seat, claim)
-	l.shard.ready++
+	return fair.Unproven
 }
 
 func (l *lane) unready() {
@@ -66,6 +70,7 @@ func (s *session) dispatch() {
 			l.send(batch)
 		}
 		l.review()
+		s.reviewTouched()
 	}
 	s.alarm = s.now
 }
@@ -76,7 +81,7 @@ func (l *lane) collect() (batch []*fifo.Item, refused bool) {
 	s, most := l.s, 1
 	if s.io.Batches() {
 		most = min(l.endpoint.Window(), batchMessages)
-		if s.sharedCap.limits != nil {
+		if s.sharedCap.limits != nil || l.kin != nil && len(l.root().policy.Limits) > 0 {
 			most = min(most, cappedBatch)
 		}
 	}
@@ -85,20 +90,32 @@ func (l *lane) collect() (batch []*fifo.Item, refused bool) {
 		if v.obstacle != none {
 			break
 		}
-		if !l.account.Shadowed() && !s.takeFromCap(v.next.Cost()) {
+		if !l.uncapped() && !s.takeFromCap(v.next.Cost()) {
 			return batch, true
 		}
-		spent, shadowed := l.account.Spend(s.now.Time(), v.next.Cost())
-		if !spent {
+		if !l.spend(v.next.Cost()) {
 			break
-		}
-		if shadowed {
-			l.row.gained.Shadowed++
 		}
 		l.queue.Take(v.next, l.order())
 		batch, bytes = append(batch, v.next), bytes+v.next.Size()
 	}
 	return batch, false
+}
+
+// spend charges a message that mayGo has let pass.
+func (l *lane) spend(cost int64) bool {
+	wouldWait := false
+	for l := range l.withRoot {
+		spent, shadowed := l.account.Spend(l.s.now.Time(), cost)
+		if !spent {
+			return false
+		}
+		wouldWait = wouldWait || shadowed
+	}
+	if wouldWait {
+		l.row.gained.Shadowed++
+	}
+	return true
 }
 
 // call is one call of the sink.
@@ -116,7 +133,7 @@ func (l *lane) send(items []*fifo.Item) {
 	s := l.s
 	webhook := delivery.Webhook{URL: l.policy.URL, Secrets: l.policy.Secrets}
 	c := &call{items: items, batch: make([]delivery.Message, len(items)), at: s.now}
-	c.capped = !l.account.Shadowed() && s.sharedCap.limits != nil
+	c.capped = !l.uncapped() && s.sharedCap.limits != nil
 	var bytes int64
 	for i, it := range items {
 		bytes += it.Size()
@@ -127,10 +144,14 @@ func (l *lane) send(items []*fifo.Item) {
 	}
 	l.unready()
 	slot := s.slots.Occupy(&l.seat, quota.Fair(s.sharedCap.limits, amountOf(items)), bytes, s.sharedCap.limits != nil)
+	if l.root().seat.Follow(&l.seat); l.kin != nil {
+		l.kin.place.Served()
+	}
 	if l.probesSink() {
 		s.sink.outage.Probed(s.now)
 	}
-	c.retry = l.endpoint.Begin(s.now, s.sink.account)
+	c.retry = l.endpoint.Begin(s.now, l.sharedAccount())
+	l.addCalls(1)
 	l.shard.calls++
 	l.markDirty()
 	l.shard.io.Send(c.batch, func(out *errand.Outcome) {

@@ -14,6 +14,7 @@ import (
 	"github.com/weir/weir/consumer/internal/engine/retry"
 	"github.com/weir/weir/consumer/internal/engine/trim"
 	"github.com/weir/weir/consumer/internal/engine/when"
+	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/store"
 )
 
@@ -60,22 +61,26 @@ func (s *session) openShard(number int) {
 	sh.io.Load(sh.recover)
 }
 
-// lane returns the tenant's lane, which is new if it had none.
-func (sh *shard) lane(tenant string) *lane {
-	if l := sh.lanes[tenant]; l != nil {
+// lane returns the lane of that name, which is new if there was none.
+func (sh *shard) lane(name string) *lane {
+	if l := sh.lanes[name]; l != nil {
 		return l
 	}
-	return sh.addLane(tenant, quota.NewAccount(lease.Gap(sh.s.cfg.Info.TTL)), retry.New(retry.Saved{}, retry.Failure{}))
+	return sh.addLane(name, quota.NewAccount(lease.Gap(sh.s.cfg.Info.TTL)), retry.New(retry.Saved{}, retry.Failure{}))
 }
 
-func (sh *shard) addLane(tenant string, account quota.Account, endpoint retry.Endpoint) *lane {
+func (sh *shard) addLane(name string, account quota.Account, endpoint retry.Endpoint) *lane {
+	tenant, class := message.SplitLane(name)
 	l := &lane{
-		s: sh.s, shard: sh, tenant: tenant, activeAt: sh.s.now, waitingOn: store.WaitingOnNothing,
+		s: sh.s, shard: sh, tenant: tenant, class: class, activeAt: sh.s.now, waitingOn: store.WaitingOnNothing,
 		queue: fifo.New(sh.books), account: account, endpoint: endpoint,
 	}
 	l.seat, l.timer.Value = fair.NewSeat(l), l
+	if class != "" {
+		sh.lane(tenant).adoptClass(l)
+	}
 	l.setPolicy()
-	sh.lanes[tenant] = l
+	sh.lanes[name] = l
 	return l
 }
 

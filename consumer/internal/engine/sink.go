@@ -22,10 +22,6 @@ type sinkState struct {
 	outage   retry.Outage
 	warnedAt when.Instant
 	account  *retry.Account
-	// heldUntil is the latest time that the account has had lanes sleep until.
-	heldUntil when.Instant
-	// toldAt is the time of the account's news in the last commit.
-	toldAt time.Time
 	// rate measures deliveries. keepsUp says that it would clear the held messages within turnover.
 	rate    when.Rate
 	keepsUp bool
@@ -48,18 +44,17 @@ func (s *session) watchSink() {
 
 // watchAccount wakes the lanes if the account's wait has become shorter, and has the other workers told of a change.
 func (s *session) watchAccount() {
-	k := &s.sink
-	until := k.account.NotBefore()
-	if until < k.heldUntil && k.heldUntil > s.now {
+	shortened, news := s.sink.account.Watch(s.now)
+	if shortened {
 		for _, sh := range s.shards {
 			sh.touchAll()
 		}
 	}
-	k.heldUntil = until
-	if news := k.account.News(); news.By == s.id && !news.At.Equal(k.toldAt) {
-		k.toldAt, s.commits.urgent = news.At, true
-	}
+	s.commits.urgent = s.commits.urgent || news
 }
+
+// sharedAccount has the waits that the lane shares with other tenants'.
+func (l *lane) sharedAccount() *retry.Account { return l.s.sink.account.Of(l.class) }
 
 // sharesSink reports whether the lane sends to the pool's sink, and not to an endpoint of its own.
 func (l *lane) sharesSink() bool { return l.policy.URL == "" }
@@ -71,7 +66,7 @@ func (l *lane) probesSink() bool {
 
 // sinkHoldsUntil is the end of the waits that the sink has caused the lane as a whole.
 func (l *lane) sinkHoldsUntil() when.Instant {
-	return max(l.endpoint.NotBefore(), l.s.sink.account.NotBefore())
+	return max(l.endpoint.NotBefore(), l.sharedAccount().NotBefore())
 }
 
 // wake ends the waits that the lane's endpoint has caused.

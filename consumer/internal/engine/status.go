@@ -12,7 +12,7 @@ func (s *session) status() store.WorkerStatus {
 	return store.WorkerStatus{
 		Leaving: s.leaving(), Clock: s.now.Time(), Skew: s.clock.Skew(), Problems: s.cfg.Health.Problems(),
 		Slots: s.cfg.Slots, SlotsUsed: s.slots.Used(), Buffer: s.cfg.Buffer, BufferUsed: s.buffer.Used(), Lag: s.io.Lag(),
-		RulesVersion: s.rules.version, Busy: s.sink.account.News(),
+		RulesVersion: s.rules.version, Busy: s.sink.account.News(), ClassBusy: s.sink.account.ClassNews(s.now),
 	}
 }
 
@@ -31,8 +31,21 @@ func (sh *shard) summarize() store.ShardSummary {
 	return summary
 }
 
-// status describes the lane to operators.
+// status describes the lane to operators. That of a family's root speaks for the whole tenant.
 func (l *lane) status() store.TenantStatus {
+	switch {
+	case l.kin == nil:
+		return l.ownStatus()
+	case l.class == "":
+		return l.kin.status()
+	}
+	st := l.ownStatus()
+	l.kin.delay(&st, l.ahead())
+	return st
+}
+
+// ownStatus describes the lane as if its tenant had no other.
+func (l *lane) ownStatus() store.TenantStatus {
 	now, count, waiting := l.s.now, l.queue.Count(), l.queue.Waiting()
 	st := store.TenantStatus{
 		Backlog: count.Backlog(), Held: count.Held().Count, Cost: l.account.Likely(count.Total().Cost),

@@ -11,13 +11,13 @@ import (
 func (l *lane) wantTrim() {
 	s, trims := l.s, &l.shard.trims
 	if l.queue.Count().Indexed().Count == 0 {
-		trims.Want(l.tenant, s.now)
-	} else if !trims.Wanted(l.tenant) {
+		trims.Want(l.name(), s.now)
+	} else if !trims.Wanted(l.name()) {
 		var backlog int64
 		for _, sh := range s.shards {
 			backlog += sh.books.Indexed().Count
 		}
-		trims.Want(l.tenant, s.now.Add(trims.Pause(backlog, s.sink.rate.PerSecond(s.now))))
+		trims.Want(l.name(), s.now.Add(trims.Pause(backlog, s.sink.rate.PerSecond(s.now))))
 	}
 }
 
@@ -52,17 +52,17 @@ func (sh *shard) startTrim(round *trim.Round) {
 // backlogs is a shard's lanes as trim.Backlogs.
 type backlogs map[string]*lane
 
-func (b backlogs) HasBacklog(tenant string) bool {
-	return b[tenant] != nil && b[tenant].queue.Count().Indexed().Count > 0
+func (b backlogs) HasBacklog(name string) bool {
+	return b[name] != nil && b[name].queue.Count().Indexed().Count > 0
 }
 
-func (b backlogs) Floor(tenant string) (floor int64, unpaged *store.RunKey) {
-	l := b[tenant]
+func (b backlogs) Floor(name string) (floor int64, unpaged *store.RunKey) {
+	l := b[name]
 	if l == nil {
 		return math.MaxInt64, nil
 	}
 	if count, after := l.queue.Unpaged(); count > 0 {
-		unpaged = &store.RunKey{Tenant: tenant, First: after}
+		unpaged = new(l.runKey(after))
 	}
 	return l.queue.Floor(), unpaged
 }

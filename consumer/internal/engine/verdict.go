@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/weir/weir/consumer/internal/engine/fifo"
 	"github.com/weir/weir/consumer/internal/engine/quota"
@@ -28,9 +29,10 @@ const (
 	backingOff                  // the endpoint was told, or has chosen, to wait
 	accountBusy                 // so has the account that all lanes share
 	capSpent                    // the shared cap is known to have nothing for a while
-	limited                     // by the tenant's limits
+	limited                     // by the limits of the class or of the tenant
+	outranked                   // another of the tenant's lanes goes first
 	unpaid                      // a commit has to prepay it first
-	callsFull                   // the lane has as many calls in flight as it may
+	callsFull                   // the lane, or the tenant, has as many calls in flight as it may
 	unread                      // it is still in the delay log
 )
 
@@ -43,6 +45,8 @@ type verdict struct {
 	until, retryAt when.Instant
 	// soon says that no obstacle of time lies further off than lookahead.
 	soon bool
+	// contends says that nothing of its own holds a lane of a family.
+	contends bool
 }
 
 // mayGo is the one place that decides whether a message may be sent. It changes nothing.
@@ -59,13 +63,13 @@ func (l *lane) mayGo() verdict {
 		return v.because(unwanted)
 	}
 	cost := v.next.Cost()
-	wait := l.account.Wait(now.Time(), cost)
-	if wait == throttle.Never || !l.account.Shadowed() && l.s.sharedCap.excludes(now, cost) {
+	wait, tenantWait := l.waits(cost)
+	if max(wait, tenantWait) == throttle.Never || !l.uncapped() && l.s.sharedCap.excludes(now, cost) {
 		return v.because(tooCostly)
 	}
 	limitEnds, capEnds, backoffEnds := now.Add(wait), l.capSpentUntil(), l.endpoint.NotBefore()
-	accountOpens, hoursOpen := l.s.sink.account.NotBefore(), l.closedUntil()
-	v.soon = max(limitEnds, capEnds, backoffEnds, accountOpens, hoursOpen).Sub(now) <= lookahead
+	accountOpens, hoursOpen := l.sharedAccount().NotBefore(), l.closedUntil()
+	v.soon = max(limitEnds, now.Add(tenantWait), capEnds, backoffEnds, accountOpens, hoursOpen).Sub(now) <= lookahead
 	switch {
 	case hoursOpen > now:
 		v.obstacle, v.until = offHours, hoursOpen
@@ -77,14 +81,62 @@ func (l *lane) mayGo() verdict {
 		v.obstacle, v.until = capSpent, capEnds
 	case wait > 0:
 		v.obstacle, v.until = limited, limitEnds
+	case l.kin != nil:
+		return l.mayGoFirst(v, tenantWait)
 	case !l.account.Covers(cost):
 		v.obstacle = unpaid
-	case l.endpoint.Calls() >= l.maxCalls():
+	case l.calls() >= l.maxCalls():
 		v.obstacle = callsFull
 	case v.next.Message() == nil:
 		v.obstacle = unread
 	}
 	return v
+}
+
+// waits returns how long a message waits for limits that are the lane's alone, and for those that its family shares.
+func (l *lane) waits(cost int64) (own, tenant time.Duration) {
+	if !l.headsFamily() {
+		own = l.account.Wait(l.s.now.Time(), cost)
+	}
+	if l.kin != nil {
+		tenant = l.kin.root.account.Wait(l.s.now.Time(), cost)
+	}
+	return own, tenant
+}
+
+// mayGoFirst goes on from mayGo, for a lane of a family that no time of its own holds.
+func (l *lane) mayGoFirst(v verdict, tenantWait time.Duration) verdict {
+	k, now, cost := l.kin, l.s.now, v.next.Cost()
+	if l.calls() >= l.maxCalls() {
+		return v.because(callsFull)
+	}
+	if k.asideUntil > now {
+		v.until = k.asideUntil
+		return v.because(outranked)
+	}
+	first, _ := k.line.First()
+	fetching := k.fetchingSince != 0 && !l.atHand(v)
+	switch v.contends = true; {
+	case fetching:
+		if v.obstacle, v.soon = unread, true; v.next.Message() != nil {
+			v.obstacle = unpaid
+		}
+	case first != l:
+		v.obstacle, v.soon = outranked, false
+	case tenantWait > 0:
+		v.obstacle, v.until = limited, now.Add(tenantWait)
+	case k.callsFull():
+		v.obstacle = callsFull
+	case !l.account.Covers(cost) || !k.root.account.Covers(cost):
+		v.obstacle = unpaid
+	case v.next.Message() == nil:
+		v.obstacle = unread
+	}
+	return v
+}
+
+func (f *family) callsFull() bool {
+	return f.calls >= f.root.policy.Concurrency && !f.root.s.io.Batches()
 }
 
 // next returns the message to send next, if any, and when a retry that was passed over is due.
@@ -115,11 +167,14 @@ func (l *lane) closedUntil() when.Instant {
 }
 
 func (l *lane) capSpentUntil() when.Instant {
-	if l.account.Shadowed() {
+	if l.uncapped() {
 		return 0
 	}
 	return l.s.sharedCap.spentUntil
 }
+
+// uncapped reports whether the tenant is in shadow mode, which no cap holds.
+func (l *lane) uncapped() bool { return l.root().account.Shadowed() }
 
 func (l *lane) maxCalls() int {
 	if l.s.io.Batches() {
@@ -200,6 +255,16 @@ func (l *lane) reason(v verdict) store.WaitingOn {
 		return store.WaitingOnCap
 	case limited, unpaid, tooCostly:
 		return store.WaitingOnLimit
+	case outranked:
+		switch root := l.root(); {
+		case v.until != when.Never:
+			return store.WaitingOnSlots
+		case l.kin.callsFull():
+			return store.WaitingOnConcurrency
+		case len(root.policy.Limits) > 0 && !root.account.Shadowed():
+			return store.WaitingOnLimit
+		}
+		return store.WaitingOnSlots
 	case callsFull:
 		if l.endpoint.Failing() {
 			return store.WaitingOnSink

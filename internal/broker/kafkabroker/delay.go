@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/broker/kafkawire"
+	"github.com/weir/weir/internal/message"
 )
 
 const (
@@ -99,8 +100,9 @@ func batchLength(records []broker.Record, limit int) int {
 }
 
 func delayRecord(r broker.Record) kafkawire.Record {
+	tenant, _ := message.SplitLane(r.Tenant)
 	return kafkawire.Record{
-		Key:     []byte(r.Tenant),
+		Key:     []byte(tenant),
 		Value:   r.Body,
 		Headers: []kafka.Header{{Key: envelopeHeader, Value: base64.StdEncoding.AppendEncode(nil, r.Envelope)}},
 	}

@@ -115,7 +115,7 @@ func (d delayLog) Survey(ctx context.Context, shard int) (end broker.Position, t
 		l := d.log(shard)
 		end = broker.Position{Log: l.id, Offset: l.next}
 		for _, e := range l.entries {
-			if d.PerTenant() && message.ShardOf(e.Tenant, d.c.cfg.Shards) == shard {
+			if tenant, _ := message.SplitLane(e.Tenant); d.PerTenant() && message.ShardOf(tenant, d.c.cfg.Shards) == shard {
 				tenants = append(tenants, e.Tenant)
 			}
 		}

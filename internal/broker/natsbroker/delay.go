@@ -150,9 +150,10 @@ func (d *delayLog) list(ctx context.Context) error {
 	tenants := map[int][]string{}
 	for name := range info.State.Subjects {
 		// A subject that Weir would not have written is not Weir's to trim.
-		if tenant, err := subject.Tenant(strings.TrimPrefix(name, d.prefix)); err == nil {
+		if lane, err := subject.Tenant(strings.TrimPrefix(name, d.prefix)); err == nil {
+			tenant, _ := message.SplitLane(lane)
 			shard := message.ShardOf(tenant, d.shards)
-			tenants[shard] = append(tenants[shard], tenant)
+			tenants[shard] = append(tenants[shard], lane)
 		}
 	}
 	d.listing = listing{begun: begun, end: end, records: records, tenants: tenants}

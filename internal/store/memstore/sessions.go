@@ -3,6 +3,7 @@ package memstore
 import (
 	"bytes"
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/weir/weir/internal/store"
@@ -75,7 +76,7 @@ func (s *Store) view() store.View {
 
 func cloneStatus(st store.WorkerStatus) store.WorkerStatus {
 	st.Clock = st.Clock.Round(0)
-	st.Problems = slices.Clone(st.Problems)
+	st.Problems, st.ClassBusy = slices.Clone(st.Problems), maps.Clone(st.ClassBusy)
 	if st.Lag != nil {
 		lag := *st.Lag
 		lag.Inbox = slices.Clone(lag.Inbox)

@@ -14,11 +14,8 @@ import (
 	"github.com/weir/weir/internal/wait"
 )
 
-const (
-	peekBytes = 8 << 20
-	// One move takes up to this much.
-	moveRuns, moveBytes = 256, 4 << 20
-)
+// One move takes up to this much.
+const moveRuns, moveBytes = 256, 4 << 20
 
 // Appended says where the delay log has put some records.
 type Appended struct {
@@ -27,13 +24,19 @@ type Appended struct {
 	End broker.Position
 }
 
+// Deferred is a message, and the name of the lane that it waits in.
+type Deferred struct {
+	Lane    string
+	Message *message.Message
+}
+
 // Append copies messages to the delay log.
-func (sh *Shard) Append(messages []*message.Message, then func(Appended, error)) {
+func (sh *Shard) Append(messages []Deferred, then func(Appended, error)) {
 	spawn(sh.sendCtx, sh.r, sh.Part("deferring"), func(ctx context.Context) (Appended, error) {
 		records := make([]broker.Record, len(messages))
-		for i, m := range messages {
-			records[i].Tenant = m.Tenant
-			records[i].Envelope, records[i].Body = message.Wrap(m)
+		for i, d := range messages {
+			records[i].Tenant = d.Lane
+			records[i].Envelope, records[i].Body = message.Wrap(d.Message)
 		}
 		return sh.append(ctx, records)
 	}, then)
@@ -47,13 +50,13 @@ func (sh *Shard) append(ctx context.Context, records []broker.Record) (Appended,
 	return Appended{offsets, broker.Position{Log: log, Offset: offsets[len(offsets)-1] + 1}}, nil
 }
 
-// Read brings a tenant's messages back from the delay log. A message is nil if its record is gone,
+// Read brings a lane's messages back from the delay log. A message is nil if its record is gone,
 // or is another's. If the read fails, then is called with no messages, after a pause.
-func (sh *Shard) Read(tenant string, entries []index.Entry, then func([]*message.Message)) {
+func (sh *Shard) Read(lane string, entries []index.Entry, then func([]*message.Message)) {
 	sh.r.running.Go(func() {
 		ctx, cancel := context.WithTimeout(sh.ctx, Timeout)
 		defer cancel()
-		messages, err := sh.readMessages(ctx, tenant, entries)
+		messages, err := sh.readMessages(ctx, lane, entries)
 		job := "backlog"
 		if errors.Is(err, codec.ErrNewer) {
 			job = "backlog format" // the reads of other tenants must not clear it
@@ -65,11 +68,12 @@ func (sh *Shard) Read(tenant string, entries []index.Entry, then func([]*message
 	})
 }
 
-func (sh *Shard) readMessages(ctx context.Context, tenant string, entries []index.Entry) ([]*message.Message, error) {
-	records, err := sh.readRecords(ctx, tenant, entries)
+func (sh *Shard) readMessages(ctx context.Context, lane string, entries []index.Entry) ([]*message.Message, error) {
+	records, err := sh.readRecords(ctx, lane, entries)
 	if err != nil {
 		return nil, err
 	}
+	tenant, _ := message.SplitLane(lane)
 	messages := make([]*message.Message, len(entries))
 	for i, record := range records {
 		m, err := message.Unwrap(record.Envelope, record.Body)
@@ -90,7 +94,7 @@ func (sh *Shard) readMessages(ctx context.Context, tenant string, entries []inde
 	return messages, nil
 }
 
-func (sh *Shard) readRecords(ctx context.Context, tenant string, entries []index.Entry) ([]broker.Record, error) {
+func (sh *Shard) readRecords(ctx context.Context, lane string, entries []index.Entry) ([]broker.Record, error) {
 	records := make([]broker.Record, len(entries))
 	offsets := make([]int64, 0, len(entries))
 	for _, e := range entries {
@@ -101,7 +105,7 @@ func (sh *Shard) readRecords(ctx context.Context, tenant string, entries []index
 	if len(offsets) == 0 {
 		return records, nil
 	}
-	found, err := sh.r.cfg.Broker.Delay().Read(ctx, sh.number, tenant, offsets)
+	found, err := sh.r.cfg.Broker.Delay().Read(ctx, sh.number, lane, offsets)
 	if err != nil {
 		return nil, fmt.Errorf("read the delay log: %w", err)
 	}
@@ -111,39 +115,6 @@ func (sh *Shard) readRecords(ctx context.Context, tenant string, entries []index
 		}
 	}
 	return records, nil
-}
-
-// Peek answers an order with the first count messages of a preview, but for those that have gone meanwhile.
-func (sh *Shard) Peek(o store.Order, p index.Preview, count int, then func(store.Answer, error)) {
-	spawn(sh.ctx, sh.r, "", func(ctx context.Context) (store.Answer, error) {
-		answer := store.Answer{Order: o.ID}
-		var gap []store.Run
-		if p.Gap {
-			pages, err := sh.r.runs(ctx, []store.RunKey{{Tenant: o.Tenant, First: p.After}}, count)
-			if err != nil {
-				return answer, err
-			}
-			gap = pages[0]
-		}
-		for _, listed := range p.List(gap, count) {
-			if len(answer.Messages) >= peekBytes {
-				break
-			}
-			if listed.Message == nil {
-				read, err := sh.readMessages(ctx, o.Tenant, []index.Entry{listed.Entry})
-				if err != nil {
-					return answer, err
-				}
-				listed.Message = read[0]
-			}
-			if listed.Message != nil {
-				whole := *listed.Message
-				whole.ByReference = false
-				answer.Messages, answer.Count = message.Pack(answer.Messages, &whole), answer.Count+1
-			}
-		}
-		return answer, nil
-	}, then)
 }
 
 // RunsBelow reads the first of the shard's runs that need a record before that offset.
@@ -177,14 +148,14 @@ func (sh *Shard) Copy(moves []Move, then func(Moved, error)) {
 		var copied []*index.Entry
 		n := 0
 		for bytes := int64(0); n < len(moves) && bytes < moveBytes; n++ {
-			tenant, entries := moves[n].Row.Tenant, moves[n].Entries
-			records, err := sh.readRecords(ctx, tenant, entries)
+			lane, entries := moves[n].Row.Lane(), moves[n].Entries
+			records, err := sh.readRecords(ctx, lane, entries)
 			if err != nil {
 				return Moved{}, err
 			}
 			for i, record := range records {
 				entries[i].Offset = index.Gone
-				if record.Tenant = tenant; len(record.Envelope) > 0 {
+				if record.Tenant = lane; len(record.Envelope) > 0 {
 					copies, copied, bytes = append(copies, record), append(copied, &entries[i]), bytes+entries[i].Size
 				}
 			}

@@ -66,9 +66,9 @@ func (r *Runner) Poll(after int64, then func(Edits, error)) {
 }
 
 // Pause stores the rule that pauses a tenant. The history says why.
-func (r *Runner) Pause(tenant, why string, then func(error)) {
+func (r *Runner) Pause(tenant, class, why string, then func(error)) {
 	spawn(r.ctx, r, "pausing", func(ctx context.Context) (struct{}, error) {
-		err := r.cfg.Store.EditRules(ctx, "weir: "+why, []policy.Rule{{Key: policy.Key{Kind: policy.Pause, Name: tenant}}})
+		err := r.cfg.Store.EditRules(ctx, "weir: "+why, []policy.Rule{{Key: policy.Key{Kind: policy.Pause, Name: tenant, Class: class}}})
 		return struct{}{}, wrap("pause a tenant", err)
 	}, func(_ struct{}, err error) { then(err) })
 }

@@ -52,8 +52,8 @@ func (sh *Shard) floors(ctx context.Context, round *trim.Round) (map[string]int6
 	}
 	lows, err := sh.r.cfg.Store.Floors(ctx, round.Unpaged)
 	for i, low := range lows {
-		tenant := round.Unpaged[i].Tenant
-		floors[tenant] = min(floors[tenant], low)
+		lane := round.Unpaged[i].Lane()
+		floors[lane] = min(floors[lane], low)
 	}
 	return floors, err
 }

@@ -51,6 +51,9 @@ func NewSeat[T any](lane T) Seat[T] { return Seat[T]{node: ranked.Node[T]{Value:
 
 func (s *Seat[T]) Ready() bool { return s.node.InHeap() }
 
+// Follow counts the turns that another seat has had as this one's. A tenant's lanes have one turn between them.
+func (s *Seat[T]) Follow(other *Seat[T]) { s.turn = max(s.turn, other.turn) }
+
 // Slot is one call in flight.
 type Slot struct {
 	bytes, epoch int64
@@ -107,7 +110,8 @@ func (p *Slots[T]) Leave(s *Seat[T]) {
 	p.weight -= s.claim.Weight
 }
 
-func (p *Slots[T]) free(tier Tier) bool {
+// Free reports whether there is a slot for a lane of that tier.
+func (p *Slots[T]) Free(tier Tier) bool {
 	young, light := p.young[0]+p.young[1], p.bytes < p.room/2
 	switch tier {
 	case Proven:
@@ -153,7 +157,7 @@ func (p *Slots[T]) Next(now when.Instant, held Held) (lane T, ok bool) {
 			continue
 		}
 		for i, n := range [...]*ranked.Node[T]{p.uncapped[tier].First(), p.capped[tier].First()} {
-			if n != nil && (i == 0 || !held.Capped) && p.free(tier) && (next == nil || n.Key().Before(next.Key())) {
+			if n != nil && (i == 0 || !held.Capped) && p.Free(tier) && (next == nil || n.Key().Before(next.Key())) {
 				next = n
 			}
 		}

@@ -1,6 +1,7 @@
 // Package journal keeps the counters that the rows of a shard's tenants lack. A row costs Postgres
 // more than a message costs the broker. So among thousands of tenants that have nothing else to
 // store, a commit writes one page of the journal instead, and the rows catch up at their own pace.
+// A class has a row too, and counts here as a tenant with its lane's name.
 package journal
 
 import (
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/consumer/internal/engine/when"
+	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/message/codec"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/leaky"
@@ -75,9 +77,17 @@ func (j *Journal) Note(now when.Instant, tenant string, gained store.Counters, o
 		return false
 	}
 	a.counters.Add(gained)
-	j.added.Add(gained)
+	if !ofClass(tenant) {
+		j.added.Add(gained)
+	}
 	a.open, j.changed = open, append(j.changed, a)
 	return true
+}
+
+// ofClass reports whether the name is a class's. Its tenant's counters include its own.
+func ofClass(lane string) bool {
+	_, class := message.SplitLane(lane)
+	return class != ""
 }
 
 func (j *Journal) add(a arrears) *arrears {
@@ -124,7 +134,9 @@ func (j *Journal) Settle(tenant string) store.Counters {
 	delete(j.arrears, tenant)
 	a.settled = true
 	j.changed = append(j.changed, a)
-	j.added.Subtract(a.counters)
+	if !ofClass(tenant) {
+		j.added.Subtract(a.counters)
+	}
 	return a.counters
 }
 

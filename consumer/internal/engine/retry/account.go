@@ -27,6 +27,13 @@ type Account struct {
 	closedAfter int64
 	// probedAt is set while this worker's probe is in flight.
 	probedAt when.Instant
+	// heldUntil and toldAt are the NotBefore and the time of the news at the last Watch.
+	heldUntil when.Instant
+	toldAt    time.Time
+
+	// The pool's account has those of the classes that have been busy. Their calls count for both.
+	pool    *Account
+	classes map[string]*Account
 }
 
 // NewAccount returns that worker's side of an account that is open.
@@ -38,6 +45,13 @@ func (a *Account) grace() time.Duration { return max(2*a.news.Took, leastGrace) 
 // NotBefore is when the worker's next call may begin. Whoever was refused last probes first. The
 // others follow one by one, in case it has nothing to send.
 func (a *Account) NotBefore() when.Instant {
+	if a.pool != nil {
+		return max(a.notBefore(), a.pool.notBefore())
+	}
+	return a.notBefore()
+}
+
+func (a *Account) notBefore() when.Instant {
 	switch {
 	case !a.closed():
 		return 0
@@ -52,24 +66,48 @@ func (a *Account) NotBefore() when.Instant {
 // News is what the other workers should hear.
 func (a *Account) News() store.Busy { return a.news }
 
-// Hear takes the workers' news. The latest holds, but one refusal does not shorten another's wait.
+// Watch reports whether, since its last call, a wait has become shorter, and whether this worker has made news.
+func (a *Account) Watch(now when.Instant) (shortened, news bool) {
+	until := a.notBefore()
+	shortened, news = until < a.heldUntil && a.heldUntil > now, a.news.By == a.id && !a.news.At.Equal(a.toldAt)
+	a.heldUntil, a.toldAt = until, a.news.At
+	for _, class := range a.classes {
+		classShortened, classNews := class.Watch(now)
+		shortened, news = shortened || classShortened, news || classNews
+	}
+	return shortened, news
+}
+
+// Hear takes the workers' news.
 func (a *Account) Hear(workers []store.WorkerRow) {
 	for i := range workers {
 		if workers[i].ID == a.id {
 			a.place = i
 		}
-		heard := workers[i].Status.Busy
-		if !heard.Until.IsZero() && a.closed() && heard.Until.After(a.news.Until) && heard.Until.After(a.news.At) {
-			a.news.Until, a.probedAt = heard.Until, 0
+		a.hear(workers[i].Status.Busy)
+		for name, heard := range workers[i].Status.ClassBusy {
+			if class := a.Class(name); class != nil {
+				class.hear(heard)
+			}
 		}
-		if !heard.At.After(a.news.At) {
-			continue
-		}
-		if !heard.Until.IsZero() {
-			heard.Until, a.closedAfter = later(heard.Until, a.news.Until), a.begun
-		}
-		a.news, a.probedAt = heard, 0
 	}
+	for _, class := range a.classes {
+		class.place = a.place
+	}
+}
+
+// hear lets the latest news hold, but one refusal does not shorten another's wait.
+func (a *Account) hear(heard store.Busy) {
+	if !heard.Until.IsZero() && a.closed() && heard.Until.After(a.news.Until) && heard.Until.After(a.news.At) {
+		a.news.Until, a.probedAt = heard.Until, 0
+	}
+	if !heard.At.After(a.news.At) {
+		return
+	}
+	if !heard.Until.IsZero() {
+		heard.Until, a.closedAfter = later(heard.Until, a.news.Until), a.begun
+	}
+	a.news, a.probedAt = heard, 0
 }
 
 func later(a, b time.Time) time.Time {
@@ -87,6 +125,10 @@ func (a *Account) pass(now when.Instant) int64 {
 	case a.closed():
 		a.probedAt = now
 	}
+	if a.pool != nil {
+		a.begun = a.pool.pass(now)
+		return a.begun
+	}
 	return a.begin()
 }
 
@@ -95,6 +137,9 @@ func (a *Account) open(now when.Instant, waits int) {
 }
 
 func (a *Account) take(now when.Instant, c Call, count int, acquitted bool) {
+	if a.pool != nil {
+		a.pool.take(now, c, count, acquitted)
+	}
 	if a.delivered(c.accountSerial, count, acquitted); a.news.Waits > 0 && c.accountSerial > a.closedAfter {
 		a.open(now, 0)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/weir/weir/consumer/internal/engine/quota"
 	"github.com/weir/weir/consumer/internal/engine/retry"
 	"github.com/weir/weir/consumer/internal/engine/when"
+	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/store"
 )
 
@@ -20,8 +21,9 @@ type Shard struct {
 	Tenants []Tenant
 }
 
-// Tenant is a tenant's row, decoded.
+// Tenant is the row of a tenant or of one of its classes, decoded.
 type Tenant struct {
+	// Name is the lane's.
 	Name string
 	Lane
 	// Limits has been charged with what the last owner had prepaid.
@@ -42,10 +44,16 @@ func DecodeShard(stored store.StoredShard, p store.Pool, now when.Instant, gap t
 	if s.Journal, err = journal.Decode(stored.Journal, now); err != nil {
 		return s, fmt.Errorf("read the shard's journal: %w", err)
 	}
+	root := new(Tenant)
 	for i, row := range stored.Tenants {
 		t := &s.Tenants[i]
-		t.Name, t.Oldest = row.Tenant, when.Of(row.Status.Oldest)
+		t.Name, t.Oldest = message.LaneOf(row.Tenant, row.Class), when.Of(row.Status.Oldest)
 		t.Failure = retry.Failure{Since: when.Of(row.Status.FailingSince), Status: row.Status.LastStatus, Message: row.Status.Blocker}
+		if row.Class == "" {
+			root = t
+		} else if root.Name == row.Tenant && root.Failure.Since == t.Failure.Since {
+			root.Failure = retry.Failure{} // the tenant's row only told of this class's
+		}
 		if t.Lane, err = DecodeLane(row.State); err == nil {
 			t.Limits, err = quota.RestoreAccount(now.Time(), row.Limiter, t.Account, gap)
 		}
