@@ -136,7 +136,36 @@ type WorkerStatus struct {
 	Busy Busy `json:"busy,omitzero"`
 	// ClassBusy is like Busy, for the waits that hold one class of all tenants.
 	ClassBusy map[string]Busy `json:"class_busy,omitempty"`
+	Loans     []Loan          `json:"loans,omitempty"`
 }
+
+// Loan is a call that was in flight when the worker released its shard. The shard's owner awaits its end.
+type Loan struct {
+	Shard  int    `json:"shard"`
+	Tenant string `json:"tenant"`
+	Class  string `json:"class,omitempty"`
+	// Seq is the message's number in its shard, and ID its own.
+	Seq int64  `json:"seq"`
+	ID  string `json:"id"`
+	// Ending is empty while the call lasts. The fields after it come with it.
+	Ending LoanEnding `json:"ending,omitempty"`
+	SentAt time.Time  `json:"sent_at,omitzero"`
+	// Cost is what a delivery came to; NotBefore, the end of the wait that a refusal asked for.
+	Cost      int64     `json:"cost,omitempty"`
+	NotBefore time.Time `json:"not_before,omitzero"`
+}
+
+// LoanEnding is how the call of a Loan ended.
+type LoanEnding string
+
+// The endings.
+const (
+	LoanDelivered LoanEnding = "delivered"
+	LoanSkipped   LoanEnding = "skipped"
+	LoanUnsent    LoanEnding = "unsent"
+	LoanRefused   LoanEnding = "refused"
+	LoanUnknown   LoanEnding = "unknown"
+)
 
 // Busy is the last that a worker has heard of a wait that holds the whole pool.
 type Busy struct {
@@ -230,6 +259,8 @@ type ShardSummary struct {
 	Ready int64 `json:"ready"`
 	// Stalled asks intake to stop, since the owner cannot read on.
 	Stalled bool `json:"stalled,omitempty"`
+	// Loans counts those whose ending has not been stored yet.
+	Loans int `json:"loans,omitempty"`
 }
 
 // Retention says how long Prune keeps things. Zero keeps them for ever.

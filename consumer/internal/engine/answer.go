@@ -57,11 +57,15 @@ func amountOf(items []*fifo.Item) quota.Amount {
 // settle closes the account of some of a call's messages, with every limit that they passed.
 func (l *lane) settle(c *call, items []*fifo.Item, ending quota.Ending, cost int64) {
 	settlement := quota.Settlement{Ending: ending, SentAt: c.at.Time(), Reserved: amountOf(items), Cost: cost}
-	for l := range l.withRoot {
-		l.account.Settle(l.s.now.Time(), settlement)
-	}
+	l.settleLimits(settlement)
 	if c.capped {
 		l.s.sharedCap.share.Settle(l.s.now.Time(), settlement)
+	}
+}
+
+func (l *lane) settleLimits(settlement quota.Settlement) {
+	for l := range l.withRoot {
+		l.account.Settle(l.s.now.Time(), settlement)
 	}
 	l.markDirty()
 }

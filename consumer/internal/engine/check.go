@@ -115,7 +115,7 @@ func (l *lane) checkAwake() error {
 		awake = l.wakeAt() != when.Never || in.reading || l.calls() > 0 || l.awaitsCommit() || l.kin != nil && l.kin.place.InLine()
 	case noMessage:
 		awake = l.wakeAt() <= v.retryAt &&
-			(v.retryAt != when.Never || l.endpoint.Calls() > 0 || in.paging || count.Outbound().Count+count.Parked().Count > 0)
+			(v.retryAt != when.Never || l.calls() > 0 || in.paging || count.Outbound().Count+count.Parked().Count > 0)
 	case none, unwanted, tooCostly, unread:
 		awake = in.reading && v.obstacle != none || l.wakeAt() <= l.s.now.Add(readRetry) || v.obstacle == unwanted && l.wakeAt() != when.Never
 	}

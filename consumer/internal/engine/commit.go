@@ -73,7 +73,7 @@ func (s *session) startCommit() {
 		return
 	}
 	c.number, c.startedAt, c.busy = c.number+1, s.now, true
-	commit := &store.Commit{Worker: s.id, Number: c.number, Status: s.status(), RaiseFormat: s.sharedCap.format()}
+	commit := &store.Commit{Worker: s.id, Number: c.number, RaiseFormat: s.sharedCap.format()}
 	var sets []*changeSet
 	if c.retried = retry >= 0 && !c.retried; c.retried {
 		sets = c.doubted[retry].sets
@@ -83,6 +83,7 @@ func (s *session) startCommit() {
 		sets = s.holdForReceipts(s.takeChanges())
 		s.planLeases(commit)
 	}
+	commit.Status = s.status() // with the loans that those changes have made
 	for _, set := range sets {
 		if set.changes != nil {
 			commit.Shards = append(commit.Shards, *set.changes)

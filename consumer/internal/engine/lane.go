@@ -58,8 +58,16 @@ func (l *lane) runKey(first int64) store.RunKey {
 	return store.RunKey{Tenant: l.tenant, Class: l.class, First: first}
 }
 
-// calls counts those in flight.
-func (l *lane) calls() int { return l.endpoint.Calls() }
+// calls counts those in flight, with this worker or an earlier owner.
+func (l *lane) calls() int {
+	calls := l.endpoint.Calls()
+	for _, b := range l.shard.borrowed[l] {
+		if b.Ending == "" {
+			calls++
+		}
+	}
+	return calls
+}
 
 // addCalls keeps the tenant's count in step with calls.
 func (l *lane) addCalls(n int) {

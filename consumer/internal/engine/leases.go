@@ -40,6 +40,7 @@ func (s *session) renewed(view store.View, sent lease.Reading) {
 	s.setRoom(view)
 	s.sink.account.Hear(view.Workers)
 	s.extendTerm()
+	s.forgetLoans(view)
 	s.cfg.Health.Forget(joining)
 	for number, row := range view.Shards {
 		if row.Owner == s.id && s.shard(number) == nil && !s.leaving() && !s.commits.doubts(number) {
@@ -51,7 +52,7 @@ func (s *session) renewed(view store.View, sent lease.Reading) {
 	}
 	var kept []lease.Load
 	for _, sh := range s.shards {
-		if sh.phase < draining {
+		if sh.hearOfLoans(); sh.phase < draining {
 			kept = append(kept, lease.Load{Shard: sh.number, Calls: sh.calls})
 		}
 	}
@@ -104,7 +105,7 @@ func (s *session) planLeases(c *store.Commit) {
 	if s.keeper.Leads() {
 		c.Release = append(c.Release, store.Lead)
 	}
-	c.Leave = len(s.shards) == 0 && len(s.commits.doubted) == 0 && s.sharedCap.settled()
+	c.Leave = len(s.shards)+len(s.lenders) == 0 && len(s.commits.doubted) == 0 && s.sharedCap.settled()
 }
 
 // watchLease notices when the worker has to stop sending, and when it may go on.

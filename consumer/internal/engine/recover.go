@@ -83,6 +83,7 @@ func (sh *shard) start(tenants []saved.Tenant) {
 			sh.lane(name).expectOpen(open)
 		}
 	}
+	sh.borrow()
 	sh.phase, sh.saving.recovered, sh.saving.changed = running, true, true
 	sh.touchAll()
 	sh.io.Follow(sh.admission.cursor, func(o *errand.Offer) { sh.admission.offer = o })

@@ -27,6 +27,7 @@ func (l *lane) review() {
 	if !l.shard.refused() { // or its dead letters would fill the buffer
 		l.sweep()
 	}
+	l.takeOnLoans()
 	k := l.kin
 	if l.queue.Count().Len() == 0 {
 		if k != nil {
@@ -124,7 +125,7 @@ func (l *lane) sweep() {
 	for range stepWork {
 		l.refill()
 		it := l.queue.First()
-		if it == nil {
+		if it == nil || l.borrows(it) {
 			return
 		}
 		if !l.overflowing() {

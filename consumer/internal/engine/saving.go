@@ -97,6 +97,9 @@ func (sh *shard) takeChanges(room int) *changeSet {
 		return set
 	}
 	if set.release {
+		if sh.calls > 0 && sh.mayLend() {
+			sh.lend()
+		}
 		sh.chooseLastRows()
 	} else {
 		sh.chooseRows(room)
@@ -225,7 +228,7 @@ func (l *lane) save(set *changeSet) store.TenantCommit {
 // confirm does what had to wait until the changes were stored.
 func (set *changeSet) confirm() {
 	sh := set.shard
-	sh.saving.stored, sh.saving.pending = sh.saving.taken, nil
+	sh.saving.stored, sh.saving.pending, sh.lent.released = sh.saving.taken, nil, set.release
 	if set.changes != nil {
 		sh.s.buffer.Pin(-deadSize(set.changes.Dead...))
 	}

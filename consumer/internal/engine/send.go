@@ -158,6 +158,8 @@ func (l *lane) send(items []*fifo.Item) {
 		s.slots.Vacate(slot)
 		if l.shard.calls--; l.shard.phase != closed {
 			l.answered(c, out)
+		} else {
+			l.endLoan(c, out)
 		}
 	})
 }

@@ -33,6 +33,8 @@ type session struct {
 	tenure tenure
 	rules  rules
 	shards []*shard
+	// lenders are the released shards that have loans.
+	lenders []*shard
 
 	buffer    *fifo.Buffer
 	slots     *fair.Slots[*lane]
@@ -141,6 +143,7 @@ func (s *session) step() when.Instant {
 		sh.startAppend()
 		sh.watchDrain()
 	}
+	s.watchLoans()
 	s.startExchange()
 	s.startReceipts()
 	s.startCommit()

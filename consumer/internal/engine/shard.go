@@ -30,11 +30,11 @@ const (
 
 // shard is a leased shard: a state machine over its inbox.
 type shard struct {
-	s       *session
-	number  int
-	io      *errand.Shard
-	phase   phase
-	drainBy when.Instant
+	s         *session
+	number    int
+	io        *errand.Shard
+	phase     phase
+	drainFrom when.Instant
 
 	lanes map[string]*lane
 	books *fifo.Books
@@ -49,6 +49,8 @@ type shard struct {
 	deferring deferring
 	moving    moving
 	saving    saving
+	lent      lending
+	borrowed  map[*lane][]*borrowed
 }
 
 func (s *session) openShard(number int) {
@@ -95,7 +97,7 @@ func (sh *shard) drain() {
 	if sh.phase >= draining {
 		return
 	}
-	sh.phase, sh.drainBy = draining, sh.s.now.Add(sh.s.cfg.DrainTimeout)
+	sh.phase, sh.drainFrom = draining, sh.s.now
 	sh.io.Drain()
 	for _, l := range sh.lanes {
 		l.unready()
@@ -107,14 +109,23 @@ const cutGrace = time.Second
 
 // drained reports whether the shard can be released.
 func (sh *shard) drained() bool {
-	return sh.phase == draining && (sh.calls == 0 && !sh.deferring.busy || sh.s.now >= sh.drainBy.Add(cutGrace))
+	if sh.phase != draining {
+		return false
+	}
+	_, borrowed := sh.loans()
+	return (sh.calls+borrowed == 0 || sh.mayLend()) && !sh.deferring.busy || sh.s.now >= sh.drainBy().Add(cutGrace)
 }
+
+func (sh *shard) drainBy() when.Instant { return sh.drainFrom.Add(sh.s.cfg.DrainTimeout) }
 
 // watchDrain cuts off what outlasts the drain time-out.
 func (sh *shard) watchDrain() {
-	if sh.phase == draining && sh.s.await(sh.drainBy) {
+	if sh.phase != draining {
+		return
+	}
+	if sh.s.await(sh.drainFrom.Add(lendAfter)); sh.s.await(sh.drainBy()) {
 		sh.io.CutSends()
-		sh.s.await(sh.drainBy.Add(cutGrace))
+		sh.s.await(sh.drainBy().Add(cutGrace))
 	}
 }
 
@@ -122,7 +133,9 @@ func (sh *shard) watchDrain() {
 func (sh *shard) close() {
 	s := sh.s
 	sh.phase = closed
-	sh.io.Close()
+	if sh.io.Close(); sh.lent.loans == nil {
+		sh.io.EndSends()
+	}
 	for _, l := range sh.lanes {
 		s.timers.Remove(&l.timer)
 		l.queue.Close()

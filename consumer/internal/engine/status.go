@@ -12,7 +12,7 @@ func (s *session) status() store.WorkerStatus {
 	return store.WorkerStatus{
 		Leaving: s.leaving(), Clock: s.now.Time(), Skew: s.clock.Skew(), Problems: s.cfg.Health.Problems(),
 		Slots: s.cfg.Slots, SlotsUsed: s.slots.Used(), Buffer: s.cfg.Buffer, BufferUsed: s.buffer.Used(), Lag: s.io.Lag(),
-		RulesVersion: s.rules.version, Busy: s.sink.account.News(), ClassBusy: s.sink.account.ClassNews(s.now),
+		RulesVersion: s.rules.version, Busy: s.sink.account.News(), ClassBusy: s.sink.account.ClassNews(s.now), Loans: s.loans(),
 	}
 }
 
@@ -22,6 +22,8 @@ func (sh *shard) summarize() store.ShardSummary {
 		InboxLog: sh.admission.cursor.Log, InboxOffset: sh.admission.cursor.Offset,
 		Backlog: sh.books.Backlog(), Held: sh.books.Held().Count, Bytes: sh.books.Total().Bytes,
 	}
+	borrowed, _ := sh.loans()
+	summary.Loans = borrowed + len(sh.lent.loans)
 	if now := sh.s.now; sh.phase == running {
 		summary.Stalled = now.Sub(sh.admission.behindAt) < time.Second
 		if !sh.s.sharedCap.binding(now) && !sh.s.sink.outage.Down() {

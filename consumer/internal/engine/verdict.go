@@ -59,6 +59,9 @@ func (l *lane) mayGo() verdict {
 	if v.next, v.retryAt = l.next(); v.next == nil {
 		return v.because(noMessage)
 	}
+	if l.borrows(v.next) {
+		return v.because(unread) // once it is in memory, takeOnLoans takes it
+	}
 	if l.fateOf(v.next) != (fate{}) {
 		return v.because(unwanted)
 	}

@@ -77,6 +77,7 @@ func (s *Store) view() store.View {
 func cloneStatus(st store.WorkerStatus) store.WorkerStatus {
 	st.Clock = st.Clock.Round(0)
 	st.Problems, st.ClassBusy = slices.Clone(st.Problems), maps.Clone(st.ClassBusy)
+	st.Loans = slices.Clone(st.Loans)
 	if st.Lag != nil {
 		lag := *st.Lag
 		lag.Inbox = slices.Clone(lag.Inbox)

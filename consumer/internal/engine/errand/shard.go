@@ -35,10 +35,12 @@ func (sh *Shard) CutSends() {
 	sh.sendCtx, sh.stopSends = context.WithCancel(sh.r.ctx)
 }
 
-// Close ends all errands, and takes their problems off the health board.
+// EndSends is like CutSends, for good.
+func (sh *Shard) EndSends() { sh.stopSends() }
+
+// Close is like Drain, and takes the errands' problems off the health board. EndSends must follow.
 func (sh *Shard) Close() {
 	sh.stop()
-	sh.stopSends()
 	sh.r.cfg.Health.Forget(sh.Part(""))
 }
 

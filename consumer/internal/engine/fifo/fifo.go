@@ -132,6 +132,9 @@ func (q *Queue) First() *Item {
 // FirstOutbound returns the oldest item that waits to be deferred, if any.
 func (q *Queue) FirstOutbound() *Item { return front(&q.tail) }
 
+// Sending returns the items in flight. It is valid until the queue changes.
+func (q *Queue) Sending() []*Item { return q.sending }
+
 // HasNear reports whether any item is lined up behind those in flight or passed over.
 func (q *Queue) HasNear() bool { return q.near.Len() > 0 }
 

@@ -90,6 +90,17 @@ func (k *Keeper) Leads() bool { return k.view.Lead == k.id }
 // Owner is a shard's, as of the last view; 0 if none.
 func (k *Keeper) Owner(shard int) store.WorkerID { return k.view.Shards[shard].Owner }
 
+// Workers are the pool's sessions, as of the last view.
+func (k *Keeper) Workers() []store.WorkerRow { return k.view.Workers }
+
+// HasSuccessor reports whether a shard that is released will be taken, and by a worker that reads that format.
+func (k *Keeper) HasSuccessor(format int) bool {
+	stays := func(w store.WorkerRow) bool {
+		return w.Live(k.view.Now) && !w.Status.Leaving && (w.ID != k.id || !k.leaving)
+	}
+	return slices.ContainsFunc(k.view.Workers, stays) && len(k.view.OlderThan(format)) == 0
+}
+
 // share is how many shards this worker should own. The oldest workers get the remainder.
 func (k *Keeper) share() int {
 	var staying []store.WorkerID

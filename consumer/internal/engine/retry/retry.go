@@ -58,6 +58,9 @@ type Refusal struct {
 	Dice float64
 }
 
+// StatedWait is the wait that the sink asked for, as far as it is obeyed.
+func (r *Refusal) StatedWait() time.Duration { return min(r.RetryAfter, maxRetryAfter) }
+
 // Terms are the part of a policy that retries follow. A duration of 0 is not set.
 type Terms struct {
 	MaxAttempts            int
@@ -83,7 +86,7 @@ func (e *Endpoint) Refuse(now when.Instant, c Call, r Refusal) Ruling {
 		e.window = 1 // smaller batches find the message, and only that one uses attempts
 		return ruling
 	}
-	r.RetryAfter = min(r.RetryAfter, maxRetryAfter)
+	r.RetryAfter = r.StatedWait()
 	b := e.blame(c, &r)
 	waits := e.trouble.note(r.Seq, b)
 	if b.message {
