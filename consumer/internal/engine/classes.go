@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/consumer/internal/engine/when"
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/store"
 )
 
 const (
@@ -41,6 +42,29 @@ type kin struct {
 	// fetchingSince is when the lane had its turn, and lacked the message or its prepaid units.
 	// asideUntil is the end of a time in which it lets the others pass, for want of a slot.
 	fetchingSince, asideUntil when.Instant
+}
+
+// classFormat is what the pool's format has to be for this worker's intake.
+func (s *session) classFormat() int {
+	if s.cfg.Extract.Classifies() {
+		return store.SecondFormat
+	}
+	return 0
+}
+
+// awaitsClasses holds intake for the moment that the format takes to rise. Older workers can stay
+// for long, so beside them intake goes on, and gives no message a class.
+func (s *session) awaitsClasses(view store.View) bool {
+	switch format := s.classFormat(); {
+	case s.keeper.Format() >= format:
+		s.io.AllowClasses()
+	case len(view.OlderThan(format)) == 0:
+		return true
+	case !s.tenure.classless:
+		s.tenure.classless = true
+		s.cfg.Log.Warn("WEIR_CLASS_FROM takes effect once the workers of the earlier release have left")
+	}
+	return false
 }
 
 // root returns the lane that has the tenant's account.

@@ -18,6 +18,8 @@ type tenure struct {
 	// leaveBy is set once the worker is stopping, and intakeEnded once another intake may start.
 	leaveBy     when.Instant
 	intakeEnded bool
+	// classless says that the log has been told why messages get no class.
+	classless bool
 }
 
 func (s *session) leaving() bool { return s.tenure.leaveBy != 0 }
@@ -82,7 +84,7 @@ func (s *session) setRoom(view store.View) {
 		full = fmt.Errorf("waiting messages have reached WEIR_DELAY_MAX_BYTES (%s); the source is not read until some have gone",
 			humanize.IBytes(uint64(s.cfg.DelayMaxBytes)))
 	}
-	if s.cfg.Health.Report("backlog size", full); stalled {
+	if s.cfg.Health.Report("backlog size", full); s.awaitsClasses(view) || stalled {
 		room = 0
 	}
 	s.io.SetRoom(room)

@@ -44,6 +44,8 @@ type Intake struct {
 	Admit func(ctx context.Context, bytes int64) error
 	// Portion is about the most bytes to ask Admit for at once, which bounds how far they overshoot.
 	Portion int64
+	// Classes is set once every worker can read a message that has a class. Until then none is given one.
+	Classes atomic.Bool
 	Log     *slog.Logger
 
 	// warned is whether Log has been told of a message that names no tenant.
@@ -71,7 +73,7 @@ func (in *Intake) Handle(ctx context.Context, batch []message.Message) error {
 
 func (in *Intake) distribute(ctx context.Context, batch []message.Message) error {
 	byShard := make(map[int][]*message.Message)
-	received := in.Now().UnixNano()
+	received, classes := in.Now().UnixNano(), in.Classes.Load()
 	for i := range batch {
 		m := &batch[i]
 		if in.Pool.Generation > 0 {
@@ -80,6 +82,9 @@ func (in *Intake) distribute(ctx context.Context, batch []message.Message) error
 		m.Received = received
 		if in.Rules.Apply(m) && !in.warned.Load() {
 			in.warnOfFallback(m)
+		}
+		if !classes {
+			m.Class = ""
 		}
 		shard := message.ShardOf(m.Tenant, in.Pool.Shards)
 		byShard[shard] = append(byShard[shard], m)

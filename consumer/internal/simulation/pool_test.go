@@ -36,6 +36,8 @@ type setup struct {
 	batches bool
 	// keepsReceipts has them store receipts, in pool.receipts.
 	keepsReceipts bool
+	// classifies has the workers that start from now on read each message's class.
+	classifies bool
 	// appendLatency slows each append to the delay log, and recordLatency each record that it takes or gives.
 	appendLatency, recordLatency time.Duration
 	// commitLatency slows each commit.
@@ -92,6 +94,7 @@ type pool struct {
 // sent is a published message. Its id is its index in pool.published.
 type sent struct {
 	tenant, key string
+	class       string
 	partition   int
 	cost        int64
 	at          time.Time
@@ -254,6 +257,11 @@ func (p *pool) startWorker() *worker {
 	if p.keepsReceipts {
 		cfg.Receipts = receiptWriter{w}
 	}
+	if p.classifies {
+		var err error
+		cfg.Extract, err = cfg.Extract.WithClass("header:Class")
+		p.must(err)
+	}
 	cfg.Check = func(violation error) { p.t.Errorf("at %s, %s: %v", time.Since(p.start), w.name, violation) }
 	if p.rewire != nil {
 		p.rewire(w, &cfg)
@@ -283,6 +291,7 @@ func (p *pool) publish(m sent, size int) {
 	p.published = append(p.published, m)
 	p.cluster.Publish(m.partition, message.Message{Subject: "jobs", Body: body, Headers: []sinks.Header{
 		{Name: "Tenant", Value: []byte(m.tenant)},
+		{Name: "Class", Value: []byte(m.class)},
 		{Name: "Cost", Value: strconv.AppendInt(nil, m.cost, 10)},
 		{Name: "Key", Value: []byte(m.key)},
 	}})

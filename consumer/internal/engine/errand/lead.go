@@ -65,6 +65,9 @@ func (r *Runner) Lead(shards []store.ShardRow) {
 	})
 }
 
+// AllowClasses has intake give messages their classes from now on.
+func (r *Runner) AllowClasses() { r.lead.intake.Classes.Store(true) }
+
 // Lag is nil until this worker has measured it, as the lead.
 func (r *Runner) Lag() *store.Lag { return r.lead.lag.Load() }
 
