@@ -83,7 +83,7 @@ func newWorker(load func(settings.Need) (*settings.Settings, error), options []O
 		}
 		p.Store, w.database, w.closers = database, database, []func(){release}
 	}
-	w.service = admin.New(p.Store)
+	w.service = admin.New(p.Store).WithKeys(p.Settings.SecretsKeys)
 	w.metrics = metrics.New(metrics.Config{Settings: p.Settings, Store: p.Store, Admin: w.service, Health: w.health, Log: p.Log})
 	p.Store = w.metrics.Watch(p.Store)
 	w.parts, w.closers = p, append(w.closers, w.metrics.Close)
@@ -112,7 +112,7 @@ func (w *Worker) Run(ctx context.Context) error {
 		part string
 		try  func(context.Context) error
 	}{
-		{"store", w.migrate}, {"store", w.checkPool}, {"store", w.checkDefault},
+		{"store", w.migrate}, {"store", w.checkPool}, {"store", w.checkDefault}, {"store", w.checkKeys},
 		{"sink", w.openSink}, {"receipts", w.openReceipts}, {"broker", w.openBroker}, {"store", w.definePool},
 	} {
 		if err := w.persist(ctx, step.part, step.try); err != nil || ctx.Err() != nil {
@@ -205,14 +205,14 @@ func (w *Worker) openBroker(ctx context.Context) (err error) {
 func (w *Worker) engineConfig() engine.Config {
 	s := w.parts.Settings
 	return engine.Config{
-		Store: w.parts.Store, Broker: w.broker, Sink: w.parts.Sink, Pool: w.pool, Extract: s.Extract,
+		Store: w.unsealed(), Broker: w.broker, Sink: w.parts.Sink, Pool: w.pool, Extract: s.Extract,
 		Info:   store.WorkerInfo{Name: processName(), Version: version.String(), TTL: s.LeaseTTL},
 		Health: w.health, Observer: w.metrics, Log: w.parts.Log, Joined: w.storeDefault,
 		Receipts: w.receipts, BusyScope: s.BusyScope, MaxCalls: s.MaxCalls,
 		Slots: s.Slots, Buffer: s.Buffer, Hold: s.Hold, SinkTimeout: s.SinkTimeout, MaxAttempts: s.MaxAttempts,
 		DrainTimeout: s.DrainTimeout, DelayMaxBytes: s.DelayMaxBytes, RowRate: engine.DefaultRowRate,
 		NeedURL:   s.Sink.Webhooks,
-		Retention: store.Retention{Minutes: s.CounterRetention, Days: s.UsageRetention, DeadLetters: s.DeadLetterRetention},
+		Retention: store.Retention{Minutes: s.CounterRetention, Days: s.UsageRetention, History: s.HistoryRetention, DeadLetters: s.DeadLetterRetention},
 	}
 }
 

@@ -185,6 +185,11 @@ func (h *HTTP) newRequest(m *Message, view *extract.View) (*http.Request, error)
 		password, _ := target.User.Password()
 		req.SetBasicAuth(target.User.Username(), password)
 	}
+	for name, value := range m.Webhook.Headers {
+		if !delivery.ReservedHeader(name) {
+			req.Header.Set(name, value)
+		}
+	}
 	if err := h.sign(req.Header, m); err != nil {
 		return nil, busy(fmt.Errorf("the tenant's webhook: %w", err))
 	}

@@ -13,22 +13,12 @@ import (
 
 	webhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/weir/weir/internal/message/delivery"
 )
 
 // maxKeyBytes keeps a key, encoded, well within the 8 KiB that servers commonly allow a header.
 const maxKeyBytes = 1024
-
-// isReserved reports whether a header belongs to the connection or to Weir.
-func isReserved(name string) bool {
-	// CGI-style servers read Weir_Tenant as Weir-Tenant.
-	switch name = strings.ReplaceAll(strings.ToLower(name), "_", "-"); name {
-	case "connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "http2-settings",
-		"content-length", "expect", "accept-encoding", "proxy", "idempotency-key",
-		webhooks.HeaderWebhookID, webhooks.HeaderWebhookTimestamp, webhooks.HeaderWebhookSignature:
-		return true
-	}
-	return strings.HasPrefix(name, "weir-") || strings.HasPrefix(name, "proxy-")
-}
 
 // configuredHeader checks header and returns a copy with canonical names.
 func configuredHeader(header http.Header) (http.Header, error) {
@@ -38,7 +28,7 @@ func configuredHeader(header http.Header) (http.Header, error) {
 			// Not quoted: a mistyped name may hold the value.
 			return nil, errors.New("a header's name is empty or has a character that HTTP forbids, such as a space or colon")
 		}
-		if isReserved(name) {
+		if delivery.ReservedHeader(name) {
 			return nil, fmt.Errorf("header %s cannot be configured: it belongs to Weir or to the connection", name)
 		}
 		for _, value := range values {
@@ -66,7 +56,7 @@ func (h *HTTP) messageHeader(m *Message) http.Header {
 			hopByHop = append(hopByHop, strings.Split(value, ",")...)
 		}
 		passes := h.pass.has(name) || h.pass.has(own.Name)
-		if passes && httpguts.ValidHeaderFieldName(name) && httpguts.ValidHeaderFieldValue(value) && !isReserved(name) {
+		if passes && httpguts.ValidHeaderFieldName(name) && httpguts.ValidHeaderFieldValue(value) && !delivery.ReservedHeader(name) {
 			header.Add(name, value)
 		}
 	}

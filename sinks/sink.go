@@ -39,8 +39,9 @@ type Message = delivery.Message
 // Webhook is a tenant's own endpoint. Empty fields leave the sink's settings in force.
 //
 //	URL     string
-//	Secrets []string // Standard Webhooks signing secrets; each one signs the request
-//	ID      string   // the webhook-id, where WEIR_ID_FROM found one; only this comes from the message
+//	Secrets []string          // Standard Webhooks signing secrets; each one signs the request
+//	Headers map[string]string // the tenant's own; they win over the sink's and the message's
+//	ID      string            // the webhook-id, where WEIR_ID_FROM found one; only this comes from the message
 type Webhook = delivery.Webhook
 
 // Sink delivers messages.

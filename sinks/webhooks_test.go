@@ -81,6 +81,22 @@ func TestHeadersThatPass(t *testing.T) {
 	}
 }
 
+func TestATenantsOwnHeadersWinAndStayOutOfErrors(t *testing.T) {
+	e := startEndpoint(t, func(w http.ResponseWriter, r request) {
+		http.Error(w, "unknown key "+r.Header.Get("X-Api-Key"), http.StatusForbidden)
+	})
+	m := one()
+	m.Headers = []Header{{Name: "X-Api-Key", Value: []byte("the message's")}}
+	m.Webhook.Headers = map[string]string{"X-Api-Key": "s3cret-1", "X-Sender": "theirs", "Weir-Tenant": "other"}
+	err := newHTTP(t, HTTPConfig{URL: e.URL, Header: headerOf("X-Sender: us")}).Send(t.Context(), m)
+	if h := e.last().Header; h.Get("X-Api-Key") != "s3cret-1" || h.Get("X-Sender") != "theirs" || h.Get("Weir-Tenant") != m.Tenant {
+		t.Errorf("got %v", h)
+	}
+	if want := "HTTP 403 Forbidden: unknown key ***"; fmt.Sprint(err) != want {
+		t.Errorf("got %v, want %s", err, want)
+	}
+}
+
 func TestWebhookSettingsThatAreRefused(t *testing.T) {
 	for i, config := range []HTTPConfig{
 		{URL: "http://h.test/s3cret"}, {Header: headerOf("Authorization: s3cret")}, {Header: headerOf("x-api-key: s3cret")},

@@ -67,7 +67,7 @@ func connect(ctx context.Context, s *settings.Settings) (op admin.Operator, disc
 		db.Close()
 		return nil, nil, fmt.Errorf("the database at WEIR_DATABASE_URL: %w", err)
 	}
-	return admin.New(st), db.Close, nil
+	return admin.New(st).WithKeys(s.SecretsKeys), db.Close, nil
 }
 
 // service is for the commands that no worker's API can serve.

@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -17,12 +18,10 @@ import (
 	"github.com/weir/weir/throttle"
 )
 
-const maxSecretFile = 64 << 10
-
 // setFlags are the fields of a rule, as `limit set` and `plan set` take them.
 type setFlags struct {
-	request    admin.SetRule
-	secretFile string
+	request                               admin.SetRule
+	secretFile, addSecretFile, headerFile string
 }
 
 func (f *setFlags) add(cmd *cobra.Command) {
@@ -45,6 +44,8 @@ func (f *setFlags) add(cmd *cobra.Command) {
 	// The service checks the URL: an error here would repeat it, with any password.
 	flags.Var(optional("url", &r.URL, parseText), "url", "deliver to this URL in place of the HTTP sink's")
 	flags.Var(into("file", &f.secretFile, parseText), "secret-file", "sign requests with the whsec_ secrets in this file, one a line; - is standard input")
+	flags.Var(into("file", &f.addSecretFile, parseText), "add-secret-file", "sign with the secrets in this file as well as the rule's own")
+	flags.Var(into("file", &f.headerFile, parseText), "header-file", "send the request headers in this file, one NAME: VALUE a line; - is standard input")
 	addConditionFlag(cmd, &r.Condition)
 	flags.StringSliceVar(&r.Unset, "unset", nil, "leave these `fields` to the rules below again, such as limit,url,secrets")
 }
@@ -68,10 +69,8 @@ func (f *setFlags) set(c *call, name admin.RuleName, limit []string) (err error)
 		}
 		req.Limit = &limits
 	}
-	if f.secretFile != "" {
-		if req.Secrets, err = readSecrets(c, f.secretFile); err != nil {
-			return fmt.Errorf("--secret-file: %w", err)
-		}
+	if err := f.readFiles(c, &req); err != nil {
+		return err
 	}
 	result, err := c.op.SetRule(c.ctx, req)
 	if err != nil {
@@ -79,28 +78,6 @@ func (f *setFlags) set(c *call, name admin.RuleName, limit []string) (err error)
 	}
 	defer c.noteRuleName(name)
 	return show(c.output, result, printRuleSet)
-}
-
-func readSecrets(c *call, path string) ([]string, error) {
-	if strings.HasPrefix(path, "whsec_") {
-		return nil, errors.New("give the name of a file that holds the secret, or - and the secret on standard input")
-	}
-	file, err := c.open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxSecretFile+1))
-	secrets := strings.Fields(strings.TrimPrefix(string(data), "\uFEFF"))
-	switch {
-	case err != nil:
-		return nil, err
-	case len(data) > maxSecretFile:
-		return nil, errors.New("the file is too large to hold only secrets")
-	case len(secrets) == 0:
-		return nil, errors.New("the file is empty; --unset secrets removes a rule's secrets")
-	}
-	return secrets, nil
 }
 
 func printRuleSet(o *output, set admin.RuleSet) {
@@ -155,6 +132,9 @@ func otherFields(s policy.Settings) string {
 	parts = appendField(parts, "url", s.URL)
 	if len(s.Secrets) > 0 {
 		parts = append(parts, fmt.Sprint("secrets=", len(s.Secrets)))
+	}
+	if len(s.Headers) > 0 {
+		parts = append(parts, "headers="+strings.Join(slices.Sorted(maps.Keys(s.Headers)), ","))
 	}
 	return strings.Join(parts, " ")
 }

@@ -49,6 +49,9 @@ column for. The least a CSV needs is the columns tenant and limit;
 			if err != nil {
 				return err
 			}
+			for _, note := range applied.Notes {
+				c.note("warning: %s", note)
+			}
 			defer warnErased(c, applied, file.Fields)
 			return show(c.output, applied, printApplied)
 		}),

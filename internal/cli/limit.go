@@ -151,6 +151,7 @@ func printPolicy(o *output, p admin.Policy) {
 		"Shadow", when(p.Shadow, "yes: the limit is counted and not enforced"),
 		"URL", p.URL,
 		"Signed with", when(p.Secrets > 0, count(p.Secrets, "secret")),
+		"Headers", strings.Join(p.Headers, ", "),
 		"Version", when(p.Version > 0, fmt.Sprint(p.Version)),
 	)
 }

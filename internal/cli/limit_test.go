@@ -42,10 +42,10 @@ func TestLimitSetChangesOnlyWhatIsGiven(t *testing.T) {
 		equal(t, "source", *got.LimitFrom, admin.RuleName{Kind: policy.Tenant, Name: "acme"})
 		equal(t, "version", got.Version, 3)
 		got.LimitFrom, got.Version = nil, 0
-		equal(t, "policy", got, admin.Policy{
-			Tenant: "acme", Limit: limits.String(), WorstCase: limits.Describe(), Concurrency: 4, Weight: 3, Hours: "always",
-			MaxBacklog: 1000, MaxAgeSeconds: 7200, Overflow: policy.OverflowDrop, Adaptive: true,
-		})
+		equal(t, "policy", fmt.Sprintf("%+v", got), fmt.Sprintf("%+v", admin.Policy{
+			Tenant: "acme", Limit: limits.String(), WorstCase: limits.Describe(), Concurrency: 4, Weight: 3,
+			MaxBacklog: 1000, MaxAgeSeconds: 7200, Overflow: policy.OverflowDrop, Adaptive: true, Hours: "always",
+		}))
 		contains(t, p.ok("limit set acme --weight 3"), "Nothing changed")
 		equal(t, "edits", len(asJSON[[]admin.Edit](p, "limit history acme")), 3)
 

@@ -26,7 +26,7 @@ Lag that grows is trouble, and a backlog is not.`,
 			return show(c.output, overview, printOverview)
 		}),
 	}
-	cmd := group("pool", "Show the pool, or change a stopped one", showCommand, poolSetCommand(), poolRewindCommand(), poolDeleteCommand())
+	cmd := group("pool", "Show the pool, or change a stopped one", showCommand, poolEncryptCommand(), poolSetCommand(), poolRewindCommand(), poolDeleteCommand())
 	cmd.RunE = showCommand.RunE
 	return cmd
 }

@@ -162,7 +162,8 @@ func (s Settings) check() []error {
 		within("time to live in seconds", s.TTLSeconds, 0, maxAgeSeconds),
 		spelled("time zone", s.Timezone, calendar.ParseZone),
 		spelled("hours", s.Hours, calendar.ParseHours),
-		CheckSecrets(s.Secrets),
+		checkSecrets(s.Secrets, IsSealed),
+		checkHeaders(s.Headers),
 	}
 	if s.Limit != nil {
 		if _, err := s.Limit.MarshalText(); err != nil {
@@ -178,7 +179,7 @@ func (s Settings) check() []error {
 	if n := s.MaxAttempts; n != nil && *n != UnlimitedAttempts && (*n < 1 || *n > maxAttempts) {
 		problems = append(problems, fmt.Errorf("maximum attempts is %d, not from 1 to %d or unlimited (-1)", *n, maxAttempts))
 	}
-	if s.URL != nil {
+	if s.URL != nil && !IsSealed(*s.URL) {
 		problems = append(problems, CheckURL(*s.URL))
 	}
 	return problems
@@ -229,6 +230,10 @@ func CheckURL(text string) error {
 
 // CheckSecrets says why these are not Standard Webhooks signing secrets, without repeating them.
 func CheckSecrets(secrets []string) error {
+	return checkSecrets(secrets, func(string) bool { return false })
+}
+
+func checkSecrets(secrets []string, exempt func(string) bool) error {
 	if len(secrets) > MaxSecrets {
 		return fmt.Errorf("%d signing secrets, more than %d", len(secrets), MaxSecrets)
 	}
@@ -236,7 +241,7 @@ func CheckSecrets(secrets []string) error {
 		if secret == Placeholder {
 			return fmt.Errorf("signing secret %d is the placeholder %s", i+1, Placeholder)
 		}
-		if _, err := standardwebhooks.NewWebhook(secret); err != nil || len(secret) > maxTextBytes {
+		if _, err := standardwebhooks.NewWebhook(secret); !exempt(secret) && (err != nil || len(secret) > maxTextBytes) {
 			return fmt.Errorf("signing secret %d is not whsec_ followed by a key in base64", i+1)
 		}
 	}

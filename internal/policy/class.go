@@ -157,7 +157,7 @@ func (s *Set) buildClass(c classCohort, tenant string, layers []layer, now time.
 	var merged Settings
 	p := &Policy{Paused: c.paused}
 	for _, l := range s.tenantLayers(p, s.patternFor(tenant, now), tenant, now) {
-		merged = merged.Merge(*l.Settings)
+		merged = merged.under(*l.Settings)
 	}
 	merged.Limit = nil
 	s.overlay(p, merged, layers)

@@ -20,7 +20,7 @@ var (
 // BeyondFirstRelease reports whether the first release would refuse, misread or ignore any of the rule.
 func (r Rule) BeyondFirstRelease() bool {
 	s := r.Settings
-	if r.Class != "" || r.Kind == Cap && !s.Equal(Settings{Limit: s.Limit}) {
+	if s.Sealed() || r.Class != "" || r.Kind == Cap && !s.Equal(Settings{Limit: s.Limit}) {
 		return true
 	}
 	if s.Limit != nil && slices.ContainsFunc(*s.Limit, func(l throttle.Limit) bool { return !firstLimit.MatchString(l.String()) }) {

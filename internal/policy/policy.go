@@ -55,17 +55,18 @@ func (a Attempts) String() string {
 
 // Settings are the fields a rule sets. Nil leaves a field to the rule below. Stored as JSON.
 type Settings struct {
-	Limit         *throttle.Limits `json:"limit,omitempty"`
-	Plan          *string          `json:"plan,omitempty"`
-	Concurrency   *int             `json:"concurrency,omitempty"`
-	Weight        *int             `json:"weight,omitempty"`
-	MaxBacklog    *int64           `json:"max_backlog,omitempty"`
-	MaxAgeSeconds *int64           `json:"max_age_seconds,omitempty"`
-	Overflow      *Overflow        `json:"overflow,omitempty"`
-	Adaptive      *bool            `json:"adaptive,omitempty"`
-	Shadow        *bool            `json:"shadow,omitempty"`
-	URL           *string          `json:"url,omitempty"`
-	Secrets       []string         `json:"secrets,omitempty"`
+	Limit         *throttle.Limits  `json:"limit,omitempty"`
+	Plan          *string           `json:"plan,omitempty"`
+	Concurrency   *int              `json:"concurrency,omitempty"`
+	Weight        *int              `json:"weight,omitempty"`
+	MaxBacklog    *int64            `json:"max_backlog,omitempty"`
+	MaxAgeSeconds *int64            `json:"max_age_seconds,omitempty"`
+	Overflow      *Overflow         `json:"overflow,omitempty"`
+	Adaptive      *bool             `json:"adaptive,omitempty"`
+	Shadow        *bool             `json:"shadow,omitempty"`
+	URL           *string           `json:"url,omitempty"`
+	Secrets       []string          `json:"secrets,omitempty"`
+	Headers       map[string]string `json:"headers,omitempty" doc:"Request headers by name, kept like secrets."`
 
 	MaxAttempts       *Attempts `json:"max_attempts,omitempty" doc:"-1 is unlimited."`
 	MaxBackoffSeconds *int64    `json:"max_backoff_seconds,omitempty"`
@@ -105,7 +106,7 @@ type Rule struct {
 // Unlimited is a MaxAttempts that is never reached.
 const Unlimited = math.MaxInt32
 
-// Policy is what applies to one tenant at one time. Its slices are shared: do not change them.
+// Policy is what applies to one tenant at one time. Its slices and maps are shared: do not change them.
 type Policy struct {
 	Limits      throttle.Limits
 	Concurrency int // at least 1
@@ -118,6 +119,7 @@ type Policy struct {
 	Shadow      bool
 	URL         string
 	Secrets     []string
+	Headers     map[string]string
 	// MaxAttempts is 0 for the worker's own setting, or Unlimited.
 	MaxAttempts int
 	// MaxBackoff is the longest wait between attempts or probes; 0 leaves it to Weir.

@@ -182,6 +182,7 @@ func full(n int) Settings {
 		Limit: perSecond(int64(n)).Limit, Plan: &text, Concurrency: &n, Weight: &n, MaxBacklog: new(int64(n)), MaxAgeSeconds: new(int64(n)),
 		Overflow: new([]Overflow{OverflowDead, OverflowDrop}[n%2]), Adaptive: new(n == 1), Shadow: new(n == 1),
 		URL: new("https://u:hunter2@h/" + text + "?k=hunter2"), Secrets: []string{secret + strings.Repeat("AAAA", n)},
+		Headers:     map[string]string{"X-Api-Key": "hunter2" + text},
 		MaxAttempts: new(Attempts(n)), MaxBackoffSeconds: new(int64(2 * n)), PauseAfterSeconds: new(int64(3 * n)), TTLSeconds: new(int64(4 * n)),
 		Timezone: new([]calendar.Zone{"Asia/Tokyo", "UTC"}[n%2]), Hours: new([]calendar.Hours{"09:00-17:00", calendar.Always}[n%2]),
 	}
@@ -199,7 +200,7 @@ func TestEveryFieldMergesAndCompares(t *testing.T) {
 	}
 	want := &Policy{
 		Limits: *full(1).Limit, Concurrency: 1, Weight: 1, MaxBacklog: 1, MaxAge: time.Second, Overflow: OverflowDrop, Adaptive: true, Shadow: true,
-		URL: *full(1).URL, Secrets: full(1).Secrets, LimitFrom: Key{Kind: Default},
+		URL: *full(1).URL, Secrets: full(1).Secrets, Headers: full(1).Headers, LimitFrom: Key{Kind: Default},
 		MaxAttempts: 1, MaxBackoff: 2 * time.Second, PauseAfter: 3 * time.Second, TTL: 4 * time.Second, Timezone: "UTC",
 	}
 	if got := setOf(rule(Default, "", full(1))).Resolve("a", t0); !reflect.DeepEqual(got, want) {

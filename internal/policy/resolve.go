@@ -156,7 +156,7 @@ func (s *Set) tenantLayers(p *Policy, pattern, tenant string, now time.Time) []l
 // overlay fills p from the layers on top of merged, and returns what they add up to.
 func (s *Set) overlay(p *Policy, merged Settings, layers []layer) Settings {
 	for _, l := range layers {
-		merged = merged.Merge(*l.Settings)
+		merged = merged.under(*l.Settings)
 		if l.Limit != nil {
 			p.Limits, p.LimitFrom = *l.Limit, l.Key
 		}
@@ -206,7 +206,7 @@ func (p *Policy) fill(s Settings) {
 	p.Adaptive = valueOr(s.Adaptive, false)
 	p.Shadow = valueOr(s.Shadow, false)
 	p.URL = valueOr(s.URL, "")
-	p.Secrets = s.Secrets
+	p.Secrets, p.Headers = s.Secrets, s.Headers
 	p.MaxBackoff, p.PauseAfter, p.TTL = duration(s.MaxBackoffSeconds), duration(s.PauseAfterSeconds), duration(s.TTLSeconds)
 	if p.MaxAttempts = int(valueOr(s.MaxAttempts, 0)); p.MaxAttempts == int(UnlimitedAttempts) {
 		p.MaxAttempts = Unlimited

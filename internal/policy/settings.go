@@ -2,8 +2,10 @@ package policy
 
 import (
 	"cmp"
+	"maps"
 	"net/url"
 	"slices"
+	"strings"
 )
 
 // Placeholder stands for a secret in redacted settings. Check refuses to store it.
@@ -23,6 +25,7 @@ func (s Settings) Merge(over Settings) Settings {
 		Shadow:        cmp.Or(over.Shadow, s.Shadow),
 		URL:           cmp.Or(over.URL, s.URL),
 		Secrets:       s.Secrets,
+		Headers:       s.Headers,
 
 		MaxAttempts:       cmp.Or(over.MaxAttempts, s.MaxAttempts),
 		MaxBackoffSeconds: cmp.Or(over.MaxBackoffSeconds, s.MaxBackoffSeconds),
@@ -36,6 +39,9 @@ func (s Settings) Merge(over Settings) Settings {
 	if len(over.Secrets) > 0 {
 		merged.Secrets = over.Secrets
 	}
+	if len(over.Headers) > 0 {
+		merged.Headers = over.Headers
+	}
 	return merged
 }
 
@@ -48,27 +54,26 @@ func (s Settings) Equal(o Settings) bool {
 		same(s.MaxAttempts, o.MaxAttempts) && same(s.MaxBackoffSeconds, o.MaxBackoffSeconds) &&
 		same(s.PauseAfterSeconds, o.PauseAfterSeconds) && same(s.TTLSeconds, o.TTLSeconds) &&
 		same(s.Timezone, o.Timezone) && same(s.Hours, o.Hours) &&
-		same(s.URL, o.URL) && slices.Equal(s.Secrets, o.Secrets)
+		same(s.URL, o.URL) && slices.Equal(s.Secrets, o.Secrets) && maps.Equal(s.Headers, o.Headers)
 }
 
 func same[T comparable](a, b *T) bool {
 	return a == b || a != nil && b != nil && *a == *b
 }
 
-// Redacted returns s as it may be shown: Placeholder replaces each signing secret, and the
-// credentials and query of the URL.
+// Redacted returns s as it may be shown: Placeholder replaces each signing secret, each header's
+// value, and the credentials and query of the URL.
 func (s Settings) Redacted() Settings {
-	if len(s.Secrets) > 0 {
-		s.Secrets = slices.Repeat([]string{Placeholder}, len(s.Secrets))
-	}
-	if s.URL != nil {
-		s.URL = new(RedactURL(*s.URL))
-	}
-	return s
+	return s.MapSecrets(func(field, value string) string {
+		if field == URLField {
+			return RedactURL(value)
+		}
+		return Placeholder
+	})
 }
 
-// WithSecretsOf undoes Redacted for settings that were shown, edited and handed back: secrets
-// that are absent or placeholders, and a URL that is the stored one redacted, come from stored.
+// WithSecretsOf undoes Redacted for settings that were shown, edited and handed back: secrets and
+// headers that are absent or placeholders, and a URL that is the stored one redacted, come from stored.
 func (s Settings) WithSecretsOf(stored Settings) Settings {
 	shown := stored.Redacted()
 	if len(s.Secrets) == 0 || slices.Equal(s.Secrets, shown.Secrets) {
@@ -77,11 +82,25 @@ func (s Settings) WithSecretsOf(stored Settings) Settings {
 	if same(s.URL, shown.URL) {
 		s.URL = stored.URL
 	}
+	if len(s.Headers) == 0 {
+		s.Headers = stored.Headers
+		return s
+	}
+	s.Headers = tidyHeaders(s.Headers)
+	for name, value := range s.Headers {
+		if value == Placeholder {
+			s.Headers[name] = cmp.Or(stored.Headers[name], Placeholder)
+		}
+	}
 	return s
 }
 
 // RedactURL replaces a URL's credentials and query with Placeholder.
 func RedactURL(text string) string {
+	if IsSealed(text) {
+		_, shown, _ := strings.Cut(text, " ")
+		return cmp.Or(shown, Placeholder)
+	}
 	u, err := url.Parse(text)
 	if err != nil {
 		return Placeholder

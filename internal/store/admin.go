@@ -34,6 +34,10 @@ type Admin interface {
 	History(ctx context.Context, name string, limit int) ([]Edit, error)
 	// Undoable returns the changes that have the ID, in their order, unless they are older than UndoWithin.
 	Undoable(ctx context.Context, id int64) ([]Undoable, error)
+	// RewriteSecrets passes the settings that may hold secrets through change: those of rules, and
+	// those kept for an undo. It redacts the rest of the history anew. Rules that change raise the
+	// version, and enter no history. Like an edit, it raises the pool to SecondFormat.
+	RewriteSecrets(ctx context.Context, change func(policy.Key, policy.Settings) policy.Settings) (Rewritten, error)
 
 	// Tenant returns ErrNotFound for a tenant that has had no message.
 	Tenant(ctx context.Context, name string) (Tenant, error)
@@ -71,7 +75,7 @@ type Admin interface {
 type Page struct{ Offset, Limit int }
 
 // Edit is one change of a rule. Before or After is nil where there was or is no rule.
-// Both have their Secrets replaced by as many empty strings.
+// Both are redacted, with empty strings for Secrets. The first release left the URL as it was.
 type Edit struct {
 	// ID is shared by the changes of one transaction. It is 0 if the first release, or its schema, recorded them.
 	ID int64
@@ -81,6 +85,9 @@ type Edit struct {
 	Before, After *policy.Settings
 	ExpiresAt     time.Time
 }
+
+// Rewritten counts the rows that RewriteSecrets changed.
+type Rewritten struct{ Rules, Edits int }
 
 // UndoWithin is how long an edit can be undone, and so how long the secrets that it removed are kept.
 const UndoWithin = 7 * 24 * time.Hour

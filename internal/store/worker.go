@@ -131,6 +131,8 @@ type WorkerStatus struct {
 	BufferUsed int64         `json:"buffer_used"`
 	// RulesVersion is the View.Version whose rules the worker applies. The first release gives none.
 	RulesVersion int64 `json:"rules_version,omitempty"`
+	// Keys are the IDs of those with which the worker can decrypt secrets.
+	Keys []string `json:"keys,omitempty"`
 	// Lag is measured by the lead alone.
 	Lag  *Lag `json:"lag,omitempty"`
 	Busy Busy `json:"busy,omitzero"`
@@ -267,6 +269,7 @@ type ShardSummary struct {
 type Retention struct {
 	Minutes     time.Duration
 	DeadLetters time.Duration
+	History     time.Duration
 	// Days are what minutes past their retention are added to.
 	Days time.Duration
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/weir/weir/consumer/internal/engine/errand"
@@ -83,7 +84,7 @@ func (l *lane) setPolicy() {
 	if changed || l.queue.Count().Len() > 0 {
 		l.touch()
 	}
-	if p.URL != old.URL || !slices.Equal(p.Secrets, old.Secrets) {
+	if p.URL != old.URL || !slices.Equal(p.Secrets, old.Secrets) || !maps.Equal(p.Headers, old.Headers) {
 		l.wake()
 	} else if old.Paused && !p.Paused && l.endpoint.Pardon() {
 		l.markStale() // or its next refusal would pause it again

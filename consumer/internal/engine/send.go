@@ -131,7 +131,7 @@ type call struct {
 
 func (l *lane) send(items []*fifo.Item) {
 	s := l.s
-	webhook := delivery.Webhook{URL: l.policy.URL, Secrets: l.policy.Secrets}
+	webhook := delivery.Webhook{URL: l.policy.URL, Secrets: l.policy.Secrets, Headers: l.policy.Headers}
 	c := &call{items: items, batch: make([]delivery.Message, len(items)), at: s.now}
 	c.capped = !l.uncapped() && s.sharedCap.limits != nil
 	var bytes int64

@@ -214,6 +214,7 @@ func TestAWaitEndsWhenItsCauseChanges(t *testing.T) {
 	for name, change := range map[string]func(*pool){
 		"a new URL":    func(p *pool) { p.setRule(policy.Tenant, "acme", policy.Settings{URL: new("https://acme.example/new")}) },
 		"a new secret": func(p *pool) { p.setRule(policy.Tenant, "acme", policy.Settings{Secrets: []string{"whsec_c2VjcmV0"}}) },
+		"a new header": func(p *pool) { p.setRule(policy.Tenant, "acme", policy.Settings{Headers: map[string]string{"A": "b"}}) },
 		"an order":     func(p *pool) { p.order(store.Order{Kind: store.Wake, Tenant: "acme"}) },
 	} {
 		for _, code := range []int{429, 500} {

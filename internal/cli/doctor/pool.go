@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/weir/weir/internal/config/settings"
 	"github.com/weir/weir/internal/finding"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/policy/seal"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/postgres"
 	"github.com/weir/weir/internal/version"
@@ -26,6 +28,7 @@ func inspectStore(ctx context.Context, s *settings.Settings, mistakes settings.M
 		inspectDefault(s, nil, r)
 	case postgres.SchemaPresent:
 		if rules, _, err := db.Rules(ctx, 0); !r.Failed("default limit", err, finding.TryAgain) {
+			inspectSecrets(s, rules, r)
 			inspectDefault(s, rules, r)
 		}
 		stored, err := db.Pool(ctx)
@@ -59,6 +62,28 @@ func inspectDefault(s *settings.Settings, stored []policy.Rule, r finding.Report
 		r.OK(check, "%s, from WEIR_DEFAULT_LIMIT", own)
 	default:
 		r.OK(check, "from the default's plan")
+	}
+}
+
+// inspectSecrets says nothing of a pool that has no secret.
+func inspectSecrets(s *settings.Settings, rules []policy.Rule, r finding.Report) {
+	const check = "secrets"
+	keys, plain, all := s.SecretsKeys(), 0, 0
+	for _, rule := range rules {
+		for _, value := range rule.Settings.SecretValues() {
+			if all++; len(keys) == 0 || seal.KeyOf(value) != keys.IDs()[0] {
+				plain++
+			}
+		}
+	}
+	switch {
+	case all == 0 || r.Failed(check, keys.OpenAll(slices.Clone(rules), time.Now()), "correct WEIR_SECRETS_KEY"):
+	case len(keys) == 0:
+		r.Warn(check, "Postgres holds them unencrypted", "set WEIR_SECRETS_KEY, and run `weir pool encrypt`")
+	case plain > 0:
+		r.Warn(check, fmt.Sprintf("%d of %d are not encrypted with the first key", plain, all), "run `weir pool encrypt`")
+	default:
+		r.OK(check, "all are encrypted with the first key")
 	}
 }
 

@@ -173,6 +173,10 @@ func (c *collector) settings(f *fields) policy.Settings {
 	for secret := range strings.FieldsFuncSeq(f.row[colSecrets], func(c rune) bool { return c == ',' || c == ';' || unicode.IsSpace(c) }) {
 		s.Secrets = append(s.Secrets, strings.Clone(secret))
 	}
+	var err error
+	if s.Headers, err = policy.ParseHeaders(strings.Clone(f.row[colHeaders])); err != nil {
+		f.causes = append(f.causes, err.Error())
+	}
 	return s
 }
 

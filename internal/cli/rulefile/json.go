@@ -49,6 +49,12 @@ func (r *row) fillJSON(object gjson.Result) error {
 			for _, secret := range value.ForEach {
 				r[col] += secret.String() + " "
 			}
+		case col == colHeaders && value.IsObject() && len(value.Raw) <= maxCellBytes:
+			for name, text := range value.ForEach {
+				if err := r.addHeader(name.Str, text.String(), text.Type != gjson.JSON); err != nil {
+					return err
+				}
+			}
 		default:
 			return errNested(col)
 		}

@@ -37,6 +37,7 @@ const (
 	colClass
 	colPriority
 	colSecrets
+	colHeaders
 	colNote
 	columns
 )
@@ -45,12 +46,12 @@ var columnNames = [columns]string{
 	"kind", "tenant", "limit", "plan", "concurrency", "weight", "max_backlog", "max_age",
 	"overflow", "adaptive", "shadow", "url", "expires",
 	"max_attempts", "max_backoff", "pause_after", "ttl", "timezone", "hours", "class", "priority",
-	"secrets", "note",
+	"secrets", "headers", "note",
 }
 
 var aliases = map[string]column{
 	"name": colTenant, "tenantid": colTenant, "tenantname": colTenant, "limits": colLimit, "ratelimit": colLimit,
-	"maxbacklog": colMaxBacklog, "maxage": colMaxAge, "expiresat": colExpires, "secret": colSecrets,
+	"maxbacklog": colMaxBacklog, "maxage": colMaxAge, "expiresat": colExpires, "secret": colSecrets, "header": colHeaders,
 	"maxattempts": colMaxAttempts, "maxbackoff": colMaxBackoff, "pauseafter": colPauseAfter, "tz": colTimezone,
 	"notes": colNote, "comment": colNote, "comments": colNote, "description": colNote, "remarks": colNote,
 }
@@ -120,6 +121,15 @@ func looksSecret(text string) bool {
 
 // row is a rule as text. An empty cell sets nothing.
 type row [columns]string
+
+// addHeader adds a line to the row's headers.
+func (r *row) addHeader(name, value string, isText bool) error {
+	if !isText || len(name)+len(value) > maxCellBytes || strings.ContainsAny(name, ":#\n") || strings.Contains(strings.TrimSpace(value), "\n") {
+		return fmt.Errorf("%s takes a name and one line of text for each header", colHeaders)
+	}
+	r[colHeaders] += name + ": " + strings.TrimSpace(value) + "\n"
+	return nil
+}
 
 func inFiles(k policy.Kind) bool {
 	return k == policy.Tenant || k == policy.Pattern || k == policy.Plan || k == policy.Default || k == policy.Cap

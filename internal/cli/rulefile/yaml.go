@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -76,6 +77,13 @@ func (r *row) fillYAML(mapping *yaml.Node) error {
 		case col == colSecrets && value.Kind == yaml.SequenceNode:
 			if r[col], err = joinSecrets(value.Content); err != nil {
 				return err
+			}
+		case col == colHeaders && value.Kind == yaml.MappingNode && len(value.Content) <= 2*policy.MaxHeaders:
+			for pair := range slices.Chunk(value.Content, 2) {
+				text := followed(pair[1])
+				if err := r.addHeader(pair[0].Value, text.Value, text.Kind == yaml.ScalarNode && !isNull(text)); err != nil {
+					return err
+				}
 			}
 		default:
 			return errNested(col)

@@ -68,9 +68,9 @@ type Result struct {
 	Limit     string `json:"limit"`
 	Delivered int    `json:"delivered"`
 	// NeverPass counts the messages that cost more than a window's count, and become dead letters.
-	NeverPass   int     `json:"never_pass"`
+	NeverPass int `json:"never_pass"`
 	// Expired counts those that overflow, having waited for the time to live.
-	Expired int `json:"expired"`
+	Expired     int     `json:"expired"`
 	PeakBacklog int     `json:"peak_backlog"`
 	MedianWait  float64 `json:"median_wait_seconds"`
 	P99Wait     float64 `json:"p99_wait_seconds"`

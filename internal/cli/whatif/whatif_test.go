@@ -70,7 +70,7 @@ func TestMeasuresAgreeWithCounting(t *testing.T) {
 			at += time.Duration(rapid.IntRange(0, 8).Draw(t, "gap")) * 100 * time.Millisecond
 			traffic.Arrivals = append(traffic.Arrivals, Arrival{at, rapid.Int64Range(1, 6).Draw(t, "cost")})
 		}
-		p := must(playThrough(context.Background(), traffic, limits[0]))
+		p := must(playThrough(context.Background(), traffic, limits[0], Terms{}))
 		backlog, most := 0, 0
 		for i, a := range p.passed {
 			waiting, within := 0, 0

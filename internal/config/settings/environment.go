@@ -23,6 +23,7 @@ import (
 type Variables struct {
 	Pool        text `envconfig:"WEIR_POOL" default:"default"`
 	DatabaseURL text `envconfig:"WEIR_DATABASE_URL" secret:"true"`
+	SecretsKey  text `envconfig:"WEIR_SECRETS_KEY" secret:"true"`
 
 	Source        text `envconfig:"WEIR_SOURCE" default:"nats" oneof:"nats, kafka"`
 	Start         text `envconfig:"WEIR_START" default:"earliest" oneof:"earliest, latest"`
@@ -87,6 +88,7 @@ type Variables struct {
 	DrainTimeout        duration `envconfig:"WEIR_DRAIN_TIMEOUT" default:"10s" range:"1ms to 1h"`
 	CounterRetention    duration `envconfig:"WEIR_COUNTER_RETENTION" default:"7d" range:"1s to 3650d" zero:"forever, for ever, unlimited, 0"`
 	UsageRetention      duration `envconfig:"WEIR_USAGE_RETENTION" default:"400d" range:"1d to 3650d" zero:"forever, for ever, unlimited, 0"`
+	HistoryRetention    duration `envconfig:"WEIR_HISTORY_RETENTION" default:"400d" range:"1s to 3650d" zero:"forever, for ever, unlimited, 0"`
 	DeadLetterRetention duration `envconfig:"WEIR_DEAD_LETTER_RETENTION" default:"forever" range:"1s to 3650d" zero:"forever, for ever, unlimited, 0"`
 
 	HTTPAddr       text   `envconfig:"WEIR_HTTP_ADDR" default:"127.0.0.1:8080"`

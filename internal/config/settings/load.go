@@ -18,6 +18,7 @@ import (
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/message/delivery"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/policy/seal"
 )
 
 // Need says which variables a program depends on. The others are read too, but a mistake in one
@@ -100,6 +101,9 @@ func (r *reader) settings(s *Settings, need Need) {
 		r.fail(&r.DatabaseURL, "is required: a URL such as postgres://user:password@host/db")
 	}
 
+	r.ignoring = need == Producer || remote || offline
+	s.SecretsKeys = following(r, (*reader).secretsKeys)
+
 	heed(Worker, OwnSink, Broker, Producer)
 	r.source(s)
 	heed(Worker, OwnSink, Broker)
@@ -173,6 +177,14 @@ func (r *reader) database(v *text) Secret {
 	return Secret(text)
 }
 
+func (r *reader) secretsKeys() seal.Keys {
+	keys, err := seal.Parse(splitList(r.text(&r.SecretsKey), isSeparator))
+	if err != nil {
+		r.fail(&r.SecretsKey, "is wrong: %v", err)
+	}
+	return keys
+}
+
 func foreignScheme(text string) bool {
 	scheme, _, ok := strings.Cut(text, "://")
 	return ok && !strings.Contains(scheme, "=") && scheme != "postgres" && scheme != "postgresql"
@@ -195,7 +207,7 @@ func (r *reader) tuning(s *Settings) {
 	}
 	s.BusyScope = delivery.Scope(get(r, &r.BusyScope))
 	s.CounterRetention, s.DeadLetterRetention = get(r, &r.CounterRetention), get(r, &r.DeadLetterRetention)
-	s.UsageRetention = get(r, &r.UsageRetention)
+	s.UsageRetention, s.HistoryRetention = get(r, &r.UsageRetention), get(r, &r.HistoryRetention)
 }
 
 // observing leaves the demo's address empty unless it was given.

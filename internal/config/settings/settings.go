@@ -16,6 +16,7 @@ import (
 	"github.com/weir/weir/internal/message/delivery"
 	"github.com/weir/weir/internal/message/extract"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/policy/seal"
 )
 
 // Secret is text that prints, logs and marshals as a placeholder. Convert it to string to use it.
@@ -27,6 +28,8 @@ type Settings struct {
 	DatabaseURL Secret
 	// DB, if set, is a program's own way to the database.
 	DB *pgxpool.Pool `json:"-"`
+	// SecretsKeys gives the keys that encrypt the secrets of rules, as they are on disk now.
+	SecretsKeys func() seal.Keys `json:"-"`
 
 	// Source is "nats" or "kafka". NATS and Kafka are filled as far as source and sink need them.
 	Source string
@@ -59,7 +62,7 @@ type Settings struct {
 	LeaseTTL time.Duration
 
 	// A retention is zero for ever.
-	CounterRetention, UsageRetention, DeadLetterRetention time.Duration
+	CounterRetention, UsageRetention, HistoryRetention, DeadLetterRetention time.Duration
 
 	// HTTPAddr is empty for no server.
 	HTTPAddr string

@@ -76,7 +76,10 @@ func TestDefaults(t *testing.T) {
 	}
 	want.DatabaseURL, want.NATS.Stream = "postgres://weir:hunter2@db/weir", "JOBS"
 	want.Sink = Sink{Kind: "http", Target: "http://sink/{tenant}?key=hunter2"}
-	want.log = got.log
+	if keys := got.SecretsKeys(); len(keys) != 0 {
+		t.Errorf("keys = %v", keys.IDs())
+	}
+	want.log, want.SecretsKeys, got.SecretsKeys = got.log, nil, nil
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}

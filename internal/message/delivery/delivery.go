@@ -45,6 +45,8 @@ type Webhook struct {
 	URL string
 	// Secrets are Standard Webhooks signing secrets. Each one signs the request.
 	Secrets []string
+	// Headers are the tenant's own, by name. They win over the sink's and the message's.
+	Headers map[string]string
 	// ID is the webhook-id, where WEIR_ID_FROM found one. It is the only field that comes from the message.
 	ID string
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/policy/seal"
 	"github.com/weir/weir/internal/store"
 )
 
@@ -73,6 +74,7 @@ type Reports interface {
 // Service is the Operator that works on the store. It is safe for concurrent use.
 type Service struct {
 	store store.Store
+	keys  func() seal.Keys
 
 	// editing keeps this process's read-change-write cycles on rules apart.
 	editing sync.Mutex
@@ -87,7 +89,7 @@ var _ Operator = (*Service)(nil)
 
 // New returns the service of the store's pool.
 func New(s store.Store) *Service {
-	return &Service{store: s, rules: new(policy.Set)}
+	return &Service{store: s, keys: seal.None, rules: new(policy.Set)}
 }
 
 // Count is how many messages something applied to.

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -29,6 +30,7 @@ type Applied struct {
 	Changes   []Change `json:"changes"`
 	Unchanged int      `json:"unchanged" doc:"Given rules that were stored already, or have expired."`
 	Version   int64    `json:"version" doc:"That of the rules before the changes."`
+	Notes     []string `json:"notes" doc:"Warnings, such as of a weak signing secret."`
 }
 
 func (s *Service) ApplyRules(ctx context.Context, req ApplyRules) (Applied, error) {
@@ -42,7 +44,7 @@ func (s *Service) ApplyRules(ctx context.Context, req ApplyRules) (Applied, erro
 	if err != nil {
 		return Applied{}, err
 	}
-	result := Applied{DryRun: req.DryRun, Changes: e.changes, Unchanged: len(req.Rules), Version: e.version}
+	result := Applied{DryRun: req.DryRun, Changes: e.changes, Unchanged: len(req.Rules), Version: e.version, Notes: req.secretNotes()}
 	for _, c := range e.changes {
 		if c.After != nil {
 			result.Unchanged--
@@ -79,7 +81,7 @@ func (req ApplyRules) draft(rules *policy.Set, now time.Time) ([]policy.Rule, er
 		r.Settings = r.Settings.WithSecretsOf(old.Settings)
 		if twin := first[r.Key] - 1; twin != i {
 			problems.addf("%s (%s): repeats %s", req.place(i), row.RuleName, req.place(twin))
-		} else if err := checkRule(r, planExists); err != nil {
+		} else if err := cmp.Or(checkGiven(row.Settings), checkRule(r, planExists)); err != nil {
 			problems.addf("%s (%s): %v", req.place(i), row.RuleName, err)
 		} else {
 			edits = append(edits, r)

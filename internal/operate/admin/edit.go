@@ -78,13 +78,16 @@ func (s *Service) prepare(ctx context.Context, c Condition, propose draft) (e ed
 		if err != nil {
 			return err
 		}
+		secrets := s.sealerFor(view)
 		for _, r := range proposed {
+			old, _ := rules.Get(r.Key)
+			r.Settings = secrets.own.Keep(r.Key, r.Settings, old.Settings)
 			if change, differs := compare(rules, r, view.Now); differs {
 				r.ReadAt, r.LosesSecrets = readAt, losesSecrets(rules, r)
 				edits, e.changes = append(edits, r), append(e.changes, change)
 			}
 		}
-		return checkOutcome(rules, edits, view.Now)
+		return cmp.Or(checkOutcome(rules, edits, view.Now), secrets.seal(rules, edits))
 	})
 	return e, edits, err
 }

@@ -2,6 +2,8 @@ package admin
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/policy"
@@ -38,6 +40,7 @@ type Policy struct {
 	Shadow        bool            `json:"shadow"`
 	URL           string          `json:"url" doc:"Without its credentials and query."`
 	Secrets       int             `json:"secrets" doc:"How many signing secrets it has."`
+	Headers       []string        `json:"headers" doc:"The names of its own request headers."`
 
 	MaxAttempts       policy.Attempts `json:"max_attempts" doc:"-1 is unlimited, and 0 leaves it to the workers' WEIR_MAX_ATTEMPTS."`
 	MaxBackoffSeconds int64           `json:"max_backoff_seconds" doc:"0 leaves it to Weir."`
@@ -87,7 +90,7 @@ func policyOf(rules *policy.Set, q PolicyQuery, now time.Time) Policy {
 		Tenant: tenant, Limit: limitText(p), Plan: p.Plan, Concurrency: p.Concurrency, Weight: p.Weight,
 		Paused: p.Paused, MaxBacklog: p.MaxBacklog, MaxAgeSeconds: int64(p.MaxAge / time.Second),
 		Overflow: p.Overflow, Adaptive: p.Adaptive, Shadow: p.Shadow,
-		URL: policy.RedactURL(p.URL), Secrets: len(p.Secrets),
+		URL: policy.RedactURL(p.URL), Secrets: len(p.Secrets), Headers: append([]string{}, slices.Sorted(maps.Keys(p.Headers))...),
 		MaxAttempts: policy.Attempts(p.MaxAttempts), MaxBackoffSeconds: int64(p.MaxBackoff / time.Second),
 		PauseAfterSeconds: int64(p.PauseAfter / time.Second), TTLSeconds: int64(p.TTL / time.Second),
 		Timezone: p.Timezone, Hours: p.Hours.Hours(),

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/policy/seal"
 )
 
 const maxTemporary = 3660 * 24 * time.Hour
@@ -17,6 +18,7 @@ const maxTemporary = 3660 * 24 * time.Hour
 type SetRule struct {
 	RuleName
 	policy.Settings
+	AddSecrets []string `json:"add_secrets,omitempty" doc:"Signing secrets to put beside those that the rule has."`
 	Unset      []string `json:"unset,omitempty" doc:"Fields to leave to the rules below again."`
 	ForSeconds int64    `json:"for_seconds,omitempty" doc:"Change the temporary rule instead, and let it expire after this long."`
 	Condition
@@ -43,7 +45,7 @@ func (s *Service) SetRule(ctx context.Context, req SetRule) (RuleSet, error) {
 	}
 	var result RuleSet
 	e, err := s.editIf(ctx, req.Condition, false, func(rules *policy.Set, now time.Time) ([]policy.Rule, error) {
-		r, err := req.applyTo(rules, now)
+		r, err := req.applyTo(rules, s.keys(), now)
 		if err != nil {
 			return nil, err
 		}
@@ -60,11 +62,14 @@ func (s *Service) SetRule(ctx context.Context, req SetRule) (RuleSet, error) {
 	return result, nil
 }
 
-func (req SetRule) applyTo(rules *policy.Set, now time.Time) (policy.Rule, error) {
+func (req SetRule) applyTo(rules *policy.Set, keys seal.Keys, now time.Time) (policy.Rule, error) {
 	key := req.key(req.ForSeconds > 0)
 	old, exists := current(rules, key, now)
-	if given := !req.Equal(policy.Settings{}) || len(req.Unset) > 0 || exists && key.Temporary; !given {
+	if given := !req.Equal(policy.Settings{}) || len(req.AddSecrets) > 0 || len(req.Unset) > 0 || exists && key.Temporary; !given {
 		return old, Invalid.errorf("nothing to set for %s: give a limit or another field", req.RuleName)
+	}
+	if err := checkGiven(req.Settings); err != nil {
+		return old, err
 	}
 	without, err := unsetter(req.Unset)
 	if err != nil {
@@ -74,6 +79,9 @@ func (req SetRule) applyTo(rules *policy.Set, now time.Time) (policy.Rule, error
 	r := policy.Rule{Key: key, Settings: kept.Merge(req.Settings).WithSecretsOf(kept)}
 	// With no rule, the fields are unset already.
 	r.Deleted = !exists && r.Settings.Equal(policy.Settings{})
+	if err := addSecrets(&r, req.AddSecrets, keys); err != nil {
+		return old, err
+	}
 	if key.Temporary {
 		r.ExpiresAt = expiry(now, req.ForSeconds)
 	}
@@ -157,6 +165,7 @@ var unsetters = map[string]func(*policy.Settings){
 	"shadow":      func(s *policy.Settings) { s.Shadow = nil },
 	"url":         func(s *policy.Settings) { s.URL = nil },
 	"secrets":     func(s *policy.Settings) { s.Secrets = nil },
+	"headers":     func(s *policy.Settings) { s.Headers = nil },
 
 	"max-attempts": func(s *policy.Settings) { s.MaxAttempts = nil },
 	"max-backoff":  func(s *policy.Settings) { s.MaxBackoffSeconds = nil },
@@ -178,7 +187,7 @@ func (req SetRule) notes(rules *policy.Set, r policy.Rule, now time.Time) []stri
 	if r.Kind == policy.Plan && r.Class != "" && !hasPlan(rules, r.Name) {
 		notes = append(notes, fmt.Sprintf("there is no plan %q yet, so the rule applies to nobody; `weir plan set` without --class creates one", r.Name))
 	}
-	if warning := policy.WarnOfSecrets(req.Secrets); warning != "" {
+	if warning := policy.WarnOfSecrets(slices.Concat(req.Secrets, req.AddSecrets)); warning != "" {
 		notes = append(notes, warning)
 	}
 	return notes

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -12,12 +13,21 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store/memstore"
 )
 
 var withTokens = Config{AdminToken: "admin-token", ViewerToken: "viewer-token"}
 
-func newHandler(cfg Config) http.Handler { return Handler(admin.New(memstore.New()), cfg) }
+// newHandler serves a pool that has no rule, and an edit to undo.
+func newHandler(cfg Config) http.Handler {
+	service, target := admin.New(memstore.New()), admin.RuleName{Kind: policy.Tenant, Name: "former"}
+	_, setErr := service.SetRule(context.Background(), admin.SetRule{RuleName: target, Settings: policy.Settings{Weight: new(2)}})
+	if _, err := service.DeleteRule(context.Background(), admin.DeleteRule{RuleName: target}); err != nil {
+		panic(errors.Join(setErr, err))
+	}
+	return Handler(service, cfg)
+}
 
 type route struct{ method, path string }
 

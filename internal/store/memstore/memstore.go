@@ -115,6 +115,9 @@ func (s *Store) Prune(ctx context.Context, keep store.Retention) error {
 			return !d.Replaying && now.Sub(d.At) > keep.DeadLetters
 		})
 	}
+	if keep.History > 0 {
+		s.history = slices.DeleteFunc(s.history, func(e edit) bool { return now.Sub(e.at) > keep.History })
+	}
 	s.dropOldSecrets(now)
 	s.pruneClasses(now.Add(-input.ClassLifetime))
 	s.orders = slices.DeleteFunc(s.orders, func(o *order) bool { return now.Sub(o.placedAt) > input.OrderLifetime })

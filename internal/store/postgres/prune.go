@@ -11,6 +11,9 @@ import (
 // pruneBatch is the most rows that one transaction of Prune removes.
 const pruneBatch = 5000
 
+// oldestEdits spares the history an index by time: its IDs are in that order.
+const oldestEdits = `id = ANY (ARRAY(SELECT id FROM weir.edits WHERE pool = $1 ORDER BY id LIMIT $3))`
+
 func (s *Store) Prune(ctx context.Context, keep store.Retention) error {
 	hasDays, err := s.hasDays(ctx)
 	if err != nil {
@@ -32,6 +35,7 @@ func (s *Store) Prune(ctx context.Context, keep store.Retention) error {
 		{table: "blobs", time: "freed_at", condition: "true", age: input.FreedBlobLifetime},
 		{table: "dead_letters", time: "at", condition: "serial IS NULL", age: keep.DeadLetters},
 		{table: "shard_minutes", time: "minute", condition: "true", age: keep.Minutes},
+		{table: "edits", time: "at", condition: oldestEdits, age: keep.History},
 		minutes, days,
 	} {
 		if err := s.prune(ctx, p); err != nil {

@@ -20,11 +20,15 @@ import (
 // The pool is first raised to the format that the edit needs.
 func (s *Store) beginEdit(format int) *batch {
 	b := s.beginWrite(noJIT)
+	s.lockVersion(b, format)
+	return b
+}
+
+func (s *Store) lockVersion(b *batch, format int) {
 	if format > store.FirstFormat {
 		b.Queue(`SELECT weir.require_format($1, $2)`, s.pool, format)
 	}
 	b.Queue(`INSERT INTO weir.versions AS v (pool) VALUES ($1) ON CONFLICT (pool) DO UPDATE SET version = v.version`, s.pool)
-	return b
 }
 
 func (s *Store) Rules(ctx context.Context, after int64) (rules []policy.Rule, version int64, err error) {

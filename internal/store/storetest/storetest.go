@@ -19,6 +19,7 @@ func Run(t *testing.T, open Builds) {
 	t.Run("SumsSaturate", func(t *testing.T) { sumsSaturate(&fixture{T: t, s: known(t)}) })
 	t.Run("Failures", func(t *testing.T) { failures(&fixture{T: t, s: known(t)}) })
 	t.Run("Undoable", func(t *testing.T) { undoable(&fixture{T: t, s: known(t)}) })
+	t.Run("RewriteSecrets", func(t *testing.T) { rewriteSecrets(&fixture{T: t, s: known(t)}) })
 	t.Run("OldMinutesBecomeDays", func(t *testing.T) { oldMinutesBecomeDays(&fixture{T: t, s: known(t)}) })
 	t.Run("ClassRows", func(t *testing.T) { classRows(&fixture{T: t, s: known(t)}) })
 	t.Run("ManyClasses", func(t *testing.T) { manyClasses(&fixture{T: t, s: known(t)}) })
@@ -60,6 +61,7 @@ func RunFirstFormat(t *testing.T, open func(*testing.T) store.Store) {
 		{"PruneMinutes", pruneMinutes},
 		{"Rules", rules},
 		{"History", history},
+		{"PruneHistory", pruneHistory},
 		{"RacingEdits", racingEdits},
 		{"OutdatedEdits", outdatedEdits},
 		{"Orders", orders},

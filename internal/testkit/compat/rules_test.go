@@ -20,6 +20,8 @@ func TestNewRuleFieldsNeedANewFormat(t *testing.T) {
 			value.Set(reflect.New(field.Type.Elem()))
 		case reflect.Slice:
 			value.Set(reflect.MakeSlice(field.Type, 1, 1))
+		case reflect.Map:
+			value.Set(reflect.MakeMap(field.Type))
 		default:
 			t.Fatalf("this test cannot set %s, a %s", field.Name, field.Type)
 		}

@@ -123,11 +123,14 @@ const describe = p => facts([
   ['Adaptive', p.adaptive && 'Slows down when the sink struggles'],
   ['Shadow mode', p.shadow && 'Nothing waits; what would have is counted'],
   ['URL', p.url],
+  ['Headers', p.headers.join(', ')],
 ]);
 
 function whatChanged({ kind, before = {}, after, temporary }) {
   if (kind === 'pause') return after ? `Paused${temporary ? ' for a time' : ''}` : 'Pause ended';
   if (!after) return temporary ? 'Temporary rule ended' : 'Rule deleted';
+  const named = rule => (rule.headers ? { ...rule, headers: Object.keys(rule.headers) } : rule);
+  [before, after] = [named(before), named(after)];
   const fields = Object.keys({ ...before, ...after }).filter(field => String(before[field]) !== String(after[field]));
   const changes = fields.map(field => `${field.replaceAll('_', ' ')} ${field === 'max_attempts' && after[field] < 0 ? 'unlimited' : after[field] ?? 'unset'}`).join(', ') || 'renewed';
   return format.sentence(changes) + (temporary ? ', for a time' : '');

@@ -108,9 +108,8 @@ func encodeRule(r policy.Rule) (e Rule, err error) {
 		return e, err
 	}
 	e.Redacted = e.Settings
-	if n := len(r.Settings.Secrets); n > 0 {
-		r.Settings.Secrets = make([]string, n)
-		e.Redacted, err = json.Marshal(r.Settings)
+	if shown := forHistory(r.Settings); !shown.Equal(r.Settings) {
+		e.Redacted, err = json.Marshal(shown)
 	}
 	return e, err
 }
