@@ -137,3 +137,29 @@ func TestFailuresSayWhy(t *testing.T) {
 		}
 	}
 }
+
+// Each message reserves 400 of 1,000, so unsettled only two would go in a day.
+func TestASinkSettlesItsCostOrSkips(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls []string
+		pool := consumertest.Start(t, consumer.Config{DefaultLimit: "1000/day fixed", DefaultConcurrency: 1, CostFrom: "json:most"},
+			sinks.Func(func(ctx context.Context, m sinks.Message) error {
+				if len(calls)%2 == 0 {
+					calls = append(calls, "skip")
+					return fmt.Errorf("opted out: %w", sinks.ErrSkip)
+				}
+				calls = append(calls, "send")
+				sinks.Settle(ctx, 250)
+				return nil
+			}))
+		for range 10 {
+			pool.Publish(sinks.Message{Tenant: "acme", Body: []byte(`{"most":400}`)})
+		}
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		dead, err := pool.Admin().DeadLetters(t.Context(), "", 0)
+		if got := strings.Join(calls, " "); got != "skip send skip send skip send" || err != nil || len(dead) > 0 {
+			t.Errorf("the sink saw %q, and the dead letters are %v, %v", got, dead, err)
+		}
+	})
+}
