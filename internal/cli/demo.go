@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"os/exec"
@@ -22,29 +23,30 @@ import (
 )
 
 func demoCommand() *cobra.Command {
-	duration := 10 * time.Minute
+	duration, scenario := 10*time.Minute, demo.Flood
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "See Weir at work, with nothing to set up",
 		Long: `Run a NATS server, a worker and a receiver in this process, with one tenant that floods
-and four that do not, and watch each tenant's rate, backlog and wait.
+and four that do not, and watch each tenant's rate, backlog and wait. --scenario shows another job.
 
 It uses Postgres if WEIR_DATABASE_URL is set, in a pool of its own, and else memory. The dashboard
 is at WEIR_HTTP_ADDR, else 127.0.0.1:8080 or a free port. It removes its pool and files at the end.`,
-		Example: "  weir demo\n  weir demo --duration 30s",
+		Example: "  weir demo\n  weir demo --scenario webhooks --duration 30s",
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return runDemo(cmd, duration) },
+		RunE:    func(cmd *cobra.Command, _ []string) error { return runDemo(cmd, scenario, duration) },
 	}
 	cmd.Flags().Var(into("duration", &duration, units.Duration), "duration", "stop after this long; 0 runs until Ctrl-C (default 10m)")
-	cmd.AddCommand(demoTrafficCommand())
+	addScenarioFlag(cmd, &scenario)
+	cmd.AddCommand(demoTrafficCommand(), demoEndpointCommand())
 	return cmd
 }
 
-func runDemo(cmd *cobra.Command, duration time.Duration) error {
-	s, err := settings.Load(settings.Demo)
-	if err != nil {
-		return err
-	}
+func addScenarioFlag(cmd *cobra.Command, scenario **demo.Scenario) {
+	cmd.Flags().Var(into("name", scenario, demo.Named), "scenario", "one of "+demo.Names()+" (default flood)")
+}
+
+func runDemo(cmd *cobra.Command, scenario *demo.Scenario, duration time.Duration) error {
 	// A closed pipe or terminal must not end the process before it has cleaned up.
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP)
@@ -53,16 +55,16 @@ func runDemo(cmd *cobra.Command, duration time.Duration) error {
 	o := outputOf(cmd)
 	log := slog.New(slog.NewTextHandler(o.stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	var receiver *demo.Receiver
-	err = demo.Run(ctx, s, log, func(ctx context.Context, d *demo.Demo) error {
+	err := demo.Run(ctx, scenario, log, func(ctx context.Context, d *demo.Demo) error {
 		receiver = d.Receiver
 		ctx, cancel := within(ctx, duration)
 		defer cancel()
 		if o.json {
-			introduce(o.note, d, s)
+			introduce(o.note, d, scenario)
 			<-ctx.Done()
 			return nil
 		}
-		introduce(o.line, d, s)
+		introduce(o.line, d, scenario)
 		if err := o.flush(); err != nil {
 			return err
 		}
@@ -82,11 +84,12 @@ func within(ctx context.Context, d time.Duration) (context.Context, context.Canc
 	return context.WithTimeout(ctx, d)
 }
 
-func introduce(line func(string, ...any), d *demo.Demo, s *settings.Settings) {
-	line("Every tenant may send %d/s. %s publishes %d/s for %s; nobody else waits.", demo.Limit, demo.Flooder, demo.FloodRate, demo.FloodLength)
-	line("The endpoint refuses a few of %s's messages, which become dead letters.", demo.Refuser)
+func introduce(line func(string, ...any), d *demo.Demo, s *demo.Scenario) {
+	for _, sentence := range s.Story {
+		line("%s", d.Fill(sentence))
+	}
 	environment := "WEIR_ADMIN_URL=" + shellWord(d.AdminURL)
-	if s.DatabaseURL == "" {
+	if d.InMemory {
 		line("State is kept in memory, since WEIR_DATABASE_URL is not set.")
 	} else {
 		line("State is kept in Postgres, in pool %s, which is removed at the end.", d.Pool)
@@ -95,9 +98,9 @@ func introduce(line func(string, ...any), d *demo.Demo, s *settings.Settings) {
 	}
 	line("")
 	line("Dashboard:      %s/", d.AdminURL)
-	line("Send your own:  curl -d hello %sme", d.PublishURL)
-	line("            or  nats -s %s pub %s -H Tenant:me hello", d.NATSURL, demo.Subject)
-	line("Raise a limit:  %s %s limit set %s 500/s", environment, shellWord(ownName()), demo.Flooder)
+	line("Send your own:  curl -d %s %sme", shellWord(s.Sample), d.PublishURL)
+	line("            or  nats -s %s pub %s -H Tenant:me %s", d.NATSURL, demo.Subject, shellWord(s.Sample))
+	line("%-15s %s %s %s", s.Goal+":", environment, shellWord(ownName()), d.Fill(s.Command))
 	line("")
 }
 
@@ -182,7 +185,7 @@ Publishing ends after an hour; the receiver stays.`, demo.Limit),
 			}
 			ctx, cancel := within(cmd.Context(), duration)
 			defer cancel()
-			o, receiver := outputOf(cmd), new(demo.Receiver)
+			o, receiver := outputOf(cmd), demo.NewReceiver(demo.Flood, io.Discard)
 			for _, warning := range s.Warnings {
 				o.note("warning: %s", warning)
 			}
@@ -194,5 +197,26 @@ Publishing ends after an hour; the receiver stays.`, demo.Limit),
 	}
 	cmd.Flags().StringVar(&listen, "listen", "127.0.0.1:9000", "the receiver's `address`")
 	cmd.Flags().Var(into("duration", &duration, units.Duration), "duration", "stop after this long (default: until stopped)")
+	return cmd
+}
+
+func demoEndpointCommand() *cobra.Command {
+	var listen string
+	scenario := demo.Flood
+	cmd := &cobra.Command{
+		Use:   "endpoint",
+		Short: "Stand in for a customer or provider, and print each request",
+		Long: `Serve a scenario's made-up endpoint until Ctrl-C, to try a pool of your own on it. It prints a line
+for each request: the time, its answer's status, the path, the tenant and the start of the body.`,
+		Example: "  weir demo endpoint --scenario llm --listen 127.0.0.1:9000",
+		Args:    arguments(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return demo.NewReceiver(scenario, cmd.OutOrStdout()).Serve(cmd.Context(), listen, func(url string) {
+				fmt.Fprintln(cmd.ErrOrStderr(), "Listening at", url)
+			})
+		},
+	}
+	cmd.Flags().StringVar(&listen, "listen", "127.0.0.1:9000", "the endpoint's `address`")
+	addScenarioFlag(cmd, &scenario)
 	return cmd
 }

@@ -8,22 +8,24 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/consumer"
+	"github.com/weir/weir/internal/cli/rulefile"
 	"github.com/weir/weir/internal/config/settings"
 	"github.com/weir/weir/internal/config/wiring"
 	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/wait"
-	"github.com/weir/weir/throttle"
 )
 
 // Subject is where the demo's stream takes messages.
@@ -34,17 +36,43 @@ const usualAddress, anyLoopbackPort = "127.0.0.1:8080", "127.0.0.1:0"
 // Demo is a running pool of one worker, with its broker and receiver.
 type Demo struct {
 	Pool string
+	// InMemory says that it uses no Postgres.
+	InMemory bool
 	// PublishURL takes a POST of any body, after a tenant's name is appended.
 	NATSURL, AdminURL, PublishURL string
 	Operator                      admin.Operator
 	Receiver                      *Receiver
+
+	scenario    *Scenario
+	receiverURL string
+}
+
+// Fill puts the demo's addresses into a text of its scenario.
+func (d *Demo) Fill(text string) string {
+	return strings.NewReplacer("{receiver}", d.receiverURL, "{nats}", d.NATSURL).Replace(text)
 }
 
 // Run starts the demo, and calls watch once its traffic flows. When watch returns it removes
-// everything that it made. It completes s, which holds settings.Demo.
-func Run(ctx context.Context, s *settings.Settings, log *slog.Logger, watch func(context.Context, *Demo) error) (err error) {
-	s.Pool = "demo-" + strings.ToLower(rand.Text()[:6])
-	if s.HTTPAddr, err = chooseAddress(s.HTTPAddr, usualAddress); err != nil {
+// everything that it made.
+func Run(ctx context.Context, scenario *Scenario, log *slog.Logger, watch func(context.Context, *Demo) error) (err error) {
+	natsURL, stopNATS, err := startNATS()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, stopNATS()) }()
+
+	d := &Demo{Pool: "demo-" + strings.ToLower(rand.Text()[:6]), NATSURL: natsURL, Receiver: NewReceiver(scenario, io.Discard), scenario: scenario}
+	mux := http.NewServeMux()
+	mux.Handle("/", d.Receiver)
+	base, stopServer, err := serve(anyLoopbackPort, mux)
+	if err != nil {
+		return err
+	}
+	defer stopServer()
+	d.receiverURL, d.PublishURL = base, base+"/publish/"
+
+	s, err := d.settings()
+	if err != nil {
 		return err
 	}
 	db, removePool, err := openStore(ctx, s)
@@ -52,34 +80,53 @@ func Run(ctx context.Context, s *settings.Settings, log *slog.Logger, watch func
 		return err
 	}
 	defer func() { err = errors.Join(err, removePool()) }()
+	d.InMemory, d.AdminURL, d.Operator = s.DatabaseURL == "", urlOf(s.HTTPAddr), admin.New(db)
 
-	natsURL, stopNATS, err := startNATS()
-	if err != nil {
+	if err := createReceiptStream(ctx, s, log); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, stopNATS()) }()
-	s.NATS = settings.NATS{URL: settings.Secret(natsURL), Stream: "DEMO", DelaySubject: "weir." + s.Pool + ".delay"}
 	out, err := openNATS(ctx, s.NATS, log)
 	if err != nil {
 		return err
 	}
 	defer out.close()
-
-	d := &Demo{Pool: s.Pool, NATSURL: natsURL, AdminURL: urlOf(s.HTTPAddr), Operator: admin.New(db), Receiver: new(Receiver)}
-	mux := http.NewServeMux()
-	mux.Handle("POST /receive", d.Receiver)
 	mux.Handle("POST /publish/{tenant...}", publishHandler(out))
-	base, stopServer, err := serve(anyLoopbackPort, mux)
+	return d.run(ctx, wiring.Parts{Settings: s, Log: log, Store: db}, out, watch)
+}
+
+func (d *Demo) settings() (*settings.Settings, error) {
+	own := map[string]string{
+		"WEIR_POOL": d.Pool, "WEIR_NATS_URL": d.NATSURL, "WEIR_NATS_STREAM": "DEMO", "WEIR_DELAY_MAX_BYTES": strconv.Itoa(maxStreamBytes),
+	}
+	for name, value := range d.scenario.variables {
+		own[name] = d.Fill(value)
+	}
+	s, err := settings.LoadDemo(own)
+	if err != nil {
+		return nil, err
+	}
+	s.HTTPAddr, err = chooseAddress(s.HTTPAddr, usualAddress)
+	return s, err
+}
+
+// applyRules returns once the worker has the scenario's rules.
+func (d *Demo) applyRules(ctx context.Context) error {
+	if d.scenario.rules == "" {
+		return nil
+	}
+	file, err := rulefile.Read(strings.NewReader(d.Fill(d.scenario.rules)), rulefile.YAML, time.Now())
 	if err != nil {
 		return err
 	}
-	defer stopServer()
-	d.PublishURL = base + "/publish/"
-
-	s.Sink = settings.Sink{Kind: "http", Target: settings.Secret(base + "/receive")}
-	s.Default.Limit = &throttle.Limits{{Count: Limit, Period: time.Second}}
-	s.DelayMaxBytes = maxStreamBytes
-	return d.run(ctx, wiring.Parts{Settings: s, Log: log, Store: db}, out, watch)
+	var request admin.ApplyRules
+	for _, rule := range file.Rules {
+		request.Rules = append(request.Rules, admin.RuleOf(rule))
+	}
+	if _, err := d.Operator.ApplyRules(ctx, request); err != nil {
+		return err
+	}
+	_, err = d.Operator.AwaitRules(ctx, admin.Await{})
+	return err
 }
 
 // run ends the worker and the traffic when watch returns, and watch when either fails.
@@ -93,8 +140,13 @@ func (d *Demo) run(ctx context.Context, parts wiring.Parts, out publisher, watch
 		if !awaitOwners(ctx, parts.Store) {
 			return nil
 		}
+		if err := d.applyRules(ctx); ctx.Err() != nil {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("store the scenario's rules: %w", err)
+		}
 		group.Go(func() error {
-			play(ctx, out, parts.Log)
+			d.scenario.play(ctx, out, parts.Log)
 			return nil
 		})
 		return watch(ctx, d)

@@ -3,12 +3,14 @@ package demo
 import (
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -45,7 +47,7 @@ func (*counter) close() {}
 func TestTrafficEndsByItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		out, start := &counter{counts: map[string]int64{}}, time.Now()
-		play(t.Context(), out, quiet)
+		Flood.play(t.Context(), out, quiet)
 		if took := time.Since(start); took != Length || out.counts[Flooder] != 144_000 || out.counts["acme"] != 72_000 {
 			t.Errorf("published %v in %v", out.counts, took)
 		}
@@ -55,22 +57,67 @@ func TestTrafficEndsByItself(t *testing.T) {
 func TestAnOutageIsNotMadeUpFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		out := &counter{counts: map[string]int64{}, downUntil: time.Now().Add(Length - time.Minute)}
-		if play(t.Context(), out, quiet); out.largest == 0 || out.largest > 200 {
+		if Flood.play(t.Context(), out, quiet); out.largest == 0 || out.largest > 200 {
 			t.Errorf("the largest batch after the outage has %d messages", out.largest)
 		}
 	})
 }
 
 func TestEachFloodDrainsBeforeTheNext(t *testing.T) {
-	for _, tenant := range tenants {
-		if got, most := tenant.due(FloodEvery), int64(Limit*FloodEvery.Seconds()); got >= most {
-			t.Errorf("%s publishes %d while its limit passes %d", tenant.name, got, most)
+	for _, tenant := range Flood.flows {
+		if got, most := tenant.due(round), int64(Limit*round.Seconds()); got >= most {
+			t.Errorf("%s publishes %d while its limit passes %d", tenant.tenant, got, most)
 		}
 	}
 }
 
+// The demo heeds no mistake in a sink's settings, so this is where one shows.
+func TestEachScenarioIsSetUpAsAWorkerCouldBe(t *testing.T) {
+	d := Demo{receiverURL: "http://127.0.0.1:1"}
+	for _, s := range scenarios {
+		variables := settings.Unset()
+		own := map[string]string{"WEIR_DATABASE_URL": "postgres://127.0.0.1:1/weir", "WEIR_NATS_STREAM": "DEMO"}
+		for name, value := range s.variables {
+			own[name] = d.Fill(value)
+		}
+		unknown := variables.Set(own)
+		if loaded, err := variables.Check(settings.Worker); err != nil || len(unknown)+len(loaded.Warnings) > 0 {
+			t.Errorf("%s: %v %v %q", s.Name, err, unknown, loaded.Warnings)
+		}
+	}
+}
+
+func TestTheProviderLimitsItsAccountAndLogsOneLineARequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log strings.Builder
+		rc := NewReceiver(llm, &log)
+		post := func(body string) *httptest.ResponseRecorder {
+			r, w := httptest.NewRequest("POST", "/v1/messages", strings.NewReader(body)), httptest.NewRecorder()
+			r.Header.Set("Weir-Tenant", "a%0Ab")
+			r.Header.Set("X-Api-Key", "any")
+			rc.ServeHTTP(w, r)
+			return w
+		}
+		if got := post("no\n\x1b[2Jprompt").Code; got != 400 || !strings.HasSuffix(log.String(), " 400 /v1/messages a b no  [2Jprompt\n") {
+			t.Errorf("answered %d, and logged %q", got, &log)
+		}
+		var callers sync.WaitGroup
+		for range 100 {
+			callers.Go(func() { post(llm.Sample) })
+		}
+		callers.Wait()
+		if w := post(llm.Sample); w.Code != 429 || w.Header().Get("Retry-After") != "10" || rc.Tally("a\nb").Accepted != 100 {
+			t.Errorf("call 101 got %d %v, after %+v", w.Code, w.Header(), rc.Tallies())
+		}
+		time.Sleep(10 * time.Second)
+		if w := post(llm.Sample); w.Code != 200 {
+			t.Errorf("after the wait: %d", w.Code)
+		}
+	})
+}
+
 func TestReceiverRefusesOnceAndMeasuresWaits(t *testing.T) {
-	var rc Receiver
+	rc := NewReceiver(Flood, io.Discard)
 	post := func(number int, waited time.Duration) int {
 		r, w := httptest.NewRequest("POST", "/", nil), httptest.NewRecorder()
 		r.Header.Set("Weir-Tenant", Refuser)
@@ -141,7 +188,7 @@ func TestAnExistingStreamIsUsedAsItIs(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer out.close()
-	if err := out.publish(t.Context(), eventsBetween(0, time.Second)); err != nil {
+	if err := out.publish(t.Context(), Flood.eventsBetween(0, time.Second)); err != nil {
 		t.Fatal(err)
 	}
 	info, err := stream.Info(t.Context())

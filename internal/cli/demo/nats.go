@@ -35,6 +35,19 @@ func openNATS(ctx context.Context, s settings.NATS, log *slog.Logger) (publisher
 	return natsPublisher{js, s.Stream, strings.NewReplacer("*", "demo", ">", "demo").Replace(subjects[0])}, nil
 }
 
+// createReceiptStream does nothing unless the pool keeps its receipts on NATS.
+func createReceiptStream(ctx context.Context, s *settings.Settings, log *slog.Logger) error {
+	if s.Receipts.Kind != "nats" {
+		return nil
+	}
+	subjects := strings.ReplaceAll(string(s.Receipts.Target), "{tenant}", "*")
+	out, err := openNATS(ctx, settings.NATS{URL: s.NATS.URL, Stream: "RECEIPTS", Subjects: []string{subjects}}, log)
+	if err == nil {
+		out.close()
+	}
+	return err
+}
+
 // streamSubjects returns at least one.
 func streamSubjects(ctx context.Context, js jetstream.JetStream, s settings.NATS) ([]string, error) {
 	stream, err := js.Stream(ctx, s.Stream)

@@ -2,21 +2,28 @@ package demo
 
 import (
 	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
+	"unicode"
+
+	"github.com/weir/weir/internal/wait"
 )
 
 const (
-	refuseEvery = 60
 	// maxTenants bounds the tallies. Messages of further tenants are accepted, and not counted.
 	maxTenants = 1000
 	// shownBytes is how much of a user's own message is kept.
 	shownBytes = 256
+	maxBody    = 1 << 20
 )
 
 // Tally is what the receiver has seen of one tenant.
@@ -37,57 +44,88 @@ type Arrival struct {
 	At           time.Time
 }
 
-// Receiver is the endpoint that Weir protects. The zero value is ready for concurrent use.
+// Receiver is the endpoint that Weir protects. It is safe for concurrent use.
 type Receiver struct {
-	mu      sync.Mutex
-	tallies map[string]Tally
-	// refused is the highest number refused. Each is refused only once, so that a replay succeeds.
-	refused int64
-	own     Arrival
+	mu       sync.Mutex
+	endpoint endpoint
+	log      io.Writer
+	tallies  map[string]Tally
+	own      Arrival
+}
+
+// NewReceiver returns one that answers as the scenario's endpoint does, and writes a line to log for each request.
+func NewReceiver(s *Scenario, log io.Writer) *Receiver {
+	return &Receiver{endpoint: s.endpoint(), log: log, tallies: map[string]Tally{}}
+}
+
+// Serve answers at listen until ctx ends.
+func (rc *Receiver) Serve(ctx context.Context, listen string, listening func(url string)) error {
+	url, stop, err := serve(listen, rc)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	listening(url)
+	<-ctx.Done()
+	return nil
 }
 
 func (rc *Receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	tenant, err := url.PathUnescape(r.Header.Get("Weir-Tenant"))
-	body, readErr := io.ReadAll(io.LimitReader(r.Body, shownBytes))
+	body, readErr := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
 	if r.Method != http.MethodPost || err != nil || readErr != nil || tenant == "" || len(tenant) > 256 {
-		http.Error(w, "this is the demo's receiver: it takes what a worker posts", http.StatusBadRequest)
+		http.Error(w, "this is the demo's receiver: it takes what a worker posts, up to 1 MiB", http.StatusBadRequest)
 		return
 	}
-	// Both are 0 on a message that does not have them.
+	// A message that the demo did not publish has the number 0.
 	number, _ := strconv.ParseInt(r.Header.Get(numberHeader), 10, 64)
-	sent, _ := strconv.ParseInt(r.Header.Get(sentHeader), 10, 64)
-	if !rc.accept(event{tenant, number, body}, sent, time.Now()) {
-		http.Error(w, "the order has no shipping address", http.StatusUnprocessableEntity)
+	answer := rc.answer(request{event{tenant, number, body}, r.URL.Path, r.Header, time.Now()})
+	if answer.after > 0 && !wait.For(r.Context(), answer.after) {
 		return
 	}
-	w.WriteHeader(http.StatusNoContent)
+	if answer.retryAfter > 0 {
+		w.Header().Set("Retry-After", strconv.Itoa(int((answer.retryAfter+time.Second-1)/time.Second)))
+	}
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	if json.Valid([]byte(answer.body)) {
+		w.Header().Set("Content-Type", "application/json")
+	}
+	w.WriteHeader(answer.status)
+	fmt.Fprint(w, answer.body)
 }
 
-func (rc *Receiver) accept(e event, sentMicros int64, now time.Time) bool {
+func (rc *Receiver) answer(r request) reply {
 	rc.mu.Lock()
 	defer rc.mu.Unlock()
-	t, known := rc.tallies[e.tenant]
-	t.Tenant = e.tenant
-	refuse := e.tenant == Refuser && e.number%refuseEvery == 2 && e.number > rc.refused
-	if refuse {
-		rc.refused = e.number
+	answer, shown := rc.endpoint(r), string(r.body[:min(len(r.body), shownBytes)])
+	fmt.Fprintf(rc.log, "%s %d %s %s %s\n", r.at.Format(time.TimeOnly), answer.status, printable(r.path), printable(r.tenant), printable(shown))
+
+	t, known := rc.tallies[r.tenant]
+	if t.Tenant = r.tenant; answer.status >= http.StatusMultipleChoices {
 		t.Refused++
 	} else {
 		t.Accepted++
+		if sent, _ := strconv.ParseInt(r.header.Get(sentHeader), 10, 64); sent > 0 {
+			t.addWait(r.at.Sub(time.UnixMicro(sent)).Seconds())
+		}
 	}
-	if !refuse && sentMicros > 0 {
-		t.addWait(now.Sub(time.UnixMicro(sentMicros)).Seconds())
-	}
-	if e.number == 0 {
-		rc.own = Arrival{e.tenant, string(e.body), now}
-	}
-	if rc.tallies == nil {
-		rc.tallies = map[string]Tally{}
+	if r.number == 0 {
+		rc.own = Arrival{r.tenant, shown, r.at}
 	}
 	if known || len(rc.tallies) < maxTenants {
-		rc.tallies[e.tenant] = t
+		rc.tallies[r.tenant] = t
 	}
-	return !refuse
+	return answer
+}
+
+// printable keeps a request to one line, and from steering a terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, text)
 }
 
 func (t *Tally) addWait(seconds float64) {

@@ -55,7 +55,7 @@ func startNATS() (url string, stop func() error, err error) {
 	}
 	nats, err := server.NewServer(&server.Options{
 		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true, JetStream: true, StoreDir: dir,
-		JetStreamMaxStore: 4 * maxStreamBytes, JetStreamMaxMemory: maxStreamBytes,
+		JetStreamMaxStore: 5 * maxStreamBytes, JetStreamMaxMemory: maxStreamBytes,
 	})
 	if err != nil {
 		return "", nil, errors.Join(fmt.Errorf("configure NATS: %w", err), os.RemoveAll(dir))

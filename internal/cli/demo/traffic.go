@@ -34,7 +34,7 @@ func Traffic(ctx context.Context, s *settings.Settings, listen string, receiver 
 	defer out.close()
 
 	log.Info("publishing", "source", s.Source)
-	if play(ctx, out, log); ctx.Err() == nil {
+	if Flood.play(ctx, out, log); ctx.Err() == nil {
 		log.Info("the traffic has ended; the receiver stays")
 		<-ctx.Done()
 	}

@@ -46,11 +46,28 @@ func Load(need Need) (*Settings, error) {
 	return e.Check(need)
 }
 
+// LoadDemo is Load(Demo), with the variables that describe the demo's own pool.
+func LoadDemo(own map[string]string) (*Settings, error) {
+	e, err := FromEnv()
+	if err != nil {
+		return nil, err
+	}
+	e = e.forDemo()
+	if unknown := e.Set(own); len(unknown) > 0 {
+		return nil, unknown
+	}
+	return e.check(Demo)
+}
+
 // Check is Load for variables that may have been set by a program.
 func (e Variables) Check(need Need) (*Settings, error) {
 	if need == Demo {
 		e = e.forDemo()
 	}
+	return e.check(need)
+}
+
+func (e Variables) check(need Need) (*Settings, error) {
 	r := reader{Variables: &e, files: map[string]string{}, log: new(atomic.Pointer[slog.Logger])}
 	r.log.Store(slog.New(slog.DiscardHandler))
 	s := &Settings{DB: e.DB, log: r.log}
@@ -109,13 +126,13 @@ func (r *reader) settings(s *Settings, need Need) {
 	heed(Worker, OwnSink, Broker)
 	s.Extract = r.rules(s.Source, need != Broker)
 
-	if heed(Worker); need == Worker || need == Broker {
+	if heed(Worker); need == Worker || need == Broker || need == Demo {
 		s.Sink, s.Sink.renewal = renewable(r, func(r *reader) Sink { return r.sink(s) })
 	}
 	if need == Worker || need == OwnSink {
 		r.warnOfHTTPOnly(s.Sink, need)
 	}
-	if heed(Worker, OwnSink); !r.ignoring && !offline {
+	if heed(Worker, OwnSink, Demo); !r.ignoring && !offline {
 		r.receipts(s)
 	}
 	uses := func(broker string) bool {
