@@ -64,8 +64,10 @@ func (p pool) wantDelayed(shard int, tenant string, offsets []int64, want []brok
 
 func delayReturnsWhatItTook(p pool) {
 	tenants := []string{">", "*", "a.b", "a b", "a", "Привет", strings.Repeat("é", message.MaxTenantBytes/2)}
+	tenants = append(tenants, message.LaneOf("a", "*"), message.LaneOf(tenants[6], strings.Repeat("é", message.MaxClassBytes/2)))
 	for _, tenant := range tenants {
-		shard, want := message.ShardOf(tenant, Shards), records(4, tenant)
+		owner, _ := message.SplitLane(tenant)
+		shard, want := message.ShardOf(owner, Shards), records(4, tenant)
 		want[1].Body, want[2].Body = nil, []byte{}
 		log, at := p.appendDelay(shard, want)
 		p.wantDelayed(shard, tenant, at, want)

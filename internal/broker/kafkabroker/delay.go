@@ -108,7 +108,8 @@ func delayRecord(r broker.Record) kafkawire.Record {
 	}
 }
 
-func (d *delayLog) Read(ctx context.Context, shard int, tenant string, offsets []int64) ([]broker.Record, error) {
+func (d *delayLog) Read(ctx context.Context, shard int, lane string, offsets []int64) ([]broker.Record, error) {
+	tenant, _ := message.SplitLane(lane)
 	records := make([]broker.Record, len(offsets))
 	err := d.lookUp(ctx, shard, offsets, func(i int, r record) {
 		// Anything else at that offset means that the tenant's record is gone.
@@ -116,7 +117,7 @@ func (d *delayLog) Read(ctx context.Context, shard int, tenant string, offsets [
 			return
 		}
 		if envelope, err := base64.StdEncoding.AppendDecode(nil, r.headers[0].Value); err == nil {
-			records[i] = broker.Record{Tenant: tenant, Envelope: envelope, Body: bytes.Clone(r.value)}
+			records[i] = broker.Record{Tenant: lane, Envelope: envelope, Body: bytes.Clone(r.value)}
 		}
 	})
 	if err != nil {
