@@ -41,6 +41,8 @@ func TestPrometheusScrapesAFloodedPool(t *testing.T) {
 		}
 		return a
 	})
+	// A limit that a slow machine could not reach would leave more of the flood under it than its burst.
+	p.Run("limit", "set", "noisy", "1/h burst=100")
 	workers := p.Start(3)
 	prom := startPrometheus(t, workers)
 	prom.await("a first reading from each worker", `count(weir_pool_messages_delivered_total == 0)`, 3)
