@@ -1,12 +1,16 @@
 package integration
 
 import (
+	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/weir/weir/integration/internal/rig"
+	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/store"
 )
 
 // awaitWaiting waits until the demo's view shows the tenant with a backlog, for that cause.
@@ -59,4 +63,24 @@ func TestTheLLMScenario(t *testing.T) {
 	shellOutput(t, nil, d.await(`Add a budget: +(.+) limit set`)+" limit set --shared 500/s requests")
 	d.awaitWaiting("acme", "sink")
 	d.interrupt()
+}
+
+func TestTheSMSScenario(t *testing.T) {
+	t.Parallel()
+	d := startDemo(t, nil, "--scenario=sms")
+	d.sendOwn()
+	// The campaign has waited for seconds, and a code of the same tenant has just gone through in less than one.
+	d.await(`\nmegacorp .* (campaign [1-9][\d.]*s, otp \d+ms|otp \d+ms, campaign [1-9][\d.]*s)`)
+	shellOutput(t, nil, d.await(`Hold a class: +(.+)\n`))
+	shown := d.await(`Hold a class: +(.+) tenant pause`) + " tenant show megacorp --json"
+	rig.Await(t, "the campaign alone to be paused", func() error {
+		var tenant admin.Tenant
+		rig.Must(t, json.Unmarshal(shellOutput(t, nil, shown), &tenant))
+		paused := slices.DeleteFunc(tenant.Classes, func(c admin.Class) bool { return c.WaitingOn != store.WaitingOnPause })
+		return rig.Want(len(paused) == 1 && paused[0].Class == "campaign", "these are paused: %+v", paused)
+	})
+	d.interrupt()
+	for _, tally := range []string{"megacorp +campaign", "megacorp +otp", "acme +otp", "me +otp"} {
+		d.await(`LONGEST WAIT(\n.+)*\n` + tally + ` +[1-9]\S* +0 `)
+	}
 }

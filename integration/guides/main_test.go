@@ -93,4 +93,6 @@ func follow(t *testing.T, sh *shell, page string) {
 var rule = regexp.MustCompile(`-{3,}`)
 
 // words leaves out what depends on the width of a table's columns.
-func words(text string) string { return strings.Join(strings.Fields(rule.ReplaceAllString(text, "---")), " ") }
+func words(text string) string {
+	return strings.Join(strings.Fields(rule.ReplaceAllString(text, "---")), " ")
+}

@@ -135,8 +135,13 @@ func watchDemo(ctx context.Context, s *screen, d *demo.Demo) error {
 			return nil
 		}
 		g.print(o, column{"LAST WAIT", func(t admin.Tenant) string {
-			tally := d.Receiver.Tally(t.Tenant)
-			return waited(tally, tally.LastWait)
+			var waits []string
+			for _, tally := range d.Receiver.TalliesOf(t.Tenant) {
+				if tally.Timed > 0 {
+					waits = append(waits, strings.TrimSpace(clip(tally.Class, 32)+" "+waited(tally, tally.LastWait)))
+				}
+			}
+			return strings.Join(waits, ", ")
 		}})
 		if own, ok := d.Receiver.Own(); ok {
 			o.line("")
@@ -149,8 +154,8 @@ func watchDemo(ctx context.Context, s *screen, d *demo.Demo) error {
 func printTallies(o *output, tallies []demo.Tally) {
 	o.line("")
 	o.line("At the receiver, with waits from publishing to arrival:")
-	table(o, "TENANT,ACCEPTED,REFUSED,MEAN WAIT,LONGEST WAIT", tallies, func(t demo.Tally) []string {
-		return []string{clip(t.Tenant, 32), number(t.Accepted), number(t.Refused), waited(t, t.MeanWait), waited(t, t.LongestWait)}
+	table(o, "TENANT,CLASS?,ACCEPTED,REFUSED,MEAN WAIT,LONGEST WAIT", tallies, func(t demo.Tally) []string {
+		return []string{clip(t.Tenant, 32), clip(t.Class, 32), number(t.Accepted), number(t.Refused), waited(t, t.MeanWait), waited(t, t.LongestWait)}
 	}, "Nothing arrived.")
 }
 

@@ -106,7 +106,7 @@ func TestTheProviderLimitsItsAccountAndLogsOneLineARequest(t *testing.T) {
 			callers.Go(func() { post(llm.Sample) })
 		}
 		callers.Wait()
-		if w := post(llm.Sample); w.Code != 429 || w.Header().Get("Retry-After") != "10" || rc.Tally("a\nb").Accepted != 100 {
+		if w := post(llm.Sample); w.Code != 429 || w.Header().Get("Retry-After") != "10" || rc.TalliesOf("a\nb")[0].Accepted != 100 {
 			t.Errorf("call 101 got %d %v, after %+v", w.Code, w.Header(), rc.Tallies())
 		}
 		time.Sleep(10 * time.Second)
@@ -133,7 +133,7 @@ func TestReceiverRefusesOnceAndMeasuresWaits(t *testing.T) {
 		}
 	})
 	want := Tally{Tenant: Refuser, Accepted: 2, Refused: 1, Timed: 2, LastWait: 1, MeanWait: 2, LongestWait: 3}
-	if got := rc.Tally(Refuser); got != want {
+	if got := rc.TalliesOf(Refuser)[0]; got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

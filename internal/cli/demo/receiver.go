@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -19,16 +20,17 @@ import (
 )
 
 const (
-	// maxTenants bounds the tallies. Messages of further tenants are accepted, and not counted.
-	maxTenants = 1000
+	// maxLanes bounds the tallies. Messages of further tenants and classes are accepted, and not counted.
+	maxLanes = 1000
 	// shownBytes is how much of a user's own message is kept.
 	shownBytes = 256
 	maxBody    = 1 << 20
 )
 
-// Tally is what the receiver has seen of one tenant.
+// Tally is what the receiver has seen of one tenant and class.
 type Tally struct {
 	Tenant   string `json:"tenant"`
+	Class    string `json:"class,omitempty"`
 	Accepted int64  `json:"accepted"`
 	Refused  int64  `json:"refused"`
 	// The waits run from publishing to arrival, over the Timed messages: those accepted that the demo published.
@@ -44,18 +46,20 @@ type Arrival struct {
 	At           time.Time
 }
 
+type lane struct{ tenant, class string }
+
 // Receiver is the endpoint that Weir protects. It is safe for concurrent use.
 type Receiver struct {
 	mu       sync.Mutex
 	endpoint endpoint
 	log      io.Writer
-	tallies  map[string]Tally
+	tallies  map[lane]Tally
 	own      Arrival
 }
 
 // NewReceiver returns one that answers as the scenario's endpoint does, and writes a line to log for each request.
 func NewReceiver(s *Scenario, log io.Writer) *Receiver {
-	return &Receiver{endpoint: s.endpoint(), log: log, tallies: map[string]Tally{}}
+	return &Receiver{endpoint: s.endpoint(), log: log, tallies: map[lane]Tally{}}
 }
 
 // Serve answers at listen until ctx ends.
@@ -72,14 +76,15 @@ func (rc *Receiver) Serve(ctx context.Context, listen string, listening func(url
 
 func (rc *Receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	tenant, err := url.PathUnescape(r.Header.Get("Weir-Tenant"))
+	class, classErr := url.PathUnescape(r.Header.Get("Weir-Class"))
 	body, readErr := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
-	if r.Method != http.MethodPost || err != nil || readErr != nil || tenant == "" || len(tenant) > 256 {
+	if r.Method != http.MethodPost || errors.Join(err, classErr, readErr) != nil || tenant == "" || max(len(tenant), len(class)) > 256 {
 		http.Error(w, "this is the demo's receiver: it takes what a worker posts, up to 1 MiB", http.StatusBadRequest)
 		return
 	}
 	// A message that the demo did not publish has the number 0.
 	number, _ := strconv.ParseInt(r.Header.Get(numberHeader), 10, 64)
-	answer := rc.answer(request{event{tenant, number, body}, r.URL.Path, r.Header, time.Now()})
+	answer := rc.answer(request{event{tenant, number, body}, class, r.URL.Path, r.Header, time.Now()})
 	if answer.after > 0 && !wait.For(r.Context(), answer.after) {
 		return
 	}
@@ -100,8 +105,8 @@ func (rc *Receiver) answer(r request) reply {
 	answer, shown := rc.endpoint(r), string(r.body[:min(len(r.body), shownBytes)])
 	fmt.Fprintf(rc.log, "%s %d %s %s %s\n", r.at.Format(time.TimeOnly), answer.status, printable(r.path), printable(r.tenant), printable(shown))
 
-	t, known := rc.tallies[r.tenant]
-	if t.Tenant = r.tenant; answer.status >= http.StatusMultipleChoices {
+	t, known := rc.tallies[lane{r.tenant, r.class}]
+	if t.Tenant, t.Class = r.tenant, r.class; answer.status >= http.StatusMultipleChoices {
 		t.Refused++
 	} else {
 		t.Accepted++
@@ -112,8 +117,8 @@ func (rc *Receiver) answer(r request) reply {
 	if r.number == 0 {
 		rc.own = Arrival{r.tenant, shown, r.at}
 	}
-	if known || len(rc.tallies) < maxTenants {
-		rc.tallies[r.tenant] = t
+	if known || len(rc.tallies) < maxLanes {
+		rc.tallies[lane{r.tenant, r.class}] = t
 	}
 	return answer
 }
@@ -134,11 +139,9 @@ func (t *Tally) addWait(seconds float64) {
 	t.MeanWait += (seconds - t.MeanWait) / float64(t.Timed)
 }
 
-// Tally returns zeros for a tenant that has sent nothing.
-func (rc *Receiver) Tally(tenant string) Tally {
-	rc.mu.Lock()
-	defer rc.mu.Unlock()
-	return rc.tallies[tenant]
+// TalliesOf returns one for each class that the tenant has sent.
+func (rc *Receiver) TalliesOf(tenant string) []Tally {
+	return slices.DeleteFunc(rc.Tallies(), func(t Tally) bool { return t.Tenant != tenant })
 }
 
 // Tallies returns every tenant's, most accepted first.
@@ -150,7 +153,7 @@ func (rc *Receiver) Tallies() []Tally {
 		tallies = append(tallies, t)
 	}
 	slices.SortFunc(tallies, func(a, b Tally) int {
-		return cmp.Or(cmp.Compare(b.Accepted, a.Accepted), cmp.Compare(a.Tenant, b.Tenant))
+		return cmp.Or(cmp.Compare(b.Accepted, a.Accepted), cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Class, b.Class))
 	})
 	return tallies
 }

@@ -24,7 +24,7 @@ type Scenario struct {
 	endpoint func() endpoint
 }
 
-var scenarios = []*Scenario{Flood, webhooks, llm}
+var scenarios = []*Scenario{Flood, webhooks, llm, sms}
 
 // Names lists the scenarios, for people.
 func Names() string {
@@ -50,9 +50,9 @@ type endpoint func(request) reply
 
 type request struct {
 	event
-	path   string
-	header http.Header
-	at     time.Time
+	class, path string
+	header      http.Header
+	at          time.Time
 }
 
 type reply struct {
