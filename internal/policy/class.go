@@ -191,8 +191,9 @@ func (s *Set) classPauses(layers []layer, tenant, class string, now time.Time) [
 // SharedCap is one allowance for all tenants together.
 type SharedCap struct {
 	// Class is a name or a pattern, or empty for the whole pool.
-	Class  string
-	Limits throttle.Limits
+	Class string
+	// Covered are the limits that apply once a temporary rule has ended.
+	Limits, Covered throttle.Limits
 	// Concurrency bounds the requests in flight, unless it is 0.
 	Concurrency int
 	Adaptive    bool
@@ -203,6 +204,17 @@ func (c SharedCap) Covers(class string) bool {
 	return c.Class == "" || class != "" && Matches(c.Class, class)
 }
 
+// Compare puts narrower caps first: names, patterns from the most specific, and then the pool's.
+func (c SharedCap) Compare(other SharedCap) int {
+	width := func(class string) int {
+		if class == "" {
+			return 2
+		}
+		return min(strings.Count(class, "*"), 1)
+	}
+	return cmp.Or(width(c.Class)-width(other.Class), mostSpecificFirst(compile(c.Class), compile(other.Class)))
+}
+
 // Caps returns the caps that apply, in order of Class. A message must fit all that cover it.
 func (s *Set) Caps(now time.Time) (caps []SharedCap) {
 	add := func(layers []layer) {
@@ -211,7 +223,10 @@ func (s *Set) Caps(now time.Time) (caps []SharedCap) {
 		}
 		var p Policy
 		merged := s.overlay(&p, Settings{}, layers)
-		caps = append(caps, SharedCap{layers[0].Class, p.Limits, valueOr(merged.Concurrency, 0), p.Adaptive})
+		if lasting := layers[0]; len(layers) > 1 && lasting.Limit != nil {
+			p.Covered = lasting.Limit.In(string(valueOr(lasting.Timezone, "")))
+		}
+		caps = append(caps, SharedCap{layers[0].Class, p.Limits, p.Covered, valueOr(merged.Concurrency, 0), p.Adaptive})
 	}
 	add(s.stack(nil, Cap, "", now))
 	if t := s.classes[owner{kind: Cap}]; t != nil {

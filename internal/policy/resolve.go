@@ -92,9 +92,6 @@ func (s *Set) afterAll() time.Time {
 	return time.Time{}
 }
 
-// LastingCap returns the cap that applies once a temporary one has ended.
-func (s *Set) LastingCap() throttle.Limits { return s.Cap(s.afterAll()) }
-
 func (s *Set) applies(kind Kind, name string, now time.Time) bool {
 	return len(s.stack(make([]layer, 0, 2), kind, name, now)) > 0
 }

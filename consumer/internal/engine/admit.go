@@ -138,7 +138,7 @@ func (l *lane) mayHold(a fifo.Arrival) bool {
 func (l *lane) near(cost int64) bool {
 	now, hold, ahead := l.s.now, l.s.cfg.Hold, l.queue.HeldWaiting()
 	switch {
-	case l.paused() || max(l.sinkHoldsUntil(), l.capSpentUntil(), l.closedUntil()).Sub(now) > hold:
+	case l.paused() || max(l.sinkHoldsUntil(), l.capWait(cost).until, l.closedUntil()).Sub(now) > hold:
 		return false
 	case !l.s.io.Batches() && ahead.Count >= max(alwaysHeld, int64(l.rate.PerSecond(now)*hold.Seconds())):
 		return false

@@ -58,8 +58,8 @@ func amountOf(items []*fifo.Item) quota.Amount {
 func (l *lane) settle(c *call, items []*fifo.Item, ending quota.Ending, cost int64) {
 	settlement := quota.Settlement{Ending: ending, SentAt: c.at.Time(), Reserved: amountOf(items), Cost: cost}
 	l.settleLimits(settlement)
-	if c.capped {
-		l.s.sharedCap.share.Settle(l.s.now.Time(), settlement)
+	for _, charge := range c.charges {
+		charge.stake.Settle(l.s.now, settlement)
 	}
 }
 
@@ -118,6 +118,11 @@ func (l *lane) refused(c *call, out *errand.Outcome) (outcome string) {
 	if ruling.Began {
 		for l := range l.withRoot {
 			l.account.PushedBack(s.now.Time(), l.rate.PerSecond(s.now))
+		}
+	}
+	if refusal.Kind == retry.Busy {
+		for _, charge := range c.charges {
+			charge.stake.PushedBack(s.now, c.at)
 		}
 	}
 	if ruling.BackedOff {

@@ -55,11 +55,36 @@ func (s *session) check(audit *fifo.Audit) error {
 			return fmt.Errorf("shard %d counts %d ready lanes and %d calls, but has %d and %d", sh.number, sh.ready, sh.calls, ready, calls)
 		}
 	}
-	if _, counted := s.slots.Demand(); counted != weight {
+	if counted := s.slots.Weight(); counted != weight {
 		return fmt.Errorf("the slots count a weight of %d, but the ready lanes have %d", counted, weight)
 	}
 	audit.Buffer(s.buffer)
-	return audit.Err
+	return cmp.Or(audit.Err, s.checkCaps())
+}
+
+// checkCaps wants each wait and each pass to be that of a lane in a running shard.
+func (s *session) checkCaps() error {
+	if len(s.caps.known) == 0 {
+		return nil
+	}
+	waiting, passes := make(map[*sharedCap]int), make(map[*sharedCap]int)
+	for _, sh := range s.shards {
+		for _, l := range sh.lanes {
+			for i := 0; sh.phase == running && l.capping != nil && i < len(l.capping.waiters); i++ {
+				if w, one := &l.capping.waiters[i], l.capping.caps[i]; w.Waits() {
+					waiting[one]++
+				} else if w.Called() {
+					passes[one]++
+				}
+			}
+		}
+	}
+	for _, one := range s.caps.known {
+		if _, _, counted := one.queue.Demand(); counted != waiting[one] || one.stake.Reserved() != passes[one] {
+			return fmt.Errorf("the cap %q counts %d waiting lanes and %d passes, but has %d and %d", one.Class, counted, one.stake.Reserved(), waiting[one], passes[one])
+		}
+	}
+	return nil
 }
 
 func (l *lane) checkFamily() error {
@@ -112,7 +137,7 @@ func (l *lane) checkAwake() error {
 	case unpaid:
 		awake = l.awaitsCommit()
 	case capSpent, accountBusy, offHours: // which befall a lane unseen, while it waits for something else
-		awake = l.wakeAt() != when.Never || in.reading || l.calls() > 0 || l.awaitsCommit() || l.kin != nil && l.kin.place.InLine()
+		awake = l.awaitsPass() || l.wakeAt() != when.Never || in.reading || l.calls() > 0 || l.awaitsCommit() || l.kin != nil && l.kin.place.InLine()
 	case noMessage:
 		awake = l.wakeAt() <= v.retryAt &&
 			(v.retryAt != when.Never || l.calls() > 0 || in.paging || count.Outbound().Count+count.Parked().Count > 0)

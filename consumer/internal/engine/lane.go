@@ -23,6 +23,8 @@ type lane struct {
 	policy        *policy.Policy
 	// kin is nil unless the tenant has classes.
 	kin *kin
+	// capping is nil unless the pool has caps.
+	capping *capping
 
 	queue    fifo.Queue
 	account  quota.Account

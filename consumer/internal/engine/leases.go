@@ -107,7 +107,7 @@ func (s *session) planLeases(c *store.Commit) {
 	if s.keeper.Leads() {
 		c.Release = append(c.Release, store.Lead)
 	}
-	c.Leave = len(s.shards)+len(s.lenders) == 0 && len(s.commits.doubted) == 0 && s.sharedCap.settled()
+	c.Leave = len(s.shards)+len(s.lenders) == 0 && len(s.commits.doubted) == 0 && s.caps.settled()
 }
 
 // watchLease notices when the worker has to stop sending, and when it may go on.

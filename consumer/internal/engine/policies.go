@@ -51,9 +51,7 @@ func (s *session) setRules(changes []policy.Rule, version int64) {
 	if next := r.set.NextExpiry(s.now.Time()); !next.IsZero() {
 		r.expire = when.Of(next)
 	}
-	if err := s.sharedCap.set(s.now, quota.WithCovered(r.set.Cap(s.now.Time()), r.set.LastingCap())); err != nil {
-		s.cfg.Log.Error("ignored an invalid shared cap", "error", err)
-	}
+	s.setCaps()
 	for _, sh := range s.shards {
 		for _, l := range sh.lanes {
 			l.setPolicy()
@@ -71,6 +69,7 @@ func (l *lane) setPolicy() {
 		adaptive = p.Adaptive && !adaptive // or it would be slowed twice
 	}
 	l.policy = p
+	l.findCaps()
 	changed, err := l.account.SetTerms(now, quota.Terms{Limits: p.Limits, Covered: p.Covered, Adaptive: adaptive, Shadow: p.Shadow})
 	if err != nil {
 		l.s.cfg.Log.Error("ignored an invalid limit", "tenant", l.tenant, "error", err)

@@ -162,7 +162,7 @@ func (l *lane) shedBodies() {
 		return
 	}
 	idle := s.now.Sub(max(l.endpoint.SentAt(), l.reads.lastAt)) > shedAfter
-	if idle && (!l.seat.Ready() || s.reads.waiting.Len() > 0 && s.buffer.Above(fifo.Ahead, 3)) {
+	if idle && (!l.seat.Ready() && !l.nearlyPassed() || s.reads.waiting.Len() > 0 && s.buffer.Above(fifo.Ahead, 3)) {
 		l.queue.Shed()
 		l.touch()
 	} else {

@@ -33,6 +33,7 @@ func (l *lane) review() {
 		if k != nil {
 			l.queueUp(verdict{})
 		}
+		l.leaveCaps()
 		l.rest()
 	} else {
 		l.activeAt = l.s.now
@@ -42,6 +43,7 @@ func (l *lane) review() {
 			v = l.queueUp(v)
 		}
 		reason = l.reason(v)
+		l.followCaps(v)
 		l.schedule(v)
 		l.tidy()
 	}

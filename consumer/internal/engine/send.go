@@ -4,7 +4,6 @@ import (
 	"github.com/weir/weir/consumer/internal/engine/errand"
 	"github.com/weir/weir/consumer/internal/engine/fair"
 	"github.com/weir/weir/consumer/internal/engine/fifo"
-	"github.com/weir/weir/consumer/internal/engine/quota"
 	"github.com/weir/weir/consumer/internal/engine/retry"
 	"github.com/weir/weir/consumer/internal/engine/when"
 	"github.com/weir/weir/internal/message/delivery"
@@ -13,14 +12,16 @@ import (
 const (
 	batchMessages = 1024
 	batchBytes    = 512 << 10
-	// cappedBatch keeps one lane from taking all that the cap has granted, or all of its tenant's burst.
+	// cappedBatch keeps one lane from taking all that a cap has granted, or all of its tenant's burst.
 	cappedBatch = 16
+	// callEvery is after how many ready lanes one that waits for a cap is called, however many more are ready.
+	callEvery = 8
 )
 
 // ready has the lane wait for a slot.
 func (l *lane) ready() {
 	l.seat.Follow(&l.root().seat)
-	l.s.slots.Join(&l.seat, fair.Claim{Tier: l.tier(), Weight: l.policy.Weight, Uncapped: l.uncapped()})
+	l.s.slots.Join(&l.seat, fair.Claim{Tier: l.tier(), Weight: l.policy.Weight})
 	l.shard.ready++
 }
 
@@ -51,9 +52,15 @@ func (s *session) dispatch() {
 		return
 	}
 	var held fair.Held
-	for range stepWork {
+	for n := range stepWork {
+		if n%callEvery == 0 {
+			s.callNext()
+		}
 		held.SinkProbes = !s.await(s.sink.outage.NextProbe())
 		l, ok := s.slots.Next(s.now, held)
+		if !ok && s.callNext() {
+			continue
+		}
 		if !ok {
 			s.await(s.slots.GrowsAt(s.now))
 			return
@@ -61,11 +68,7 @@ func (s *session) dispatch() {
 		if s.tick(); !s.leased {
 			return
 		}
-		batch, refused := l.collect()
-		if len(batch) == 0 && refused {
-			held.Capped = true // the lane keeps its turn, or cheaper messages could pass it for ever
-			continue
-		}
+		batch := l.collect()
 		if len(batch) > 0 {
 			l.send(batch)
 		}
@@ -75,13 +78,13 @@ func (s *session) dispatch() {
 	s.alarm = s.now
 }
 
-// collect takes what the lane may send in one call, and spends its units. refused says that the
-// shared cap stopped it.
-func (l *lane) collect() (batch []*fifo.Item, refused bool) {
+// collect takes what the lane may send in one call, and spends its units. If a cap refuses
+// the first message, the lane joins its queue.
+func (l *lane) collect() (batch []*fifo.Item) {
 	s, most := l.s, 1
 	if s.io.Batches() {
 		most = min(l.endpoint.Window(), batchMessages)
-		if s.sharedCap.limits != nil || l.kin != nil && len(l.root().policy.Limits) > 0 {
+		if len(l.caps()) > 0 || l.kin != nil && len(l.root().policy.Limits) > 0 {
 			most = min(most, cappedBatch)
 		}
 	}
@@ -90,16 +93,20 @@ func (l *lane) collect() (batch []*fifo.Item, refused bool) {
 		if v.obstacle != none {
 			break
 		}
-		if !l.uncapped() && !s.takeFromCap(v.next.Cost()) {
-			return batch, true
+		if i := l.refusingCap(v.next.Cost(), len(batch) > 0); i >= 0 {
+			if len(batch) == 0 {
+				l.queueAt(i, v.next.Cost())
+			}
+			break
 		}
 		if !l.spend(v.next.Cost()) {
 			break
 		}
+		l.takeFromCaps(v.next.Cost())
 		l.queue.Take(v.next, l.order())
 		batch, bytes = append(batch, v.next), bytes+v.next.Size()
 	}
-	return batch, false
+	return batch
 }
 
 // spend charges a message that mayGo has let pass.
@@ -122,18 +129,17 @@ func (l *lane) spend(cost int64) bool {
 type call struct {
 	items []*fifo.Item
 	// batch is the sink's until the call has ended.
-	batch []delivery.Message
-	at    when.Instant
-	retry retry.Call
-	// capped says that the shared cap was charged for it.
-	capped bool
+	batch   []delivery.Message
+	at      when.Instant
+	retry   retry.Call
+	charges []charge
 }
 
 func (l *lane) send(items []*fifo.Item) {
 	s := l.s
 	webhook := delivery.Webhook{URL: l.policy.URL, Secrets: l.policy.Secrets, Headers: l.policy.Headers}
 	c := &call{items: items, batch: make([]delivery.Message, len(items)), at: s.now}
-	c.capped = !l.uncapped() && s.sharedCap.limits != nil
+	c.charges = l.chargeCaps(amountOf(items))
 	var bytes int64
 	for i, it := range items {
 		bytes += it.Size()
@@ -143,7 +149,7 @@ func (l *lane) send(items []*fifo.Item) {
 		}
 	}
 	l.unready()
-	slot := s.slots.Occupy(&l.seat, quota.Fair(s.sharedCap.limits, amountOf(items)), bytes, s.sharedCap.limits != nil)
+	slot := s.slots.Occupy(&l.seat, int64(len(items)), bytes)
 	if l.root().seat.Follow(&l.seat); l.kin != nil {
 		l.kin.place.Served()
 	}
@@ -156,6 +162,9 @@ func (l *lane) send(items []*fifo.Item) {
 	l.markDirty()
 	l.shard.io.Send(c.batch, func(out *errand.Outcome) {
 		s.slots.Vacate(slot)
+		for _, charge := range c.charges {
+			charge.end()
+		}
 		if l.shard.calls--; l.shard.phase != closed {
 			l.answered(c, out)
 		} else {

@@ -36,14 +36,14 @@ type session struct {
 	// lenders are the released shards that have loans.
 	lenders []*shard
 
-	buffer    *fifo.Buffer
-	slots     *fair.Slots[*lane]
-	sharedCap sharedCap
-	sink      sinkState
-	reads     reads
-	pages     pages
-	commits   commits
-	receipts  receipts
+	buffer   *fifo.Buffer
+	slots    *fair.Slots[*lane]
+	caps     caps
+	sink     sinkState
+	reads    reads
+	pages    pages
+	commits  commits
+	receipts receipts
 }
 
 // loop is what a step works from.

@@ -101,6 +101,7 @@ func (sh *shard) drain() {
 	sh.io.Drain()
 	for _, l := range sh.lanes {
 		l.unready()
+		l.leaveCaps()
 	}
 }
 

@@ -109,5 +109,5 @@ func (s *session) brisk() bool {
 func (l *lane) lagging() bool {
 	s := l.s
 	return (l.waitingOn == store.WaitingOnSlots || l.waitingOn == store.WaitingOnConcurrency || l.waitingOn == store.WaitingOnNothing) &&
-		(l.endpoint.Calls() == 0 || s.now.Sub(l.endpoint.SentAt()) < turnover) && s.brisk() && !s.sharedCap.binding(s.now)
+		(l.endpoint.Calls() == 0 || s.now.Sub(l.endpoint.SentAt()) < turnover) && s.brisk() && !l.capBinds()
 }

@@ -26,7 +26,7 @@ func (sh *shard) summarize() store.ShardSummary {
 	summary.Loans = borrowed + len(sh.lent.loans)
 	if now := sh.s.now; sh.phase == running {
 		summary.Stalled = now.Sub(sh.admission.behindAt) < time.Second
-		if !sh.s.sharedCap.binding(now) && !sh.s.sink.outage.Down() {
+		if !sh.s.sink.outage.Down() {
 			summary.Ready = int64(sh.ready)
 		}
 	}
@@ -52,9 +52,6 @@ func (l *lane) ownStatus() store.TenantStatus {
 	st := store.TenantStatus{
 		Backlog: count.Backlog(), Held: count.Held().Count, Cost: l.account.Likely(count.Total().Cost),
 		Oldest: l.queue.Oldest().Time(), WaitingOn: l.waitingOn, Rate: l.rate.PerSecond(now), Throttle: l.account.Throttle(),
-	}
-	if l.waitingOn == store.WaitingOnSlots && l.s.sharedCap.binding(now) {
-		st.WaitingOn = store.WaitingOnCap
 	}
 	if l.sinkHoldsUntil() > now {
 		st.NotBefore = l.sinkHoldsUntil().Time()

@@ -20,15 +20,15 @@ const lookahead = quota.Horizon * 3 / 4
 type obstacle uint8
 
 const (
-	none        obstacle = iota // it needs only a slot, and its part of the shared cap
+	none        obstacle = iota // it needs only a slot, and room in its caps
 	paused                      // by an operator, for want of a URL, or because the shard cannot be stored
 	noMessage                   // none is at hand, or each waits for a retry or for its key
 	unwanted                    // it is not to be sent, and sweep has yet to reach it
-	tooCostly                   // no window of a limit or of the cap would ever let it pass
+	tooCostly                   // no window of a limit or of a cap would ever let it pass
 	offHours                    // sends may not start at this time of the week
 	backingOff                  // the endpoint was told, or has chosen, to wait
 	accountBusy                 // so has the account that all lanes share
-	capSpent                    // the shared cap is known to have nothing for a while
+	capSpent                    // a cap has refused it, or is known to have nothing for a while
 	limited                     // by the limits of the class or of the tenant
 	outranked                   // another of the tenant's lanes goes first
 	unpaid                      // a commit has to prepay it first
@@ -47,6 +47,8 @@ type verdict struct {
 	soon bool
 	// contends says that nothing of its own holds a lane of a family.
 	contends bool
+	// cap is the index of the one that is spent.
+	cap int
 }
 
 // mayGo is the one place that decides whether a message may be sent. It changes nothing.
@@ -67,10 +69,11 @@ func (l *lane) mayGo() verdict {
 	}
 	cost := v.next.Cost()
 	wait, tenantWait := l.waits(cost)
-	if max(wait, tenantWait) == throttle.Never || !l.uncapped() && l.s.sharedCap.excludes(now, cost) {
+	capped := l.capWait(cost)
+	if max(wait, tenantWait) == throttle.Never || capped.excluded {
 		return v.because(tooCostly)
 	}
-	limitEnds, capEnds, backoffEnds := now.Add(wait), l.capSpentUntil(), l.endpoint.NotBefore()
+	limitEnds, capEnds, backoffEnds := now.Add(wait), capped.until, l.endpoint.NotBefore()
 	accountOpens, hoursOpen := l.sharedAccount().NotBefore(), l.closedUntil()
 	v.soon = max(limitEnds, now.Add(tenantWait), capEnds, backoffEnds, accountOpens, hoursOpen).Sub(now) <= lookahead
 	switch {
@@ -80,8 +83,10 @@ func (l *lane) mayGo() verdict {
 		v.obstacle, v.until = backingOff, backoffEnds
 	case accountOpens > limitEnds:
 		v.obstacle, v.until = accountBusy, accountOpens
-	case capEnds > limitEnds:
-		v.obstacle, v.until = capSpent, capEnds
+	case capped.at >= 0 && (wait == 0 || capEnds > limitEnds):
+		if v.obstacle, v.cap, v.contends = capSpent, capped.at, l.insists(); v.contends {
+			v.until = l.capping.insistUntil
+		}
 	case wait > 0:
 		v.obstacle, v.until = limited, limitEnds
 	case l.kin != nil:
@@ -168,16 +173,6 @@ func (l *lane) closedUntil() when.Instant {
 	}
 	return when.Of(l.policy.Hours.Opens(l.s.now.Time()))
 }
-
-func (l *lane) capSpentUntil() when.Instant {
-	if l.uncapped() {
-		return 0
-	}
-	return l.s.sharedCap.spentUntil
-}
-
-// uncapped reports whether the tenant is in shadow mode, which no cap holds.
-func (l *lane) uncapped() bool { return l.root().account.Shadowed() }
 
 func (l *lane) maxCalls() int {
 	if l.s.io.Batches() {

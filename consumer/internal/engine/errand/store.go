@@ -86,19 +86,19 @@ func (r *Runner) runs(ctx context.Context, after []store.RunKey, entries int) ([
 	return pages, wrap("read the backlog index", err)
 }
 
-// Exchange settles with the shared cap's ledger, and asks it for more.
-func (r *Runner) Exchange(report quota.Report, then func(quota.Grant, error)) {
-	spawn(r.ctx, r, "shared cap", func(ctx context.Context) (grant quota.Grant, err error) {
+// Exchange settles with the caps' book, and asks it for more.
+func (r *Runner) Exchange(visit quota.Visit, then func([]quota.Grant, error)) {
+	spawn(r.ctx, r, "shared cap", func(ctx context.Context) (grants []quota.Grant, err error) {
 		ctx, cancel := context.WithTimeout(ctx, r.cfg.TTL/2)
 		defer cancel()
-		storeErr := r.cfg.Store.UpdateCap(ctx, r.cfg.Worker, func(ledger []byte, live []store.WorkerID) []byte {
+		storeErr := r.cfg.Store.UpdateCap(ctx, r.cfg.Worker, func(book []byte, live []store.WorkerID) []byte {
 			if ctx.Err() != nil {
-				return ledger // a later report may be in it by now
+				return book // a later report may be in it by now
 			}
-			ledger, grant, err = quota.Exchange(ledger, r.cfg.Clock.now().Time(), live, r.cfg.Worker, report)
-			return ledger
+			book, grants, err = quota.Exchange(book, r.cfg.Clock.now().Time(), live, visit)
+			return book
 		})
-		return grant, wrap("update the ledger", errors.Join(cmp.Or(storeErr, ctx.Err()), err))
+		return grants, wrap("update the ledger", errors.Join(cmp.Or(storeErr, ctx.Err()), err))
 	}, then)
 }
 

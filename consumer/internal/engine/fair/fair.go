@@ -33,8 +33,6 @@ const (
 type Claim struct {
 	Tier   Tier
 	Weight int
-	// Uncapped lanes are not held by the shared cap.
-	Uncapped bool
 }
 
 // Seat is a lane's standing, which lasts while it is not ready too. It must not be copied once used.
@@ -68,8 +66,8 @@ type Slots[T any] struct {
 	epoch int64
 	// bytes is the size of the messages in flight. They cannot be deferred, so requests that may
 	// hang get only a part of room.
-	bytes, room      int64
-	capped, uncapped [tiers]ranked.Heap[T]
+	bytes, room int64
+	ready       [tiers]ranked.Heap[T]
 	// turn is that of the latest send. No lane saves up turns from before it.
 	turn    float64
 	tickets int64
@@ -83,15 +81,8 @@ func New[T any](size, most int, room int64) *Slots[T] {
 
 func (p *Slots[T]) Used() int { return p.used }
 
-// Demand is how much a waiting lane of weight 1 has had so far, and the sum of the ready lanes' weights.
-func (p *Slots[T]) Demand() (served float64, weight int) { return p.turn, p.weight }
-
-func (p *Slots[T]) heap(c Claim) *ranked.Heap[T] {
-	if c.Uncapped {
-		return &p.uncapped[c.Tier]
-	}
-	return &p.capped[c.Tier]
-}
+// Weight adds up the ready lanes'.
+func (p *Slots[T]) Weight() int { return p.weight }
 
 // Join has a seat that is not ready wait for a slot.
 func (p *Slots[T]) Join(s *Seat[T], c Claim) {
@@ -100,13 +91,13 @@ func (p *Slots[T]) Join(s *Seat[T], c Claim) {
 		p.tickets++
 		s.ticket = p.tickets
 	}
-	p.heap(c).Put(&s.node, ranked.Key{Major: s.turn, Minor: s.ticket})
+	p.ready[c.Tier].Put(&s.node, ranked.Key{Major: s.turn, Minor: s.ticket})
 	p.weight += c.Weight
 }
 
 // Leave ends a ready seat's wait. It keeps its place for when it joins again.
 func (p *Slots[T]) Leave(s *Seat[T]) {
-	p.heap(s.claim).Remove(&s.node)
+	p.ready[s.claim.Tier].Remove(&s.node)
 	p.weight -= s.claim.Weight
 }
 
@@ -143,8 +134,6 @@ func (p *Slots[T]) GrowsAt(now when.Instant) when.Instant {
 
 // Held names the ready lanes that have to wait although a slot is free.
 type Held struct {
-	// Capped are all but the uncapped, once the shared cap is spent.
-	Capped     bool
 	SinkProbes bool
 }
 
@@ -156,10 +145,8 @@ func (p *Slots[T]) Next(now when.Instant, held Held) (lane T, ok bool) {
 		if tier == SinkProbe && held.SinkProbes {
 			continue
 		}
-		for i, n := range [...]*ranked.Node[T]{p.uncapped[tier].First(), p.capped[tier].First()} {
-			if n != nil && (i == 0 || !held.Capped) && p.Free(tier) && (next == nil || n.Key().Before(next.Key())) {
-				next = n
-			}
+		if n := p.ready[tier].First(); n != nil && p.Free(tier) && (next == nil || n.Key().Before(next.Key())) {
+			next = n
 		}
 	}
 	if next == nil {
@@ -168,17 +155,14 @@ func (p *Slots[T]) Next(now when.Instant, held Held) (lane T, ok bool) {
 	return next.Value, true
 }
 
-// Occupy gives a slot to the seat that Next chose and that has just left, for a call of that many
-// units. While the pool has a cap, uncapped lanes run ahead, and must not take the others' turn along.
-func (p *Slots[T]) Occupy(s *Seat[T], units, bytes int64, poolHasCap bool) Slot {
+// Occupy gives a slot to the seat that Next chose and that has just left, for a call of that many units.
+func (p *Slots[T]) Occupy(s *Seat[T], units, bytes int64) Slot {
 	slot := Slot{bytes: bytes, epoch: p.epoch, probe: s.claim.Tier >= Probe}
 	p.used, p.bytes, p.young[0] = p.used+1, p.bytes+bytes, p.young[0]+1
 	if slot.probe {
 		p.probes++
 	}
-	if !s.claim.Uncapped || !poolHasCap {
-		p.turn = max(p.turn, s.turn)
-	}
+	p.turn = max(p.turn, s.turn)
 	s.turn, s.ticket = s.turn+float64(units)/float64(s.claim.Weight), 0
 	return slot
 }

@@ -23,8 +23,8 @@ func join(p *Slots[*lane], lanes ...*lane) {
 }
 
 // serve gives up to n slots to lanes that are always ready, and names them in order.
-func serve(p *Slots[*lane], n int, bytes int64, capSpent bool) (order string, slots []Slot) {
-	return serveAt(p, 0, n, bytes, Held{Capped: capSpent})
+func serve(p *Slots[*lane], n int, bytes int64) (order string, slots []Slot) {
+	return serveAt(p, 0, n, bytes, Held{})
 }
 
 func serveAt(p *Slots[*lane], at time.Duration, n int, bytes int64, held Held) (order string, slots []Slot) {
@@ -34,7 +34,7 @@ func serveAt(p *Slots[*lane], at time.Duration, n int, bytes int64, held Held) (
 			break
 		}
 		p.Leave(&l.seat)
-		order, slots = order+l.name, append(slots, p.Occupy(&l.seat, max(l.units, 1), bytes, held.Capped))
+		order, slots = order+l.name, append(slots, p.Occupy(&l.seat, max(l.units, 1), bytes))
 		p.Join(&l.seat, l.claim)
 	}
 	return order, slots
@@ -48,11 +48,11 @@ func TestTurns(t *testing.T) {
 		"equals take turns":          {[]*lane{{name: "a"}, {name: "b"}, {name: "c"}}, "abcabcabc"},
 		"twice the weight":           {[]*lane{{name: "a", claim: Claim{Weight: 2}}, {name: "b"}}, "ababaabaa"},
 		"a costly call waits longer": {[]*lane{{name: "a", units: 3}, {name: "b"}}, "abbbabbba"},
-		"tiers share one order":      {[]*lane{{name: "a", claim: Claim{Tier: Probe}}, {name: "b", claim: Claim{Uncapped: true}}, {name: "c"}}, "abcabc"},
+		"tiers share one order":      {[]*lane{{name: "a", claim: Claim{Tier: Probe}}, {name: "b"}, {name: "c"}}, "abcabc"},
 	} {
 		p := New[*lane](100, 100, 1000)
 		join(p, c.lanes...)
-		if got, _ := serve(p, len(c.want), 0, false); got != c.want {
+		if got, _ := serve(p, len(c.want), 0); got != c.want {
 			t.Errorf("%s: the order is %s; want %s", name, got, c.want)
 		}
 	}
@@ -61,9 +61,9 @@ func TestTurns(t *testing.T) {
 func TestALateLaneHasSavedUpNoTurns(t *testing.T) {
 	p := New[*lane](100, 100, 1000)
 	join(p, &lane{name: "a"})
-	serve(p, 50, 0, false)
+	serve(p, 50, 0)
 	join(p, &lane{name: "b"})
-	if got, _ := serve(p, 6, 0, false); got != "bababa" {
+	if got, _ := serve(p, 6, 0); got != "bababa" {
 		t.Errorf("the order is %s", got)
 	}
 }
@@ -72,11 +72,11 @@ func TestALaneThatLeavesKeepsItsPlace(t *testing.T) {
 	p, a := New[*lane](100, 100, 1000), &lane{name: "a", claim: Claim{Weight: 4}}
 	join(p, a, &lane{name: "b"})
 	p.Leave(&a.seat)
-	if _, weight := p.Demand(); weight != 1 || a.seat.Ready() {
+	if weight := p.Weight(); weight != 1 || a.seat.Ready() {
 		t.Errorf("the ready lanes weigh %d", weight)
 	}
 	p.Join(&a.seat, a.claim)
-	if got, _ := serve(p, 2, 0, false); got != "ab" {
+	if got, _ := serve(p, 2, 0); got != "ab" {
 		t.Errorf("the order is %s", got)
 	}
 }
@@ -93,7 +93,7 @@ func TestEachTierLeavesSlotsAndMemoryToTheOthers(t *testing.T) {
 		p := New[*lane](16, 16, 1000)
 		join(p, &lane{name: "a", claim: Claim{Tier: c.tier}})
 		for range 2 { // slots that are vacated can be had again
-			_, slots := serve(p, 100, c.bytes, false)
+			_, slots := serve(p, 100, c.bytes)
 			if len(slots) != c.want || p.Used() != c.want {
 				t.Errorf("tier %d got %d slots for calls of %d bytes; want %d", c.tier, len(slots), c.bytes, c.want)
 			}
@@ -101,15 +101,6 @@ func TestEachTierLeavesSlotsAndMemoryToTheOthers(t *testing.T) {
 				p.Vacate(slot)
 			}
 		}
-	}
-}
-
-func TestOnlyUncappedLanesGoOnceTheCapIsSpent(t *testing.T) {
-	p := New[*lane](100, 100, 1000)
-	join(p, &lane{name: "a"}, &lane{name: "u", claim: Claim{Uncapped: true}})
-	got, _ := serve(p, 4, 0, true)
-	if served, _ := p.Demand(); got != "uuuu" || served != 0 {
-		t.Errorf("the order is %s, and capped lanes count as served %v", got, served)
 	}
 }
 

@@ -19,7 +19,7 @@ const (
 	askLifetime = 5 * ExchangeEvery
 )
 
-// ledger is the pool's side of the shared cap: one limiter, and what each worker has in hand.
+// ledger is the pool's side of a cap's limits: one limiter, and what each worker has in hand.
 //
 // What may be spent by any time never exceeds what the limiter could give at once at that time. It
 // is charged after it was spent, or when its worker is gone. So the cap holds whenever the workers
@@ -49,16 +49,20 @@ type Grant struct {
 	Total Amount
 	// Stages say how much of Total may have been spent from which time on. They are empty unless it has risen.
 	Stages []Dated
-	// Wait is the least time until the waiting message could be granted, if it was not.
+	// Wait is the least time until a waiting message could be granted, if none was.
 	Wait time.Duration
+	// Blocked says that the message whose turn it is, on any worker, does not fit. Overtakes says that
+	// Total has risen for cheaper ones, and Delay is what they take of the Report's Slack.
+	Blocked, Overtakes bool
+	Delay              time.Duration
+	// Saving says that the Wait is long, and that a cheaper message could go before its end. The worker keeps its turn for recheckEvery.
+	Saving bool
+	// Permits is how many calls the worker may have in flight.
+	Permits int
 }
 
-// Exchange settles a worker's report with the stored ledger, which is nil at first. It returns the new ledger.
-func Exchange(stored []byte, now time.Time, live []store.WorkerID, worker store.WorkerID, r Report) ([]byte, Grant, error) {
-	l, err := openLedger(stored, now, r)
-	if err != nil {
-		return stored, Grant{}, err
-	}
+// exchange settles a worker's report, and answers it.
+func (l *ledger) exchange(now time.Time, live []store.WorkerID, worker store.WorkerID, r Report) (grant Grant) {
 	l.accounts = slices.DeleteFunc(l.accounts, func(a *account) bool {
 		gone := !slices.Contains(live, a.worker)
 		if gone {
@@ -68,19 +72,21 @@ func Exchange(stored []byte, now time.Time, live []store.WorkerID, worker store.
 	})
 	own := l.settle(now, worker, r)
 	until := l.horizon(now, r.Ahead)
-	l.grant(now, until, own)
-	updated, err := l.marshal(r.Format)
-	if err != nil {
-		return stored, Grant{}, err
+	first, dealt := l.grant(now, until, own)
+	refused := r.Waiting && !own.inHand().minus(r.Reserved).covers(r.Step)
+	if grant.Blocked = first != nil; grant.Blocked && refused {
+		grant = l.overtake(now, until, own, first, dealt, r)
 	}
-	grant := Grant{Total: own.granted}
-	if own.granted != r.Keeps {
+	if grant.Total = own.granted; own.granted != r.Keeps {
 		grant.Stages = l.stages(now, until, own)
 	}
-	if r.Waiting && !own.inHand().covers(r.Step) {
-		grant.Wait = l.limiter.Estimate(now, 1, r.Step.Cost)
+	if refused && !grant.Overtakes {
+		grant.Wait = l.limiter.Estimate(now, 1, slices.Min(append([]int64{r.Step.Cost}, r.Cheaper...)))
+		if grant.Saving = grant.Wait > longWait && l.limiter.Estimate(now, 1, 1) < l.limiter.Estimate(now, 1, r.Step.Cost); grant.Saving {
+			own.askedAt = now.Add(recheckEvery).UnixNano()
+		}
 	}
-	return updated, grant, nil
+	return grant
 }
 
 func (l *ledger) charge(now time.Time, spent Dated) {
@@ -108,7 +114,7 @@ func (l *ledger) settle(now time.Time, worker store.WorkerID, r Report) *account
 	i := slices.IndexFunc(l.accounts, func(a *account) bool { return a.worker == worker })
 	if i < 0 {
 		i = len(l.accounts)
-		l.accounts = append(l.accounts, &account{worker: worker, served: r.Served})
+		l.accounts = append(l.accounts, &account{worker: worker, spent: r.Settled, served: r.Served})
 	}
 	a := l.accounts[i]
 	l.book(now, r.Spent.minus(a.spent), r)
@@ -146,11 +152,10 @@ func (l *ledger) currentTurn(now time.Time, except *account) (turn float64, cont
 }
 
 // grant deals out what is free by until to all who ask, in turn, and records own's part. The
-// others' parts stay free until they come for them.
-func (l *ledger) grant(now, until time.Time, own *account) {
+// others' parts stay free until they come for them. It returns whose waiting message did not fit, if any.
+func (l *ledger) grant(now, until time.Time, own *account) (first *account, dealt Amount) {
 	room := l.room(until)
 	hands := make([]Amount, len(l.accounts))
-	var dealt Amount
 	for i, a := range l.accounts {
 		hands[i] = a.inHand()
 		dealt = dealt.plus(hands[i])
@@ -158,7 +163,7 @@ func (l *ledger) grant(now, until time.Time, own *account) {
 	for {
 		i := l.nextInTurn(now, hands)
 		if i < 0 {
-			return
+			return nil, dealt
 		}
 		a := l.accounts[i]
 		// Large amounts are dealt in sixteenths, while those fit.
@@ -171,7 +176,7 @@ func (l *ledger) grant(now, until time.Time, own *account) {
 			// A cost above a bucket's burst goes alone, from a full bucket.
 			if dealt != (Amount{}) || !a.waiting || !l.fitsAlone(until, more) {
 				if a.waiting {
-					return
+					return a, dealt
 				}
 				hands[i] = a.want
 				continue
@@ -187,7 +192,7 @@ func (l *ledger) grant(now, until time.Time, own *account) {
 func (l *ledger) nextInTurn(now time.Time, hands []Amount) int {
 	next, lowest := -1, math.Inf(1)
 	for i, a := range l.accounts {
-		turn := a.turn + float64(Fair(l.limiter.Limits(), hands[i]))/a.weight
+		turn := a.turn + float64(fairUnits(l.limiter.Limits(), hands[i]))/a.weight
 		if a.asking(now) && hands[i].Messages < a.want.Messages && turn < lowest {
 			next, lowest = i, turn
 		}
@@ -195,8 +200,8 @@ func (l *ledger) nextInTurn(now time.Time, hands []Amount) int {
 	return next
 }
 
-// Fair is what tenants share by weight under a cap: cost if any of its limits counts cost, else messages.
-func Fair(limits throttle.Limits, a Amount) int64 {
+// fairUnits is what tenants share by weight under a cap: cost if any of its limits counts cost, else messages.
+func fairUnits(limits throttle.Limits, a Amount) int64 {
 	for _, limit := range limits {
 		if !limit.Messages {
 			return a.Cost
@@ -206,7 +211,7 @@ func Fair(limits throttle.Limits, a Amount) int64 {
 }
 
 func openLedger(stored []byte, now time.Time, r Report) (*ledger, error) {
-	if stored == nil {
+	if len(stored) == 0 {
 		limiter, err := throttle.New(r.Cap)
 		return &ledger{version: r.Version, limiter: limiter}, err
 	}

@@ -95,9 +95,9 @@ func TestNoOrderOfCrashesExceedsAQuota(t *testing.T) {
 func exchange(t fataler, ledger *[]byte, now time.Time, live []store.WorkerID, worker store.WorkerID, share *Share, limits throttle.Limits) {
 	report := share.Report()
 	report.Cap, report.Format = limits, RefundFormat
-	updated, granted, err := Exchange(*ledger, now, live, worker, report)
+	updated, granted, err := Exchange(*ledger, now, live, Visit{Worker: worker, Reports: []Report{report}})
 	*ledger = must(updated, err)(t)
-	share.Grant(now, report, granted)
+	share.Grant(now, report, granted[0])
 }
 
 func TestCostlyMessagesOnTwoWorkersBothPassTheCap(t *testing.T) {
@@ -108,15 +108,15 @@ func TestCostlyMessagesOnTwoWorkersBothPassTheCap(t *testing.T) {
 		var sent [2]int64
 		for now := morning; now.Sub(morning) < time.Minute; now = now.Add(ExchangeEvery) {
 			for i := range shares {
-				for shares[i].Ask(cost) {
+				for shares[i].Ask(now, cost) {
 					shares[i].Take(now, cost)
 					sent[i] += cost
 				}
 				report := shares[i].Report()
 				report.Cap, report.Served, report.Weight = limits, float64(sent[i]), 1
-				updated, granted, err := Exchange(ledger, now, live, live[i], report)
+				updated, granted, err := Exchange(ledger, now, live, Visit{Worker: live[i], Reports: []Report{report}})
 				ledger = must(updated, err)(t)
-				shares[i].Grant(now, report, granted)
+				shares[i].Grant(now, report, granted[0])
 			}
 		}
 		if total := sent[0] + sent[1]; total > 6000+max(cost, 100) || min(sent[0], sent[1]) < 2300 {
@@ -129,11 +129,11 @@ func TestWhatAVanishedWorkerHadInHandIsCharged(t *testing.T) {
 	limits := must(throttle.Parse("10/day fixed"))(t)
 	var ledger []byte
 	var first, second Share
-	first.Ask(1)
+	first.Ask(morning, 1)
 	exchange(t, &ledger, morning, []store.WorkerID{1}, 1, &first, limits)
 	sent := int64(0)
 	for range 10 {
-		for ; second.Ask(1); sent++ {
+		for ; second.Ask(morning, 1); sent++ {
 			second.Take(morning, 1)
 		}
 		exchange(t, &ledger, morning, []store.WorkerID{2}, 2, &second, limits)
@@ -147,7 +147,7 @@ func FuzzLedger(f *testing.F) {
 	limits := must(throttle.Parse("100/s"))(f)
 	var sample []byte
 	var share Share
-	share.Ask(1)
+	share.Ask(morning, 1)
 	exchange(f, &sample, morning, []store.WorkerID{1}, 1, &share, limits)
 	f.Add(sample)
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -65,7 +65,7 @@ func TestTheCapIsSettledWhetherOrNotTheSendWasReported(t *testing.T) {
 			var ledger []byte
 			var share Share
 			share.SetCap(morning, limits)
-			share.Ask(40)
+			share.Ask(morning, 40)
 			exchange(t, &ledger, morning, live, 1, &share, limits)
 			share.Take(morning, 40)
 			for range reports {
@@ -73,7 +73,7 @@ func TestTheCapIsSettledWhetherOrNotTheSendWasReported(t *testing.T) {
 			}
 			share.Settle(morning, Settlement{c.ending, morning, Amount{1, 40}, c.cost})
 			// The answer to the first report is lost.
-			ledger, _, _ = Exchange(ledger, morning, live, 1, share.Report())
+			ledger, _, _ = Exchange(ledger, morning, live, Visit{Worker: 1, Reports: []Report{share.Report()}})
 			for range 2 {
 				exchange(t, &ledger, morning, live, 1, &share, limits)
 			}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/consumer/internal/engine/when"
 	"github.com/weir/weir/throttle"
 )
 
@@ -30,10 +31,12 @@ func (a Amount) of(limit throttle.Limit) int64 {
 	return a.Cost
 }
 
-// Share is one worker's side of the shared cap. It spends only what the ledger has granted.
+// Share is one worker's side of a cap's limits. It spends only what the ledger has granted.
 // Amounts count up over the worker's session, so that an exchange can be repeated or lost.
 type Share struct {
 	spent, granted Amount
+	// reserved is the part of granted that lanes have been promised.
+	reserved Amount
 	// stages say from when on how much of granted may have been spent.
 	stages []Dated
 	// reported is what the last confirmed exchange settled.
@@ -49,7 +52,7 @@ type Share struct {
 	next    time.Time
 	spacing time.Duration
 
-	// cap is the pool's, which it has had since capFrom.
+	// cap is the limits. There have been some since capFrom.
 	cap     throttle.Limits
 	capFrom time.Time
 	// sends are the parts of spent that are not yet reported.
@@ -73,21 +76,25 @@ const dateGrain = 4 * time.Millisecond
 
 func dateOf(t time.Time) time.Time { return t.Truncate(dateGrain).Add(dateGrain - 1) }
 
-// SetCap says what the pool's cap is, if it has one.
+// SetCap says what the limits are, if there are any. Without them, nothing stays in hand.
 func (s *Share) SetCap(now time.Time, limits throttle.Limits) {
 	if len(s.cap) == 0 {
-		s.capFrom = now
+		s.capFrom, s.granted, s.need = now, s.spent, Amount{}
 	}
 	s.cap = limits
 }
 
 // Report is what a worker tells the ledger.
 type Report struct {
+	// Class names the cap. The whole pool's has none.
+	Class string
 	// Version orders the workers' ideas of Cap.
 	Version int64
 	Cap     throttle.Limits
 	// Spent so far, and what the worker may go on to spend without a further grant.
 	Spent, Keeps Amount
+	// Settled is the part of Spent that a ledger is known to have had. Reserved is the part of Keeps that is promised.
+	Settled, Reserved Amount
 	// Sends are the latest parts of Spent, oldest first.
 	Sends   []Dated
 	Refunds []Refund
@@ -99,15 +106,19 @@ type Report struct {
 	Want, Step Amount
 	// Waiting says that a message is held up by the cap.
 	Waiting bool
+	// Cheaper are the costs of messages that could overtake it. Slack is by how much they may delay any costlier one.
+	Cheaper []int64
+	Slack   time.Duration
+	Permits PermitReport
 	// Served is how much a waiting tenant of weight 1 has had on this worker so far, and Weight
-	// adds up the waiting tenants'.
+	// adds up those of the tenants that wait or have calls in flight.
 	Served, Weight float64
 }
 
-// Ask asks whether a message of that cost may go. If not, the next Report asks the ledger for it.
-func (s *Share) Ask(cost int64) bool {
+// Ask reports whether the units for a message of that cost are free. If not, the next Report asks the ledger for them.
+func (s *Share) Ask(now time.Time, cost int64) bool {
 	s.cost = cost
-	if s.granted.covers(s.spent.plus(Amount{1, cost})) {
+	if s.opens(s.reserved.plus(Amount{1, cost})) <= when.Of(now) {
 		return true
 	}
 	s.need = Amount{1, cost}
@@ -117,7 +128,7 @@ func (s *Share) Ask(cost int64) bool {
 // Take spends what Ask allowed.
 func (s *Share) Take(now time.Time, cost int64) {
 	s.spend(now, Amount{1, cost})
-	s.next = s.next.Add(s.spacing)
+	s.cost, s.next = cost, s.next.Add(s.spacing)
 }
 
 func (s *Share) spend(now time.Time, a Amount) {
@@ -129,21 +140,13 @@ func (s *Share) spend(now time.Time, a Amount) {
 	}
 }
 
-// Next is the earliest time for a Take that Ask has allowed. Until its units are free, the message
-// counts as waiting.
-func (s *Share) Next(now time.Time, cost int64) time.Time {
-	need := s.spent.plus(Amount{1, cost})
-	due := now.Add(ExchangeEvery)
-	if i := slices.IndexFunc(s.stages, func(stage Dated) bool { return stage.covers(need) }); i >= 0 {
-		due = s.stages[i].At
+// opens returns when that much more is free: when.Never if it is not granted.
+func (s *Share) opens(more Amount) when.Instant {
+	need := s.spent.plus(more)
+	if i := slices.IndexFunc(s.stages, func(stage Dated) bool { return stage.covers(need) }); i >= 0 && s.granted.covers(need) {
+		return when.Of(s.stages[i].At)
 	}
-	if due.After(now) {
-		s.need = Amount{1, cost}
-	}
-	if due.After(s.next) {
-		return due
-	}
-	return s.next
+	return when.Never
 }
 
 // Waiting reports whether a message was refused since the last Report.
@@ -158,6 +161,7 @@ func (s *Share) Idle() bool {
 // A remainder too small for the waiting message goes back too, or workers could block each other.
 func (s *Share) Report() Report {
 	r := Report{Cap: s.cap, Spent: s.spent, Sends: slices.Clone(s.sends), Refunds: s.refunds, Waiting: s.Waiting(), Step: Amount{1, max(s.cost, 1)}}
+	r.Settled, r.Reserved = s.reported, s.reserved
 	s.refunds, s.indebted = nil, false
 	s.granted.Cost = max(s.granted.Cost, s.spent.Cost) // a debt needs no grant
 	r.Want = s.spent.minus(s.reported).times(3)
@@ -168,12 +172,13 @@ func (s *Share) Report() Report {
 		if earlier := s.need.times(s.wanted * 3 / 4); earlier.covers(r.Want) {
 			r.Want = earlier
 		}
-		if !s.granted.covers(s.spent.plus(s.need)) {
-			s.granted = s.spent
+		if promised := s.spent.plus(s.reserved); !s.granted.covers(promised.plus(s.need)) {
+			s.granted = s.granted.atMost(promised)
 		}
 	}
-	s.granted = s.granted.atMost(s.spent.plus(r.Want))
 	s.need, s.wanted = Amount{}, r.Want.Messages
+	r.Want = r.Want.plus(s.reserved)
+	s.granted = s.granted.atMost(s.spent.plus(r.Want))
 	r.Keeps = s.granted
 	for i := range s.stages {
 		s.stages[i].Amount = s.stages[i].atMost(s.granted)
@@ -186,7 +191,7 @@ func (s *Share) Grant(now time.Time, r Report, g Grant) {
 	s.reported, s.granted, s.stages = r.Spent, g.Total, merged(now, append(s.stages, g.Stages...))
 	s.sends = latest(s.sends, s.spent.minus(s.reported))
 	s.next, s.spacing = now, 0
-	if n := s.granted.Messages - s.spent.Messages; r.Waiting && n > 0 {
+	if n := s.granted.Messages - s.spent.Messages - s.reserved.Messages; r.Waiting && n > 0 {
 		s.spacing = ExchangeEvery * 7 / 10 / time.Duration(n)
 	}
 }
