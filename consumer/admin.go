@@ -151,11 +151,26 @@ func (a *Admin) Skip(ctx context.Context, tenant string) (bool, error) {
 	return skipped.Count > 0, err
 }
 
+// Reset gives a tenant and its classes back all that their limits have counted. It needs a running worker.
+func (a *Admin) Reset(ctx context.Context, tenant string) error {
+	_, err := call(ctx, a, a.op.Reset, admin.Reset{Tenant: tenant})
+	return err
+}
+
+// Quota is what is left of one limit, and when it is whole again.
+type Quota struct {
+	Limit     string
+	Remaining int64
+	ResetsAt  time.Time
+}
+
 // Tenant is what applies to a tenant now, and what its worker last reported of it.
 type Tenant struct {
 	// Limit is text such as "100/s" or "unlimited".
 	Limit, Plan string
-	Paused      bool
+	// Limits says what is left of each.
+	Limits []Quota
+	Paused bool
 	// Waiting counts the messages that are waiting or in flight.
 	Waiting int64
 	// WaitingOn says why, as `weir tenant show` does: "nothing", "limit", "pause", "sink" and so on.
@@ -198,8 +213,12 @@ func tenantOf(t admin.Tenant) Tenant {
 	if t.ETASeconds != nil {
 		eta = time.Duration(min(*t.ETASeconds, 9e9) * float64(time.Second)) // a Duration ends at 9.2e9 s
 	}
+	limits := make([]Quota, len(t.Limits))
+	for i, q := range t.Limits {
+		limits[i] = Quota(q)
+	}
 	return Tenant{
-		Limit: t.Limit, Plan: t.Plan, Paused: t.Paused, Waiting: t.Backlog + t.Held, WaitingOn: string(t.WaitingOn), ETA: eta,
+		Limit: t.Limit, Limits: limits, Plan: t.Plan, Paused: t.Paused, Waiting: t.Backlog + t.Held, WaitingOn: string(t.WaitingOn), ETA: eta,
 		Received: t.Received, Delivered: t.Delivered, Dead: t.Dead, Dropped: t.Dropped, LastError: t.LastError,
 		FailingSince: t.FailingSince, LastStatus: t.LastStatus, Blocker: t.Blocker,
 	}

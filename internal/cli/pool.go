@@ -48,6 +48,7 @@ func printOverview(o *output, p admin.Overview) {
 		"Dead letters", number(p.DeadLetters),
 	)
 	o.fields(append(fields, counterFields(p.Totals)...)...)
+	printCaps(o, p.Caps)
 	if len(p.Workers) > 0 {
 		o.line("")
 		table(o, "WORKER,VERSION,FORMAT,STATE,SEEN,SLOTS,BUFFER,SHARDS", p.Workers, workerRow, "")

@@ -15,7 +15,7 @@ import (
 func tenantCommand() *cobra.Command {
 	return group("tenant", "See whose messages wait and why, and act on them",
 		tenantListCommand(), tenantShowCommand(), awaitable(tenantPauseCommand()), awaitable(tenantResumeCommand()),
-		tenantPeekCommand(), tenantSkipCommand(), tenantPurgeCommand(), tenantUsageCommand())
+		tenantPeekCommand(), tenantSkipCommand(), tenantPurgeCommand(), tenantResetCommand(), tenantUsageCommand())
 }
 
 func tenantListCommand() *cobra.Command {
@@ -102,6 +102,7 @@ func printTenant(o *output, t admin.Tenant) {
 	o.fields(append([]string{
 		"Tenant", t.Tenant,
 		"Limit", t.Limit + when(t.Throttle < 1, fmt.Sprintf(", adapted to %.0f%%", 100*t.Throttle)),
+		"Remaining", remaining(t.Limits),
 		"Plan", t.Plan,
 		"Rate", rate(t.Rate),
 		"Backlog", number(t.Backlog),

@@ -46,6 +46,8 @@ type Admin interface {
 	// Classes returns the rows of a tenant's classes, in order of class. Of more than MaxClasses it
 	// takes those with waiting messages, and then those that changed last.
 	Classes(ctx context.Context, tenant string) ([]Tenant, error)
+	// CapBook returns what UpdateCap last stored, or nil.
+	CapBook(ctx context.Context) ([]byte, error)
 	// Totals adds up all tenants, without reading each.
 	Totals(ctx context.Context) (Counters, error)
 	// Minutes returns the minutes that had traffic in [from, to), oldest first: the tenant's,

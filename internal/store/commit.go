@@ -247,6 +247,7 @@ const (
 	Peek  OrderKind = "peek"  // return the first Count waiting messages
 	Skip  OrderKind = "skip"  // make a dead letter of the first message that was refused; the answer counts it
 	Wake  OrderKind = "wake"  // end the waits that the sink caused
+	Reset OrderKind = "reset" // give back what the limits have counted; the answer counts those that had
 )
 
 // Format is the oldest whose workers know the kind. Older ones are never handed such an order,

@@ -77,7 +77,7 @@ type Worker interface {
 	// FinishReplays removes the dead letters replayed up to and including that serial.
 	FinishReplays(ctx context.Context, through int64) error
 
-	// UpdateCap replaces the shared cap's ledger (nil at first) with what update returns, with
+	// UpdateCap replaces the book of the shared caps (nil at first) with what update returns, with
 	// no other update in between. It fails with ErrFenced if the session has ended. live lists
 	// the pool's sessions.
 	UpdateCap(ctx context.Context, w WorkerID, update func(ledger []byte, live []WorkerID) []byte) error
@@ -133,6 +133,8 @@ type WorkerStatus struct {
 	RulesVersion int64 `json:"rules_version,omitempty"`
 	// Keys are the IDs of those with which the worker can decrypt secrets.
 	Keys []string `json:"keys,omitempty"`
+	// CapCalls counts the calls in flight under each shared cap, by its class.
+	CapCalls map[string]int `json:"cap_calls,omitempty"`
 	// Lag is measured by the lead alone.
 	Lag  *Lag `json:"lag,omitempty"`
 	Busy Busy `json:"busy,omitzero"`

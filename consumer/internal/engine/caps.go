@@ -116,6 +116,19 @@ func (c *caps) settled() bool {
 	return !c.busy && !slices.ContainsFunc(c.inForce, func(one *sharedCap) bool { return !one.stake.Settled() })
 }
 
+// calls counts those in flight under each cap that has any.
+func (c *caps) calls() (calls map[string]int) {
+	for _, one := range c.inForce {
+		if n := one.stake.InFlight(); n > 0 {
+			if calls == nil {
+				calls = make(map[string]int)
+			}
+			calls[one.Class] = n
+		}
+	}
+	return calls
+}
+
 // format is what the pool's format has to be for the caps' sake, or 0.
 func (c *caps) format() int {
 	if slices.ContainsFunc(c.inForce, func(one *sharedCap) bool { return one.stake.Corrected() }) {

@@ -60,6 +60,8 @@ func (o *order) start() {
 		switch {
 		case o.Kind == store.Wake:
 			l.wake()
+		case o.Kind == store.Reset:
+			o.answer.Count += l.reset()
 		case l.queue.Count().Len() == 0:
 		case o.Kind == store.Skip:
 			o.answer.Count += l.skip()
@@ -102,6 +104,14 @@ func (l *lane) skip() int64 {
 	l.own.Skip = head.Seq()
 	l.wake()
 	return 1
+}
+
+// reset gives back what the lane's limits have counted, and counts those limits.
+func (l *lane) reset() int64 {
+	l.row.hasState = true // or the journal might stand in for the row
+	l.markDirty()
+	l.touch()
+	return l.account.Reset(l.s.now.Time())
 }
 
 // answerPurges is part of a commit, so that an answer is stored with its effect.

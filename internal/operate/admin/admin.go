@@ -47,11 +47,13 @@ type Tenants interface {
 	Pause(context.Context, Target) (Pauses, error)
 	// Resume also ends the waits that a named tenant's endpoint has caused.
 	Resume(context.Context, Target) (Pauses, error)
-	// Peek, Purge and Skip wait for the tenant's owner.
+	// Peek, Purge, Skip and Reset wait for the tenant's owner.
 	Peek(context.Context, Peek) ([]Message, error)
 	Purge(context.Context, Purge) (Count, error)
 	// Skip counts 1 for each class in which a message has been refused.
 	Skip(context.Context, Skip) (Count, error)
+	// Reset counts the limits that had anything to give back.
+	Reset(context.Context, Reset) (Count, error)
 }
 
 // DeadLetters finds, replays and deletes dead letters.

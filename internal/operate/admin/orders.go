@@ -101,7 +101,16 @@ func (s *Service) Purge(ctx context.Context, req Purge) (Count, error) {
 }
 
 func (s *Service) Skip(ctx context.Context, req Skip) (Count, error) {
-	t, err := s.lane(ctx, req.Tenant, req.Class)
+	return s.askNewer(ctx, store.Order{Kind: store.Skip, Tenant: req.Tenant, Class: req.Class}, "skip a message", req.TimeoutSeconds)
+}
+
+func (s *Service) Reset(ctx context.Context, req Reset) (Count, error) {
+	return s.askNewer(ctx, store.Order{Kind: store.Reset, Tenant: req.Tenant, Class: req.Class}, "reset a limit", req.TimeoutSeconds)
+}
+
+// askNewer is ask, for an order that the first release's workers cannot carry out.
+func (s *Service) askNewer(ctx context.Context, order store.Order, what string, seconds float64) (Count, error) {
+	t, err := s.lane(ctx, order.Tenant, order.Class)
 	if err != nil {
 		return Count{}, err
 	}
@@ -110,14 +119,14 @@ func (s *Service) Skip(ctx context.Context, req Skip) (Count, error) {
 		return Count{}, err
 	}
 	if t.Shard < len(view.Shards) {
-		if owner, ok := liveWorker(view, view.Shards[t.Shard].Owner); ok && owner.Format < store.Skip.Format() {
-			return Count{}, Conflict.errorf("the tenant's worker cannot skip a message: first upgrade or stop %s (%s)", owner.Name, owner.Version)
+		if owner, ok := liveWorker(view, view.Shards[t.Shard].Owner); ok && owner.Format < order.Format() {
+			return Count{}, Conflict.errorf("the tenant's worker cannot %s: first upgrade or stop %s (%s)", what, owner.Name, owner.Version)
 		}
 	}
-	if !understood(view, store.Skip) {
-		return Count{}, Unanswered.errorf("no worker that can skip a message is running")
+	if !understood(view, order.Kind) {
+		return Count{}, Unanswered.errorf("no worker that can %s is running", what)
 	}
-	answer, err := s.ask(ctx, store.Order{Kind: store.Skip, Tenant: req.Tenant, Class: req.Class}, req.TimeoutSeconds)
+	answer, err := s.ask(ctx, order, seconds)
 	return Count{answer.Count}, err
 }
 

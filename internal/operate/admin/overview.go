@@ -20,6 +20,7 @@ type Overview struct {
 	// DefaultLimit and SharedCap are empty where there is none.
 	DefaultLimit string `json:"default_limit"`
 	SharedCap    string `json:"shared_cap"`
+	Caps         []Cap  `json:"caps" doc:"What is left of the shared cap, and of those of classes."`
 
 	Totals         store.Counters `json:"totals"`
 	Tenants        int64          `json:"tenants"`
@@ -85,6 +86,9 @@ func (s *Service) Overview(ctx context.Context) (Overview, error) {
 	o := newOverview(view)
 	if err := s.readTotals(ctx, &o); err != nil {
 		return Overview{}, fmt.Errorf("read the pool's totals: %w", err)
+	}
+	if o.Caps, err = s.caps(ctx, view); err != nil {
+		return Overview{}, err
 	}
 	err = s.withRules(ctx, func(rules *policy.Set) error {
 		byDefault := policyOf(rules, PolicyQuery{}, view.Now)

@@ -32,6 +32,8 @@ type Tenant struct {
 	Paused      bool   `json:"paused"`
 	PausedBy    []Hold `json:"paused_by,omitempty" doc:"The pauses that hold it. The pool's has no name."`
 
+	Limits []Quota `json:"limits" doc:"What is left of each of its limits, as of its owner's last commit."`
+
 	Backlog       int64           `json:"backlog" doc:"Messages in the delay log, or on their way there."`
 	Held          int64           `json:"held" doc:"Messages in memory or in flight."`
 	OldestSeconds float64         `json:"oldest_seconds"`
@@ -185,6 +187,7 @@ func newTenant(row store.Tenant, p *policy.Policy, view store.View) Tenant {
 		LastError: asText(row.LastError), LastErrorAt: row.LastErrorAt.UTC(), UpdatedAt: row.UpdatedAt.UTC(),
 	}
 	t.AllowedRate = allowedRate(p.Limits, row.Counters)
+	t.Limits = quotasOf(row.Limiter, p.Limits, view.Now)
 	owned := false
 	if len(view.Shards) > 0 {
 		t.Shard = message.ShardOf(row.Tenant, len(view.Shards))

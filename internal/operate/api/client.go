@@ -92,6 +92,10 @@ func (c *Client) Skip(ctx context.Context, req admin.Skip) (admin.Count, error) 
 	return skip.call(ctx, c, req)
 }
 
+func (c *Client) Reset(ctx context.Context, req admin.Reset) (admin.Count, error) {
+	return reset.call(ctx, c, req)
+}
+
 func (c *Client) ListDeadLetters(ctx context.Context, req admin.DeadQuery) (admin.DeadPage, error) {
 	return listDead.call(ctx, c, req)
 }

@@ -54,6 +54,7 @@ var (
 	resume      = write[admin.Target, admin.Pauses]{"/tenant/resume", "resume", "Resume a tenant or the pool", maxBody}
 	purge       = write[admin.Purge, admin.Count]{"/tenant/purge", "purge-tenant", "Drop a tenant's waiting messages", maxBody}
 	skip        = write[admin.Skip, admin.Count]{"/tenant/skip", "skip-message", "Make a dead letter of a tenant's first refused message", maxBody}
+	reset       = write[admin.Reset, admin.Count]{"/tenant/reset", "reset-tenant", "Give a tenant back what its limits have counted", maxBody}
 
 	listDead   = read[admin.DeadQuery, admin.DeadPage]{"/dead-letters", "list-dead-letters", "List dead letters"}
 	getDead    = read[admin.DeadID, admin.DeadLetter]{"/dead-letter", "get-dead-letter", "Show a dead letter with its message"}
@@ -86,6 +87,7 @@ func serveRoutes(api huma.API, op admin.Operator, pool string) {
 	resume.serve(api, op.Resume)
 	purge.serve(api, op.Purge)
 	skip.serve(api, op.Skip)
+	reset.serve(api, op.Reset)
 
 	listDead.serve(api, op.ListDeadLetters)
 	getDead.serve(api, op.DeadLetter)

@@ -30,6 +30,7 @@ type census struct {
 	tenants []admin.Tenant
 	// classes are of those among them that have any.
 	classes []classCensus
+	caps    []admin.Cap
 }
 
 func censusRest(took time.Duration, p *pool) time.Duration {
@@ -64,6 +65,9 @@ func (r censusReader) read(ctx context.Context) (*census, error) {
 		return nil, err
 	}
 	c.paused = byDefault.Paused
+	if c.caps, err = r.Admin.Caps(ctx); err != nil {
+		return nil, err
+	}
 	if err := r.readTenants(ctx, c); err != nil {
 		return nil, err
 	}
@@ -141,6 +145,7 @@ func (c *census) report(out *samples, withTenants bool) {
 	out.add(backlogOldest, c.oldestSeconds)
 	out.count(deadLetters, c.deadLetters)
 	out.add(paused, truth(c.paused))
+	reportCaps(out, c.caps)
 	if !withTenants {
 		return
 	}
@@ -155,6 +160,7 @@ func (c *census) report(out *samples, withTenants bool) {
 		out.count(tenantDead, t.Dead, t.Tenant)
 		out.count(tenantBacklog, t.Backlog, t.Tenant)
 		out.add(tenantOldest, t.OldestSeconds, t.Tenant)
+		reportQuotas(out, tenantRemaining, tenantResets, t.Tenant, t.Limits)
 		if t.ETASeconds != nil {
 			out.add(tenantETA, *t.ETASeconds, t.Tenant)
 		}

@@ -42,6 +42,14 @@ func (s *Store) View(ctx context.Context) (store.View, error) {
 	return s.view(), nil
 }
 
+func (s *Store) CapBook(ctx context.Context) ([]byte, error) {
+	if err := s.lock(ctx); err != nil {
+		return nil, err
+	}
+	defer s.mu.Unlock()
+	return bytes.Clone(s.ledger), nil
+}
+
 func (s *Store) UpdateCap(ctx context.Context, w store.WorkerID, update func([]byte, []store.WorkerID) []byte) error {
 	if err := s.lock(ctx); err != nil {
 		return err

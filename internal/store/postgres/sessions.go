@@ -81,6 +81,11 @@ func (s *Store) Join(ctx context.Context, p store.Pool, info store.WorkerInfo) (
 	return id, v.view(), nil
 }
 
+func (s *Store) CapBook(ctx context.Context) (book []byte, err error) {
+	err = s.db.QueryRow(ctx, `SELECT (SELECT ledger FROM weir.caps WHERE pool = $1)`, s.pool).Scan(&book)
+	return book, failed("read the shared caps", err)
+}
+
 // UpdateCap takes two round trips, and holds the ledger's lock for one. Workers take turns at that
 // lock, so each further trip would cost the cap much of its rate where Postgres is far away.
 func (s *Store) UpdateCap(ctx context.Context, w store.WorkerID, update func([]byte, []store.WorkerID) []byte) error {

@@ -87,7 +87,7 @@ func ordersThatOlderWorkersLack(p mixed) {
 	f, ctx := p.two, p.two.Context()
 	p.one.join()
 	w := f.join(0)
-	placed := []store.Order{{Kind: store.Skip, Tenant: "a"}, {Kind: store.Purge, Tenant: "a"}, {Kind: store.Wake, Tenant: "b"}}
+	placed := []store.Order{{Kind: store.Skip, Tenant: "a"}, {Kind: store.Purge, Tenant: "a"}, {Kind: store.Wake, Tenant: "b"}, {Kind: store.Reset, Tenant: "b"}}
 	for i, o := range placed {
 		placed[i].ID = got(f.s.PlaceOrder(ctx, o)).must(f)
 	}

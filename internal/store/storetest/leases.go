@@ -201,7 +201,9 @@ func (f *fixture) ledger(w *Session) (ledger []byte) {
 
 func sharedCap(f *fixture) {
 	a, b := f.join(), f.join()
-	same(f, f.ledger(a) == nil, true)
+	book, err := f.s.CapBook(f.Context())
+	f.ok(err)
+	same(f, book == nil && f.ledger(a) == nil, true)
 	var group errgroup.Group
 	for _, w := range slices.Repeat([]*Session{a, b}, 10) {
 		group.Go(func() error {
@@ -217,4 +219,7 @@ func sharedCap(f *fixture) {
 	b.leave()
 	f.fails(f.s.UpdateCap(f.Context(), b.ID, func([]byte, []store.WorkerID) []byte { return nil }), store.ErrFenced)
 	same(f, f.ledger(a), make([]byte, 20))
+	book, err = f.s.CapBook(f.Context())
+	f.ok(err)
+	same(f, book, make([]byte, 20))
 }

@@ -14,7 +14,7 @@ type Account struct {
 	shadow *shadow // set in shadow mode
 	// next is the cost of the message to prepay for; 0 if none.
 	next int64
-	// meteredFrom is when shadow mode was last on, in Unix nanoseconds.
+	// meteredFrom is when shadow mode was last on, or the account was reset, in Unix nanoseconds.
 	meteredFrom int64
 }
 
@@ -69,6 +69,22 @@ func (a *Account) SetTerms(now time.Time, t Terms) (changed bool, err error) {
 		a.shadow, _ = newShadow(a.meter.limiter.Limits()) // the meter's limits are valid
 	}
 	return changed, err
+}
+
+// Reset forgets what was spent, and counts the limits that had anything to forget. Calls in flight
+// are not settled, since they are no longer charged.
+func (a *Account) Reset(now time.Time) (limits int64) {
+	all := a.meter.limiter.Limits()
+	for i, limit := range all[:len(all)-a.meter.covered] {
+		if a.meter.limiter.Remaining(now, i) < limit.Capacity() {
+			limits++
+		}
+	}
+	a.meter.limiter, _ = throttle.New(all) // they were valid
+	if a.meteredFrom = now.UnixNano(); a.shadow != nil {
+		a.shadow, _ = newShadow(all)
+	}
+	return limits
 }
 
 // Shadowed reports whether the limits only count what they would have held.

@@ -11,7 +11,6 @@ import (
 )
 
 const (
-	ledgerFormat = 1
 	// RefundFormat is the pool's format from which the ledger remembers what a bucket needs for a
 	// late refund. Before it, a bucket takes back only what it cannot have refilled.
 	RefundFormat = 2
@@ -215,7 +214,7 @@ func openLedger(stored []byte, now time.Time, r Report) (*ledger, error) {
 		limiter, err := throttle.New(r.Cap)
 		return &ledger{version: r.Version, limiter: limiter}, err
 	}
-	in := codec.Open(stored, ledgerFormat)
+	in := codec.Open(stored, store.LedgerFormat)
 	l := &ledger{version: in.Int(), limiter: new(throttle.Limiter)}
 	state := in.Bytes()
 	for range in.Count() {
@@ -248,7 +247,7 @@ func (l *ledger) marshal(format int) (_ []byte, err error) {
 	} else {
 		state, err = l.limiter.MarshalBinary()
 	}
-	w := codec.Writer{ledgerFormat}
+	w := codec.Writer{store.LedgerFormat}
 	w.Int(l.version)
 	w.Bytes(state)
 	w.Count(len(l.accounts))

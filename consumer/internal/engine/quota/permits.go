@@ -14,6 +14,7 @@ import (
 // it again and again until the ledger asks for it back.
 
 const (
+	holdersFormat = 1
 	// permitLife is how long after a worker asked it may start calls on the answer.
 	permitLife = 3 * time.Second
 	// A worker that has not asked for this long is dealt no permits.
@@ -207,7 +208,12 @@ func (h *holders) lapsesAt() (at int64) {
 	return at
 }
 
-func (h *holders) read(in *codec.Reader) {
+func openHolders(stored []byte) (*holders, error) {
+	h := new(holders)
+	if len(stored) == 0 {
+		return h, nil
+	}
+	in := codec.Open(stored, holdersFormat)
 	count := func(least int) int { return int(min(max(in.Int(), int64(least)), math.MaxInt32)) }
 	h.version, h.limit = in.Int(), count(0)
 	for range in.Count() {
@@ -216,9 +222,11 @@ func (h *holders) read(in *codec.Reader) {
 			askedAt: in.Int(), lapsesAt: in.Int(), oddAt: in.Int(),
 		})
 	}
+	return h, in.Close()
 }
 
-func (h *holders) write(out *codec.Writer) {
+func (h *holders) marshal() []byte {
+	out := codec.Writer{holdersFormat}
 	out.Int(h.version)
 	out.Int(int64(h.limit))
 	out.Count(len(h.all))
@@ -227,4 +235,5 @@ func (h *holders) write(out *codec.Writer) {
 			out.Int(n)
 		}
 	}
+	return out
 }

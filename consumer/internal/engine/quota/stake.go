@@ -167,6 +167,9 @@ func (s *Stake) End() { s.permits.use(-1) }
 // Reserved counts the messages that are set aside.
 func (s *Stake) Reserved() int { return int(s.share.reserved.Messages) }
 
+// InFlight counts the calls.
+func (s *Stake) InFlight() int { return s.permits.used - s.Reserved() }
+
 // Settle corrects what Take charged. An adaptive cap also learns from a delivery.
 func (s *Stake) Settle(now when.Instant, settlement Settlement) {
 	s.share.Settle(now.Time(), settlement)

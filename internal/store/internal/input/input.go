@@ -58,7 +58,7 @@ func CheckDefinition(d store.Definition) error {
 
 // CheckOrder refuses an order that no owner could carry out.
 func CheckOrder(o store.Order) error {
-	if !slices.Contains([]store.OrderKind{store.Purge, store.Peek, store.Skip, store.Wake}, o.Kind) {
+	if !slices.Contains([]store.OrderKind{store.Purge, store.Peek, store.Skip, store.Wake, store.Reset}, o.Kind) {
 		return fmt.Errorf("unknown kind of order %q", o.Kind)
 	}
 	if err := message.CheckClass(o.Class); err != nil {
