@@ -36,7 +36,7 @@ Shared caps, counters and usage stay as they are. This needs a running worker.`,
 			})
 		}),
 	}
-	cmd.Flags().StringVar(&req.Class, "class", "", "only this class's own limits")
+	addClassFlag(cmd, &req.Class, "only this class's own limits")
 	addTimeoutFlag(cmd, &timeout)
 	return cmd
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/sinks"
+	"github.com/weir/weir/throttle"
 )
 
 func TestTenantShow(t *testing.T) {
@@ -192,6 +193,41 @@ func TestFailingTenants(t *testing.T) {
 		order := p.nextOrder()
 		equal(t, "order", order, store.Order{ID: order.ID, Kind: store.Wake, Tenant: "long"})
 		equal(t, "format", asJSON[admin.Overview](p, "pool").Format, store.FirstFormat)
+	})
+}
+
+func TestWhatIsLeftIsShownAndReset(t *testing.T) {
+	bothWays(t, func(t *testing.T, p *pool) {
+		p.join()
+		p.ok("limit set acme 100/month fixed + 7/day log requests")
+		p.ok("limit set --shared 9000/month fixed")
+		limits, err := throttle.Parse("100/month fixed + 7/day log requests")
+		equal(t, "error", err, nil)
+		limiter, _ := throttle.New(limits)
+		now := time.Now().UTC()
+		limiter.Take(now, 30)
+		acme := waiting("acme", 1)
+		acme.Limiter, _ = limiter.MarshalBinary()
+		p.commitShard(store.ShardCommit{Tenants: []store.TenantCommit{acme}})
+
+		shown, nextMonth := asJSON[admin.Tenant](p, "tenant show acme").Limits, time.Date(now.Year(), now.Month()+1, 1, 0, 0, 0, 0, time.UTC)
+		equal(t, "the budget", shown[0], admin.Quota{Limit: limits[0].String(), Remaining: 70, ResetsAt: nextMonth})
+		equal(t, "requests left", shown[1].Remaining, 6)
+		equal(t, "hours until they are back", shown[1].ResetsAt.Sub(now).Round(time.Hour), 24*time.Hour)
+		contains(t, p.ok("tenant show acme"), "70 of 100/month", moment(nextMonth))
+		contains(t, p.ok("pool"), "9,000 of 9000/month")
+		p.ok("limit set acme 500/month fixed")
+		equal(t, "left of a raised budget", asJSON[admin.Tenant](p, "tenant show acme").Limits[0].Remaining, 470)
+
+		p.fails("has had no message", "tenant reset Acme")
+		p.fails("has no lane for class", "tenant reset acme --class ad")
+		for n, want := range []string{"Nothing was reset", "Reset 1 limit"} {
+			reset := p.background("tenant reset acme --timeout 1m")
+			order := p.nextOrder()
+			equal(t, "order", order, store.Order{ID: order.ID, Kind: store.Reset, Tenant: "acme"})
+			p.commitShard(store.ShardCommit{Answers: []store.Answer{{Order: order.ID, Count: int64(n)}}})
+			contains(t, reset().stdout, want)
+		}
 	})
 }
 

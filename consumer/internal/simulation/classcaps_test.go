@@ -62,32 +62,27 @@ func (p *pool) useOf(limit checker.Limit, scope checker.Scope, classes ...string
 	return percent
 }
 
-// workAtSink records how long the sink works on each request. It works on when a worker hangs up.
-// Its methods need the pool's lock.
-type workAtSink map[string][]checker.Work
+// workAtSink records, by class, how long the sink works on each request. It works on when a worker hangs up.
+type workAtSink map[string][]checker.Request
 
 func (p *pool) workFor(latency func(m *sinks.Message) time.Duration) workAtSink {
 	work := workAtSink{}
 	p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
 		d := latency(m)
-		work[m.Class] = append(work[m.Class], checker.Work{From: time.Now(), To: time.Now().Add(d)})
+		work[m.Class] = append(work[m.Class], checker.Request{At: time.Now(), Took: d})
 		return d, nil
 	})
 	return work
 }
 
-// wantInFlight expects the classes together never to pass a concurrency, and returns how much of it they used in the scope, in percent.
-func (p *pool) wantInFlight(work workAtSink, most int, scope checker.Scope, classes ...string) (percent float64) {
+// wantInFlight expects a class never to pass a concurrency, and returns how much of it it used in the scope, in percent.
+func (p *pool) wantInFlight(work workAtSink, most int, scope checker.Scope, class string) (percent float64) {
 	p.t.Helper()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var all []checker.Work
-	for _, class := range classes {
-		all = append(all, work[class]...)
-	}
-	peak, mean := checker.InFlight(all, scope.From, scope.To)
-	wantAtMost(p, "the most in flight", peak, most)
-	return 100 * mean / float64(most)
+	h := checker.History{Requests: work[class]}
+	p.check("in flight", h.CheckConcurrency(most, checker.Scope{Together: true}))
+	return 100 * h.MeanInFlight(scope) / float64(most)
 }
 
 func (p *pool) longestWaitOf(class string) (longest time.Duration) {
@@ -101,7 +96,7 @@ func TestPromiseAModelsRateAndConcurrencyHoldThroughRestartsAndACrash(t *testing
 	limit := checker.Limit{Count: 500, Period: time.Minute, Burst: 9}
 	for name, c := range map[string]struct {
 		concurrency, each int
-	}{"concurrency binds": {50, 5}, "rate binds": {400, 20}} {
+	}{"concurrency binds": {50, 5}, "rate binds": {400, 14}} {
 		t.Run(name, func(t *testing.T) {
 			story(t, "unlimited", func(p *pool) {
 				p.shareCap("opus", "500/min", c.concurrency)
@@ -123,7 +118,7 @@ func TestPromiseAModelsRateAndConcurrencyHoldThroughRestartsAndACrash(t *testing
 						time.Sleep(100 * time.Millisecond)
 					}
 				}
-				flow(5 * time.Second)
+				time.Sleep(2 * time.Second) // the source is read in order
 				scope := observe(0)
 				flow(time.Minute)
 				wantAtMost(p, "the longest wait of another class", p.longestWaitOf("haiku"), noWait)
@@ -171,7 +166,7 @@ func TestPromiseAMessageFitsAllFourLevels(t *testing.T) {
 				p.wantKept(bucket(40, 40), checker.Scope{})
 				p.check("a class's limit", p.seenOf("big-b").CheckLimit(bucket(2, 2), checker.Scope{Jitter: clockJitter}))
 				wantAtLeast(p, "the use of the pattern's cap", p.useOf(bucket(30, 30), scope, "big-a", "big-b", "big-c"), 97)
-				wantAtLeast(p, "the use of the name's cap", p.useOf(bucket(10, 10), scope, "big-a"), 50)
+				wantAtLeast(p, "the use of the name's cap", p.useOf(bucket(10, 10), scope, "big-a"), 97)
 				for _, tenant := range tenants {
 					p.wantClassesInOrder(tenant)
 				}
@@ -292,7 +287,7 @@ func TestPromiseCheapMessagesOvertakeACostlyOneThatIsNotStarved(t *testing.T) {
 					}
 					p.publish(sent{tenant: big, class: class, cost: costly}, 0)
 					scope := observe(80*time.Second, tenants[0])
-					wantAtMost(p, "the longest pause of cheap messages", p.longestPause(scope), 1500*time.Millisecond)
+					wantAtMost(p, "the longest pause of cheap messages", p.longestPause(scope), time.Second)
 					wantBetween(p, "the costly one's wait", p.longestWait(checker.Scope{Tenants: []string{big}, To: time.Now()}), 30*time.Second, 65*time.Second)
 					p.wantKept(limit, checker.Scope{Together: true})
 				}, withClasses)
@@ -327,7 +322,7 @@ func TestPromiseAPoolsConcurrencyIsUsedAndDivided(t *testing.T) {
 	for _, c := range []struct {
 		concurrency int
 		least       float64
-	}{{1, 80}, {2, 80}, {12, 97}} {
+	}{{1, 85}, {2, 90}, {12, 99}} {
 		t.Run(fmt.Sprint(c.concurrency), func(t *testing.T) {
 			story(t, "unlimited", func(p *pool) {
 				p.shareCap("", "", c.concurrency)
@@ -385,5 +380,41 @@ func TestPromiseAnAdaptiveCapFindsASecretLimit(t *testing.T) {
 		p.sendClass("t0", "haiku", 500)
 		time.Sleep(time.Second)
 		want(p, "requests of another class", len(p.classRequests("haiku")), 500)
+	}, withClasses)
+}
+
+func TestAResetGivesBackWhatLimitsHaveCounted(t *testing.T) {
+	story(t, "10/day fixed", func(p *pool) {
+		p.setClass("ad", policy.Settings{Limit: limits(t, "4/day fixed")})
+		p.shareCap("", "27/day fixed", 0)
+		w := p.work(1)[0]
+		reset := func(class string, limits int64) {
+			t.Helper()
+			id, err := p.store.PlaceOrder(t.Context(), store.Order{Kind: store.Reset, Tenant: "acme", Class: class})
+			p.must(err)
+			time.Sleep(2 * time.Second)
+			answer, err := p.store.Answer(t.Context(), id)
+			p.must(err)
+			want(p, "the limits that were reset", answer.Count, limits)
+		}
+		p.sendClass("acme", "ad", 4)
+		time.Sleep(10 * time.Second)
+		reset("", 2)
+		reset("", 0)
+		w.crash()
+		p.startWorker()
+		time.Sleep(15 * time.Second)
+		p.sendClass("acme", "ad", 100)
+		time.Sleep(5 * time.Second)
+		p.wantDelivered("acme", 8, 8)
+		reset("ad", 1)
+		p.wantDelivered("acme", 12, 12)
+		reset("ad", 1)
+		p.wantDelivered("acme", 14, 14) // the tenant's own still counts
+		p.send("acme", 100)
+		reset("", 2)
+		p.wantDelivered("acme", 24, 24)
+		reset("", 2)
+		p.wantDelivered("acme", 27, 27) // and so does the cap
 	}, withClasses)
 }

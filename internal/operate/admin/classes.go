@@ -19,11 +19,12 @@ const (
 
 // Class is the lane of one of a tenant's classes. Its fields are like the tenant's.
 type Class struct {
-	Class    string `json:"class"`
-	Priority int    `json:"priority"`
-	Limit    string `json:"limit" doc:"Its own, beside the tenant's. Empty if it has none."`
-	Paused   bool   `json:"paused"`
-	PausedBy []Hold `json:"paused_by,omitempty" doc:"The pauses of classes that hold it. The tenant's hold it too."`
+	Class    string  `json:"class"`
+	Priority int     `json:"priority"`
+	Limit    string  `json:"limit" doc:"Its own, beside the tenant's. Empty if it has none."`
+	Limits   []Quota `json:"limits"`
+	Paused   bool    `json:"paused"`
+	PausedBy []Hold  `json:"paused_by,omitempty" doc:"The pauses of classes that hold it. The tenant's hold it too."`
 
 	Backlog       int64           `json:"backlog"`
 	Held          int64           `json:"held"`
@@ -74,7 +75,7 @@ func newClass(row store.Tenant, rules *policy.Set, view store.View) Class {
 	p := rules.ResolveClass(row.Tenant, row.Class, view.Now)
 	t := newTenant(row, p, view)
 	c := Class{
-		Class: row.Class, Priority: p.Priority, Limit: t.Limit, Paused: t.Paused,
+		Class: row.Class, Priority: p.Priority, Limit: t.Limit, Limits: t.Limits, Paused: t.Paused,
 		Backlog: t.Backlog, Held: t.Held, OldestSeconds: t.OldestSeconds, ETASeconds: t.ETASeconds, WaitingOn: t.WaitingOn, Rate: t.Rate,
 		FailingSince: t.FailingSince, LastStatus: t.LastStatus, Blocker: t.Blocker,
 		Counters: t.Counters, LastError: t.LastError, LastErrorAt: t.LastErrorAt,

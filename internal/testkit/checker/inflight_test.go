@@ -5,10 +5,12 @@ import (
 	"time"
 )
 
-func TestInFlightCountsOverlapsAndNotSuccessors(t *testing.T) {
-	second := func(n int64) time.Time { return time.Unix(n, 0) }
-	work := []Work{{second(0), second(4)}, {second(4), second(20)}, {second(3), second(5)}, {second(30), second(31)}}
-	if peak, mean := InFlight(work, second(2), second(10)); peak != 2 || mean != 1.25 {
-		t.Errorf("the peak is %d, and the mean %v", peak, mean)
+func TestTheMeanInFlightCountsWhatLiesInTheScope(t *testing.T) {
+	var h History
+	for _, span := range [][2]int64{{0, 4}, {4, 20}, {3, 5}, {30, 31}} {
+		h.Requests = append(h.Requests, Request{At: time.Unix(span[0], 0), Took: time.Duration(span[1]-span[0]) * time.Second})
+	}
+	if mean := h.MeanInFlight(Scope{From: time.Unix(2, 0), To: time.Unix(10, 0)}); mean != 1.25 {
+		t.Errorf("the mean is %v", mean)
 	}
 }

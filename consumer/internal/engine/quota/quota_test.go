@@ -161,6 +161,98 @@ func FuzzLedger(f *testing.F) {
 	})
 }
 
+func FuzzBook(f *testing.F) {
+	report := Report{Class: "opus", Cap: must(throttle.Parse("100/s"))(f), Permits: PermitReport{Limit: 5, Needs: 2, Wants: 4}}
+	visit := Visit{Worker: 1, Reports: []Report{report}, Classes: []string{"opus"}}
+	sample, _, err := Exchange(nil, morning, []store.WorkerID{1}, visit)
+	f.Add(must(sample, err)(f))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		book, grants, err := Exchange(data, morning, []store.WorkerID{1}, visit)
+		if err != nil {
+			return
+		}
+		if _, err := store.OpenCapBook(book); err != nil || grants[0].Permits > 4 {
+			t.Errorf("it granted %d permits, and reading the book again gives %v", grants[0].Permits, err)
+		}
+	})
+}
+
+func TestTheBookForgetsARemovedCapOnceItHasRecovered(t *testing.T) {
+	live := []store.WorkerID{1}
+	spent := Report{Class: "opus", Cap: must(throttle.Parse("10/h fixed"))(t), Spent: Amount{3, 3}, Keeps: Amount{3, 3}}
+	book, _, err := Exchange(nil, morning, live, Visit{Worker: 1, Reports: []Report{spent}})
+	book = must(book, err)(t)
+	var limiter throttle.Limiter
+	if err := limiter.UnmarshalBinary(must(store.OpenCapBook(book))(t)[0].Limiter()); err != nil || limiter.Remaining(morning, 0) != 7 {
+		t.Fatalf("the page's limiter is %+v: %v", limiter, err)
+	}
+	for _, c := range []struct {
+		after   time.Duration
+		classes []string
+		pages   int
+	}{{59 * time.Minute, nil, 1}, {61 * time.Minute, []string{"opus"}, 1}, {61 * time.Minute, nil, 0}} {
+		later, _, err := Exchange(book, morning.Add(c.after), live, Visit{Worker: 1, Classes: c.classes})
+		if pages := must(store.OpenCapBook(must(later, err)(t)))(t); len(pages) != c.pages {
+			t.Errorf("after %s, with the caps %q, it has %d pages", c.after, c.classes, len(pages))
+		}
+	}
+}
+
+// Workers start and end calls, and lose reports, answers and their sessions, in any order.
+func TestNoOrderOfEventsExceedsAConcurrency(t *testing.T) {
+	const timeout = 20 * time.Second
+	rapid.Check(t, func(t *rapid.T) {
+		type worker struct {
+			id      store.WorkerID
+			permits permits
+			calls   []time.Time
+			answer  func()
+		}
+		limit, now := rapid.IntRange(1, 6).Draw(t, "limit"), morning
+		var pool holders
+		var workers []*worker
+		join := func() *worker {
+			workers = append(workers, &worker{id: store.WorkerID(len(workers) + 1), permits: permits{limit: limit}})
+			return workers[len(workers)-1]
+		}
+		live := []*worker{join(), join(), join()}
+		for _, event := range rapid.SliceOfN(rapid.IntRange(0, 3*12-1), 200, 400).Draw(t, "events") {
+			switch w, action := live[event%3], event/3; {
+			case action < 3:
+				for w.permits.ask(now, 1) {
+					w.permits.use(1)
+					w.calls = append(w.calls, now)
+				}
+			case action == 3 && len(w.calls) > 0:
+				w.permits.use(-1)
+				w.calls = w.calls[1:]
+			case action >= 4 && action < 7:
+				r, askedAt := w.permits.report(1, timeout), now
+				if w.answer = nil; action > 4 {
+					allowed := pool.exchange(now, w.id, Report{Permits: r})
+					pool, w.answer = *must(openHolders(pool.marshal()))(t), func() { w.permits.grant(askedAt, r, allowed) }
+				}
+			case action >= 7 && action < 10 && w.answer != nil:
+				w.answer()
+			case action == 10:
+				now = now.Add([]time.Duration{100 * time.Millisecond, time.Second, 7 * time.Second}[event%3])
+			case event == 3*11:
+				live[0] = join()
+			}
+			inFlight := 0
+			for _, w := range workers {
+				for ; len(w.calls) > 0 && now.Sub(w.calls[0]) >= timeout; w.calls = w.calls[1:] {
+					w.permits.use(-1)
+				}
+				inFlight += len(w.calls)
+			}
+			if inFlight > limit {
+				t.Fatalf("%d calls are in flight", inFlight)
+			}
+		}
+	})
+}
+
 func TestSlowAnswersInTheTailDoNotHoldAnAdaptiveTenantBack(t *testing.T) {
 	var p pacer
 	now := morning
