@@ -111,7 +111,7 @@ func limitGetCommand() *cobra.Command {
 				return err
 			}
 			if which.shared {
-				return show(c.output, p, func(o *output, p admin.Policy) { o.fields("Shared cap", cmp.Or(p.SharedCap, "none")) })
+				return show(c.output, p, func(o *output, p admin.Policy) { o.fields("Shared cap", cmp.Or(capRules(p.Caps), "none")) })
 			}
 			return show(c.output, p, printPolicy)
 		}),
@@ -132,7 +132,7 @@ func printPolicy(o *output, p admin.Policy) {
 		"From", from,
 		"Worst case", p.WorstCase,
 		"Tenant's limit", p.TenantLimit,
-		"Shared cap", p.SharedCap,
+		"Shared cap", capRules(p.Caps),
 		"Priority", when(p.Class != "", number(p.Priority)),
 		"Plan", p.Plan,
 		"Concurrency", number(p.Concurrency),

@@ -49,6 +49,15 @@ func remaining(quotas []admin.Quota) string {
 	return strings.Join(texts, ", ")
 }
 
+func capRules(caps []admin.CapRule) string {
+	texts := make([]string, len(caps))
+	for i, c := range caps {
+		texts[i] = c.Limit + when(c.Concurrency > 0, ", "+number(c.Concurrency)+" in flight") + when(c.Adaptive, ", adaptive") +
+			when(c.Class != "", fmt.Sprintf(" for class %q", c.Class))
+	}
+	return strings.Join(texts, "; ")
+}
+
 func printCaps(o *output, caps []admin.Cap) {
 	if len(caps) == 0 {
 		return

@@ -216,6 +216,9 @@ func TestWhatIsLeftIsShownAndReset(t *testing.T) {
 		equal(t, "hours until they are back", shown[1].ResetsAt.Sub(now).Round(time.Hour), 24*time.Hour)
 		contains(t, p.ok("tenant show acme"), "70 of 100/month", moment(nextMonth))
 		contains(t, p.ok("pool"), "9,000 of 9000/month")
+		p.ok("limit set --shared --class op* 500/min --concurrency 50 --adaptive")
+		contains(t, p.ok("limit get --shared --class opus"), `9000/month`, `; 500/min, 50 in flight, adaptive for class "op*"`)
+		equal(t, "caps of another class", len(asJSON[admin.Policy](p, "limit get acme --class haiku").Caps), 1)
 		p.ok("limit set acme 500/month fixed")
 		equal(t, "left of a raised budget", asJSON[admin.Tenant](p, "tenant show acme").Limits[0].Remaining, 470)
 

@@ -23,7 +23,8 @@ type Policy struct {
 	WorstCase  string    `json:"worst_case" doc:"The most that can pass, in plain words."`
 	LimitFrom  *RuleName `json:"limit_from,omitempty"`
 	LimitUntil time.Time `json:"limit_until,omitzero" doc:"Set if the limit comes from a temporary rule."`
-	SharedCap  string    `json:"shared_cap" doc:"Empty if there is none."`
+	SharedCap  string    `json:"shared_cap" doc:"The limit of the whole pool's. Empty if there is none."`
+	Caps       []CapRule `json:"caps,omitempty" doc:"The shared caps that cover it."`
 
 	Class       string `json:"class,omitempty"`
 	Priority    int    `json:"priority,omitempty" doc:"Of a class. The highest goes first."`
@@ -103,6 +104,11 @@ func policyOf(rules *policy.Set, q PolicyQuery, now time.Time) Policy {
 	}
 	if shared := rules.Cap(now); len(shared) > 0 {
 		shown.SharedCap = shared.String()
+	}
+	for _, shared := range rules.Caps(now) {
+		if shared.Covers(q.Class) {
+			shown.Caps = append(shown.Caps, capRuleOf(shared))
+		}
 	}
 	return shown
 }

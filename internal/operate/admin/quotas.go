@@ -18,13 +18,23 @@ type Quota struct {
 	ResetsAt  time.Time `json:"resets_at" doc:"The end of a fixed window. For other limits, when all of it is back if nothing more is sent."`
 }
 
-// Cap is one allowance of all tenants together.
+// CapRule is one allowance of all tenants together.
+type CapRule struct {
+	Class       string `json:"class" doc:"A name or a pattern. Empty for the whole pool."`
+	Limit       string `json:"limit"`
+	Concurrency int    `json:"concurrency" doc:"0 if it has none."`
+	Adaptive    bool   `json:"adaptive"`
+}
+
+// Cap is a shared cap, and what is left of it.
 type Cap struct {
-	Class       string  `json:"class" doc:"A name or a pattern. Empty for the whole pool."`
-	Limits      []Quota `json:"limits"`
-	Concurrency int     `json:"concurrency" doc:"0 if it has none."`
-	InFlight    int     `json:"in_flight" doc:"The calls that live workers last reported."`
-	Adaptive    bool    `json:"adaptive"`
+	CapRule
+	Limits   []Quota `json:"limits"`
+	InFlight int     `json:"in_flight" doc:"The calls that live workers last reported."`
+}
+
+func capRuleOf(c policy.SharedCap) CapRule {
+	return CapRule{Class: c.Class, Limit: c.Limits.String(), Concurrency: c.Concurrency, Adaptive: c.Adaptive}
 }
 
 // Reset asks to give a tenant back all that its limits have counted.
@@ -73,7 +83,7 @@ func (s *Service) caps(ctx context.Context, view store.View) ([]Cap, error) {
 	}
 	pages, unreadable := store.OpenCapBook(book) // a later release's
 	return mapped(inForce, func(rule policy.SharedCap) Cap {
-		c := Cap{Class: rule.Class, Limits: []Quota{}, Concurrency: rule.Concurrency, Adaptive: rule.Adaptive}
+		c := Cap{CapRule: capRuleOf(rule), Limits: []Quota{}}
 		var limiter []byte
 		if i := slices.IndexFunc(pages, func(p store.CapPage) bool { return p.Class == rule.Class }); i >= 0 {
 			limiter = pages[i].Limiter()

@@ -33,7 +33,8 @@ func busyStore(t *testing.T) store.Store {
 		}, {TenantState: store.TenantState{Tenant: "acme", Class: "otp"}}}}},
 	})
 	rule := policy.Rule{Key: policy.Key{Kind: policy.Default}, Settings: policy.Settings{Limit: new(limits(t, "1/s"))}}
-	ok(t, s.EditRules(t.Context(), "test", []policy.Rule{rule}))
+	shared := policy.Rule{Key: policy.Key{Kind: policy.Cap, Class: "otp"}, Settings: policy.Settings{Limit: rule.Settings.Limit, Concurrency: new(1)}}
+	ok(t, s.EditRules(t.Context(), "test", []policy.Rule{rule, shared}))
 	return s
 }
 
