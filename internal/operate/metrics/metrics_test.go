@@ -27,9 +27,11 @@ import (
 	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/operate/api"
 	"github.com/weir/weir/internal/operate/health"
+	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/memstore"
 	"github.com/weir/weir/internal/store/storetest"
+	"github.com/weir/weir/throttle"
 )
 
 // site is one worker's /metrics.
@@ -389,6 +391,14 @@ func TestDocsListEveryMetric(t *testing.T) {
 	}
 	synctest.Test(t, func(t *testing.T) {
 		s, _ := running(t, tenant("acme", 5, 0), class("acme", "otp", 5, 0))
+		limit := &throttle.Limits{{Count: 1, Period: time.Second}}
+		rules := []policy.Rule{
+			{Key: policy.Key{Kind: policy.Default}, Settings: policy.Settings{Limit: limit}},
+			{Key: policy.Key{Kind: policy.Cap}, Settings: policy.Settings{Limit: limit, Concurrency: new(1)}},
+		}
+		if err := s.EditRules(t.Context(), "test", rules); err != nil {
+			t.Fatal(err)
+		}
 		served := map[string]string{}
 		for name, family := range serve(t, s, onLoopback, 10).families() {
 			labels := map[string]string{}

@@ -96,7 +96,7 @@ func ordersThatOlderWorkersLack(p mixed) {
 	f.fails(got(f.s.Answer(ctx, placed[0].ID)).err, store.ErrNotFound)
 	f.wantFormats(1, 1, 2)
 
-	answers := []store.Answer{{Order: placed[0].ID, Count: 1}, {Order: placed[2].ID}, {Order: placed[0].ID}}
+	answers := []store.Answer{{Order: placed[0].ID, Count: 1}, {Order: placed[2].ID}, {Order: placed[0].ID}, {Order: placed[3].ID}}
 	w.Store(noon, store.ShardCommit{Answers: answers})
 	got(f.s.Answer(ctx, placed[0].ID)).is(f, answers[0])
 	got(f.s.Answer(ctx, placed[2].ID)).is(f, answers[1])
