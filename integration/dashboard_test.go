@@ -1,13 +1,9 @@
 package integration
 
 import (
-	"context"
-	"fmt"
 	"net/http"
-	"os"
-	"os/exec"
+	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -45,11 +41,14 @@ func TestDashboard(t *testing.T) {
 	b.enter("[name=token]", adminToken)
 	b.awaitText(".verdict", "Nothing is wrong")
 	b.awaitText("tbody tr", "noisy")
+	b.fitsAPhone("overview")
 
 	findTheNoisyTenant(b)
 	raiseItsLimit(b, p)
 	setItsRetries(b, p)
 	meetAnotherOperator(b, p)
+	raiseItForATime(b, p)
+	putItOnAPlan(b, p)
 	pausePeekAndPurge(b, p)
 
 	b.press("nav", "Dead letters")
@@ -65,10 +64,12 @@ func TestDashboard(t *testing.T) {
 	b.press("header", "Log out")
 	b.enter("[name=token]", viewerToken)
 	b.awaitText("header", "Read-only")
-	evaluate[string](b, `location.hash = '#/tenant?name=%3Cscript%3E'`)
+	b.open("#/tenant?name=%3Cscript%3E")
 	b.awaitText("h1", "<script>")
 	offered := evaluate[string](b, `[...document.querySelectorAll('main :is(button, input):not(.segments *)')].map(e => e.innerText).join()`)
 	rig.Check(t, rig.Want(offered == "Peek", "the viewer is offered %q", offered))
+
+	outlastWrongTokens(b, worker)
 
 	worker.Kill()
 	b.awaitText("[role=alert]", "The worker does not answer")
@@ -80,8 +81,16 @@ func findTheNoisyTenant(b *browser) {
 	b.awaitText("footer", "1–50 of 57")
 	b.press("main", "Tenant")
 	b.awaitText("tbody tr", "<script>")
+	b.press("main", "calm-40")
+	b.awaitText("h1", "calm-40")
+	evaluate[bool](b, `history.back(), true`)
+	b.awaitTrue(`document.activeElement.innerText === 'calm-40' && scrollY > 0`)
 	b.press("main", "Next")
 	b.awaitText("footer", "51–57 of 57")
+	b.open("#/tenants?search=calm-40&waiting=true")
+	b.awaitText(".empty", "1 tenant is hidden by “With a backlog”")
+	b.open("#/tenants")
+	b.awaitText("footer", "1–50 of 57")
 	b.enter("[name=search]", " NOIS")
 	b.awaitText("footer", "1–1 of 1")
 	b.press("main", "noisy")
@@ -97,8 +106,15 @@ func raiseItsLimit(b *browser, p *rig.Pool) {
 	before := eta()
 	rig.Check(b.t, rig.Want(before > 35*time.Minute && before < 42*time.Minute, "5,000 messages at 2/s have an ETA of %v", before))
 
+	b.press(".rules", "Edit")
+	b.enter("[name=limit]", "")
+	b.awaitText("#toast", "Nothing changed")
+	b.awaitNoDialog()
+	wantOwnRules(b, p, "")
+
+	b.press(".rules", "Edit")
 	b.enter("[name=limit]", "1,000/s")
-	b.awaitText(".notice", "ambiguous")
+	b.awaitText("dialog .notice", "ambiguous")
 
 	// An update comes in the middle of typing, which goes on wherever the focus then is.
 	b.fill("[name=limit]", "20")
@@ -106,8 +122,13 @@ func raiseItsLimit(b *browser, p *rig.Pool) {
 	rig.Await(b.t, "an update", func() error {
 		return rig.Want(b.text("[data-stat=Backlog] strong") != backlog, "it is still %s", backlog)
 	})
-	b.do(chromedp.KeyEvent("/s" + kb.Enter))
-	b.awaitText(".notice", "Saved")
+	b.do(chromedp.KeyEvent("/s"))
+	b.awaitText(".preview", "20/s")
+	wantOwnRules(b, p, "")
+	b.fitsAPhone("editor")
+	b.do(chromedp.KeyEvent(kb.Enter))
+	b.awaitText("#toast", "Saved")
+	b.awaitNoDialog()
 	rig.Await(b.t, "the ETA to fall", func() error {
 		after := eta()
 		return rig.Want(after > before/20 && after < before/9, "it went from %v to %v", before, after)
@@ -117,25 +138,115 @@ func raiseItsLimit(b *browser, p *rig.Pool) {
 }
 
 func setItsRetries(b *browser, p *rig.Pool) {
-	evaluate[bool](b, `document.querySelector('.limit details').open = true`)
+	b.press(".rules", "Edit")
+	evaluate[bool](b, `document.querySelector('[name=max_attempts]').closest('details').open = true`)
 	b.fill("[name=max_attempts]", "Unlimited")
 	b.enter("[name=max_backoff_seconds]", "15")
 	b.awaitText(".notice", "such as 15m")
 	b.enter("[name=max_backoff_seconds]", "15 min")
 	b.awaitText(".changes", "unlimited")
+	b.awaitNoDialog()
 	stored := p.Try(nil, "limit", "list").Stdout
 	rig.Check(b.t, rig.Want(strings.Contains(stored, "max-attempts=unlimited max-backoff=15m"), "the rules are:\n%s", stored))
 }
 
+// wantOwnRules compares the limit and concurrency of noisy's stored rules.
+func wantOwnRules(b *browser, p *rig.Pool, want string) {
+	b.t.Helper()
+	var got []string
+	for _, r := range rig.JSON[[]admin.Rule](p, "limit", "list") {
+		if r.Name != "noisy" {
+			continue
+		}
+		got = append(got, map[bool]string{true: "lasting", false: "temporary"}[r.ExpiresAt.IsZero()])
+		if r.Limit != nil {
+			got = append(got, r.Limit.String())
+		}
+		if r.Concurrency != nil {
+			got = append(got, strconv.Itoa(*r.Concurrency))
+		}
+	}
+	rig.Check(b.t, rig.Want(strings.Join(got, " ") == want, "its rules are %q, want %q", got, want))
+}
+
 func meetAnotherOperator(b *browser, p *rig.Pool) {
-	b.fill("[name=limit]", "22")
-	rig.Check(b.t, rig.Want(p.Try(nil, "limit", "set", "noisy", "21/s").Code == 0, "the other operator's edit failed"))
-	b.awaitText("[data-stat=Rate]", "21/s")
-	b.do(chromedp.KeyEvent("/s" + kb.Enter))
-	b.awaitText(".notice", "somebody else has changed this rule")
-	rig.Check(b.t, rig.Want(p.Tenant("noisy").Limit == "21/s", "the other operator's edit was lost"))
+	b.press(".rules", "Edit")
+	b.fill("[name=limit]", "22/s")
+	p.Run("limit", "set", "noisy", "21/s", "--concurrency", "7")
 	b.do(chromedp.KeyEvent(kb.Enter))
-	b.awaitText("[data-stat=Rate]", "22/s")
+	b.awaitText("dialog .notice", "somebody else has changed this rule")
+	b.awaitText("dialog .notice", "20/s → 21/s")
+	wantOwnRules(b, p, "lasting 21/s 7")
+	b.do(chromedp.KeyEvent(kb.Enter))
+	b.awaitNoDialog()
+	wantOwnRules(b, p, "lasting 22/s 7")
+}
+
+func raiseItForATime(b *browser, p *rig.Pool) {
+	b.press(".rules", "For a time")
+	b.fill("[name=limit]", "9/s")
+	evaluate[bool](b, `{ const save = document.querySelector('dialog [type=submit]'); save.click(); save.click(); true }`)
+	b.awaitNoDialog()
+	wantOwnRules(b, p, "lasting 22/s 7 temporary 9/s")
+	b.fitsAPhone("tenant")
+
+	b.press(".temporary", "Change")
+	b.fill("[name=limit]", "")
+	b.enter("[name=concurrency]", "3")
+	b.awaitNoDialog()
+	wantOwnRules(b, p, "lasting 22/s 7 temporary 3")
+	rig.Check(b.t, rig.Want(strings.HasPrefix(b.text(".temporary .badge"), "Until "), "its end is not shown"))
+
+	b.press(".rules", "Edit")
+	b.enter("[name=concurrency]", "")
+	b.awaitNoDialog()
+	wantOwnRules(b, p, "lasting 22/s temporary 3")
+
+	b.press(".temporary", "End")
+	b.press("dialog", "End it")
+	b.awaitNoDialog()
+	wantOwnRules(b, p, "lasting 22/s")
+}
+
+func putItOnAPlan(b *browser, p *rig.Pool) {
+	b.press("nav", "Rules")
+	b.press("main", "Add a plan")
+	b.enter("dialog [name=name]", "<b>gold")
+	b.enter("[name=limit]", "3/s")
+	b.awaitNoDialog()
+	b.press("[data-rule='tenant noisy']", "Edit")
+	b.fill("[name=limit]", "")
+	b.enter("[name=plan]", "<b>gold")
+	b.awaitNoDialog()
+	rig.Check(b.t, rig.Want(p.Tenant("noisy").Limit == "3/s", "it is not on the plan"))
+
+	b.press("[data-rule='plan <b>gold']", "Edit")
+	b.enter("[name=limit]", "4/s")
+	b.awaitNoDialog()
+	b.awaitText(".changes li", "3/s → 4/s")
+	b.fitsAPhone("rules")
+	b.press(".changes", "Undo")
+	b.awaitText("dialog", "4/s → 3/s")
+	b.press("dialog", "Undo it")
+	b.awaitText("[data-rule='plan <b>gold']", "3/s")
+	b.press("main", "Tenant noisy")
+	b.awaitText("[data-stat=Rate]", "3/s")
+}
+
+// outlastWrongTokens mistypes a token from the page's address until that is shut out.
+func outlastWrongTokens(b *browser, worker *rig.Worker) {
+	rig.Await(b.t, "the page to be shut out", func() error {
+		request, err := http.NewRequestWithContext(b.t.Context(), http.MethodGet, worker.URL()+"/api/v1/pool", nil)
+		rig.Must(b.t, err)
+		request.Header.Set("Authorization", "Bearer mistyped")
+		for range 32 {
+			response, err := http.DefaultClient.Do(request)
+			rig.Must(b.t, err)
+			rig.Must(b.t, response.Body.Close())
+		}
+		return rig.Want(strings.Contains(b.text("main"), "Too many wrong tokens"), "it is not")
+	})
+	b.awaitTrue(`!document.querySelector('[role=alert]') && document.querySelector('[data-stat=Rate]')`)
 }
 
 func pausePeekAndPurge(b *browser, p *rig.Pool) {
@@ -147,104 +258,7 @@ func pausePeekAndPurge(b *browser, p *rig.Pool) {
 	b.press("main", "Purge…")
 	b.awaitText("dialog", "A dry run found 4,")
 	rig.Check(b.t, rig.Want(p.Tenant("noisy").Dropped == 0, "the dry run dropped messages"))
-	b.press("dialog", "Drop them")
+	b.press("dialog", "Drop those that wait")
 	b.awaitText("#toast", "Dropped 4,")
 	p.AwaitTenant("noisy", "be empty", func(t admin.Tenant) bool { return t.Backlog == 0 && t.Dropped+t.Delivered == 5000 })
-}
-
-// browser uses a page by keyboard alone. A script error or a breach of the content policy fails the test.
-type browser struct {
-	t   *testing.T
-	ctx context.Context
-}
-
-func findChromium(t *testing.T) string {
-	for _, name := range []string{os.Getenv("WEIR_TEST_CHROMIUM"), "chromium", "chromium-browser", "google-chrome"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path
-		}
-	}
-	t.Fatal("this test needs Chromium: install it (apt-get install chromium), or set WEIR_TEST_CHROMIUM to its path")
-	return ""
-}
-
-func openBrowser(t *testing.T, url string) *browser {
-	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(findChromium(t)), chromedp.WindowSize(1280, 900), chromedp.WSURLReadTimeout(rig.Patience()), chromedp.DisableGPU,
-		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
-		chromedp.Flag("no-sandbox", os.Geteuid() == 0)) // as root it does not start with one
-	ctx, endProcess := chromedp.NewExecAllocator(context.Background(), options...)
-	ctx, endTab := chromedp.NewContext(ctx)
-	var watching sync.WaitGroup
-	t.Cleanup(func() { endTab(); endProcess(); watching.Wait() })
-	rig.Must(t, chromedp.Do(ctx))
-
-	console := chromedp.Console(ctx)
-	watching.Go(func() {
-		for m, err := range console {
-			// The story has its refused requests, and checks what the page makes of each.
-			if err == nil && (m.Type == chromedp.ConsoleException || m.Type == "error" && !strings.HasPrefix(m.Text, "Failed to load resource")) {
-				t.Errorf("the browser's console has: %s", m.Text)
-			}
-		}
-	})
-	b := &browser{t, ctx}
-	b.do(chromedp.Navigate(url))
-	return b
-}
-
-func inBrowser[T any](b *browser, action chromedp.Action[T]) (T, error) {
-	ctx, cancel := context.WithTimeout(b.ctx, rig.Patience())
-	defer cancel()
-	return chromedp.Run(ctx, action)
-}
-
-func (b *browser) do(action chromedp.Action[chromedp.Void]) {
-	b.t.Helper()
-	_, err := inBrowser(b, action)
-	rig.Must(b.t, err)
-}
-
-// evaluate tries until the script does not throw, as it does while its element is missing.
-func evaluate[T any](b *browser, script string) (value T) {
-	b.t.Helper()
-	rig.Await(b.t, script, func() (err error) {
-		value, err = inBrowser(b, chromedp.Evaluate[T](script))
-		return err
-	})
-	return value
-}
-
-func (b *browser) text(selector string) string {
-	b.t.Helper()
-	return evaluate[string](b, fmt.Sprintf(`document.querySelector(%q).innerText`, selector))
-}
-
-func (b *browser) awaitText(selector, want string) {
-	b.t.Helper()
-	rig.Await(b.t, fmt.Sprintf("%s to show %q", selector, want), func() error {
-		got := b.text(selector)
-		return rig.Want(strings.Contains(got, want), "it shows %q", got)
-	})
-}
-
-// press focuses the first link or button whose text starts with label, and presses Enter.
-func (b *browser) press(within, label string) {
-	b.t.Helper()
-	evaluate[bool](b, fmt.Sprintf(`[...document.querySelectorAll(%q)].find(e => e.innerText.startsWith(%q)).focus(), true`, within+" :is(a, button)", label))
-	b.do(chromedp.KeyEvent(kb.Enter))
-}
-
-// fill types over what the input holds.
-func (b *browser) fill(selector, text string) {
-	b.t.Helper()
-	evaluate[bool](b, fmt.Sprintf(`{ const input = document.querySelector(%q); input.focus(); input.select(); true }`, selector))
-	b.do(chromedp.KeyEvent(text))
-}
-
-func (b *browser) enter(selector, text string) {
-	b.t.Helper()
-	b.fill(selector, text)
-	b.do(chromedp.KeyEvent(kb.Enter))
 }

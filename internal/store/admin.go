@@ -70,6 +70,7 @@ type Admin interface {
 	DeadLetter(ctx context.Context, id int64) (DeadLetter, error)
 	// ReplayDeadLetters queues those that match and are not queued yet, oldest first, and counts them.
 	ReplayDeadLetters(ctx context.Context, f DeadFilter) (int64, error)
+	// DeleteDeadLetters leaves those that are queued.
 	DeleteDeadLetters(ctx context.Context, f DeadFilter) (int64, error)
 }
 

@@ -62,6 +62,7 @@ type DeadLetters interface {
 	DeadLetter(context.Context, DeadID) (DeadLetter, error)
 	// ReplayDeadLetters queues them. They are listed as replaying until a worker has taken them.
 	ReplayDeadLetters(context.Context, DeadSelection) (Count, error)
+	// DeleteDeadLetters leaves those that are being replayed, since a worker may have taken them already.
 	DeleteDeadLetters(context.Context, DeadSelection) (Count, error)
 }
 

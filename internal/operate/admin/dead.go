@@ -1,10 +1,12 @@
 package admin
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"time"
+	"unicode/utf8"
 
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/store"
@@ -12,6 +14,8 @@ import (
 
 // MaxIDs is how many dead letters one request may name.
 const MaxIDs = 1000
+
+const previewBytes = 100
 
 // DeadFilter selects the dead letters that match all of its fields that are set.
 type DeadFilter struct {
@@ -27,6 +31,7 @@ type DeadFilter struct {
 type DeadQuery struct {
 	DeadFilter
 	Replaying bool `query:"replaying" doc:"Only those queued for replay."`
+	Preview   bool `query:"preview" doc:"Give the start of each body, for at most 100."`
 	Page
 }
 
@@ -50,6 +55,7 @@ type DeadLetter struct {
 	Reason    string    `json:"reason"`
 	Attempts  int       `json:"attempts"`
 	Replaying bool      `json:"replaying"`
+	Preview   *Data     `json:"preview,omitempty" doc:"The start of the body, if asked for."`
 	Message   *Message  `json:"message,omitempty" doc:"Absent in lists."`
 }
 
@@ -69,11 +75,35 @@ func (s *Service) ListDeadLetters(ctx context.Context, q DeadQuery) (DeadPage, e
 	if err != nil {
 		return DeadPage{}, err
 	}
+	if q.Preview && page.Limit > DefaultLimit {
+		return DeadPage{}, Invalid.errorf("a list with previews holds at most %d", DefaultLimit)
+	}
 	rows, total, err := s.store.DeadLetters(ctx, filter, page)
 	if err != nil {
 		return DeadPage{}, fmt.Errorf("list dead letters: %w", err)
 	}
-	return DeadPage{DeadLetters: mapped(rows, newDeadLetter), Total: total}, nil
+	letters := mapped(rows, newDeadLetter)
+	for i := 0; q.Preview && i < len(letters); i++ {
+		if letters[i].Preview, err = s.preview(ctx, letters[i].ID); err != nil {
+			return DeadPage{}, err
+		}
+	}
+	return DeadPage{DeadLetters: letters, Total: total}, nil
+}
+
+// preview returns nil for a dead letter that has gone meanwhile, or cannot be decoded.
+func (s *Service) preview(ctx context.Context, id int64) (*Data, error) {
+	row, err := s.store.DeadLetter(ctx, id)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return nil, fmt.Errorf("read dead letter: %w", err)
+	}
+	var start []byte
+	if m, err := message.Unmarshal(row.Message); err == nil {
+		if start = m.Body[:min(len(m.Body), previewBytes)]; len(start) > 0 && utf8.Valid(m.Body) {
+			start = bytes.ToValidUTF8(start, nil) // the cut may have split a character
+		}
+	}
+	return newData(start), nil
 }
 
 func (s *Service) DeadLetter(ctx context.Context, id DeadID) (DeadLetter, error) {

@@ -70,6 +70,8 @@ type RuleQuery struct {
 	Kind   policy.Kind `query:"kind" enum:"environment,default,cap,plan,pattern,tenant,pause,pause-pattern" doc:"All but pauses unless given."`
 	Search string      `query:"search" doc:"Text that the name contains, in any case."`
 	Class  string      `query:"class" doc:"Only rules for this class: by its name, or by a pattern that matches it."`
+	Name   string      `query:"name" doc:"The whole name."`
+	Limit  int         `query:"limit" minimum:"0" doc:"How many to return: all unless given."`
 }
 
 // Change is the difference that an edit makes to one rule.
@@ -109,9 +111,14 @@ type Edit struct {
 
 func (s *Service) ListRules(ctx context.Context, q RuleQuery) ([]Rule, error) {
 	search := strings.ToLower(q.Search)
-	return s.listRules(ctx, func(r policy.Rule) bool {
-		return (r.Kind == q.Kind || q.Kind == "" && !r.Kind.IsPause()) && strings.Contains(strings.ToLower(r.Name), search) && isFor(r.Key, q.Class)
+	found, err := s.listRules(ctx, func(r policy.Rule) bool {
+		return (q.Name == "" || r.Name == q.Name) && (r.Kind == q.Kind || q.Kind == "" && !r.Kind.IsPause()) &&
+			strings.Contains(strings.ToLower(r.Name), search) && isFor(r.Key, q.Class)
 	})
+	if q.Limit > 0 && q.Limit < len(found) {
+		found = found[:q.Limit]
+	}
+	return found, err
 }
 
 // isFor reports whether the key names or matches the class. Any key is for the empty one.

@@ -21,6 +21,7 @@ type SetRule struct {
 	AddSecrets []string `json:"add_secrets,omitempty" doc:"Signing secrets to put beside those that the rule has."`
 	Unset      []string `json:"unset,omitempty" doc:"Fields to leave to the rules below again."`
 	ForSeconds int64    `json:"for_seconds,omitempty" doc:"Change the temporary rule instead, and let it expire after this long."`
+	DryRun     bool     `json:"dry_run,omitempty" doc:"Only return what the rule would become."`
 	Condition
 }
 
@@ -36,6 +37,7 @@ type RuleSet struct {
 type DeleteRule struct {
 	RuleName
 	TemporaryOnly bool `json:"temporary_only,omitempty"`
+	LastingOnly   bool `json:"lasting_only,omitempty"`
 	Condition
 }
 
@@ -44,7 +46,7 @@ func (s *Service) SetRule(ctx context.Context, req SetRule) (RuleSet, error) {
 		return RuleSet{}, err
 	}
 	var result RuleSet
-	e, err := s.editIf(ctx, req.Condition, false, func(rules *policy.Set, now time.Time) ([]policy.Rule, error) {
+	e, err := s.editIf(ctx, req.Condition, req.DryRun, func(rules *policy.Set, now time.Time) ([]policy.Rule, error) {
 		r, err := req.applyTo(rules, s.keys(), now)
 		if err != nil {
 			return nil, err
@@ -195,8 +197,13 @@ func (req SetRule) notes(rules *policy.Set, r policy.Rule, now time.Time) []stri
 
 func (s *Service) DeleteRule(ctx context.Context, req DeleteRule) ([]Change, error) {
 	removals := req.removals()
-	if req.TemporaryOnly {
+	switch {
+	case req.TemporaryOnly && req.LastingOnly:
+		return nil, Invalid.errorf("give either temporary_only or lasting_only, not both")
+	case req.TemporaryOnly:
 		removals = removals[:1]
+	case req.LastingOnly:
+		removals = removals[1:]
 	}
 	if err := checkRule(removals[0], nil); err != nil {
 		return nil, err

@@ -4,11 +4,13 @@ import (
 	"io/fs"
 	"net/http"
 	"net/http/httptest"
+	"reflect"
 	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/weir/weir/internal/operate/api"
+	"github.com/weir/weir/internal/policy"
 )
 
 func request(access api.Config, method, url string) *httptest.ResponseRecorder {
@@ -57,6 +59,15 @@ func TestNoFileReachesOutsideOrParsesMarkup(t *testing.T) {
 			if found != "http://www.w3.org/2000/svg" {
 				t.Errorf("%s has %s", name, found)
 			}
+		}
+	}
+}
+
+func TestEveryFieldOfARuleHasAControl(t *testing.T) {
+	controls := files(t)["fields.js"]
+	for field := range reflect.TypeFor[policy.Settings]().Fields() {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); !strings.Contains(controls, "['"+name+"', ") {
+			t.Errorf("fields.js lacks %s", name)
 		}
 	}
 }

@@ -72,7 +72,7 @@ func (s *Store) DeleteDeadLetters(ctx context.Context, f store.DeadFilter) (int6
 	}
 	defer s.mu.Unlock()
 	before := len(s.dead)
-	s.dead = slices.DeleteFunc(s.dead, func(d *deadLetter) bool { return d.matches(f) })
+	s.dead = slices.DeleteFunc(s.dead, func(d *deadLetter) bool { return !d.Replaying && d.matches(f) })
 	return int64(before - len(s.dead)), nil
 }
 

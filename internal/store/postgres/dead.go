@@ -67,7 +67,7 @@ func (s *Store) DeadLetter(ctx context.Context, id int64) (d store.DeadLetter, e
 func (s *Store) DeleteDeadLetters(ctx context.Context, f store.DeadFilter) (n int64, err error) {
 	b := s.beginEdit(store.FirstFormat) // keeps a replay from moving the rows
 	b.Queue(useIndexes)
-	b.Queue(deleteLocked("dead_letters", withLaterColumns(`SELECT ctid`+deadMatches+` ORDER BY id FOR UPDATE`)), s.deadArgs(f)...).Exec(affected(&n))
+	b.Queue(deleteLocked("dead_letters", withLaterColumns(`SELECT ctid`+deadMatches+` AND serial IS NULL ORDER BY id FOR UPDATE`)), s.deadArgs(f)...).Exec(affected(&n))
 	err = b.commit(ctx, s.db)
 	return n, failed("delete dead letters", err)
 }

@@ -71,6 +71,7 @@ func replays(f *fixture) {
 	same(f, f.wantDead(store.DeadFilter{Replaying: true}, "b2", "b1")[0].Replaying, true)
 	got(f.s.ReplayDeadLetters(ctx, store.DeadFilter{})).is(f, 2)
 	got(f.s.ReplayDeadLetters(ctx, store.DeadFilter{})).is(f, 0)
+	got(f.s.DeleteDeadLetters(ctx, store.DeadFilter{})).is(f, 0)
 
 	wantQueued(0, "b1")
 	wantQueued(4, "b1", "b2")

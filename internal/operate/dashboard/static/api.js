@@ -35,7 +35,7 @@ async function call(path, request) {
 
 function explain(response, text) {
   if (response.status === 429) {
-    return `Too many wrong tokens came from this address. Try again in ${response.headers.get('Retry-After')} s.`;
+    return `Too many wrong tokens came from this address. It is shut out for ${response.headers.get('Retry-After')} s.`;
   }
   if (!response.headers.get('Content-Type')?.includes('problem+json')) return `The answer was ${response.status} ${response.statusText}.`;
   const { detail, errors } = JSON.parse(text);

@@ -7,23 +7,26 @@ import * as format from './format.js';
 import { messageView } from './message.js';
 import { empty, name } from './widgets.js';
 
-export function tenantControls(app, tenant, paused) {
+// A lane is a tenant's name, and a class if it is only one of its classes.
+export function laneControls(app, lane, { paused_by: pauses = [] }) {
+  const paused = pauses.some(p => p.kind === 'pause' && p.name && p.class === lane.class);
+  const button = (look, label, action) => h('button', { class: [look, lane.class && 'small'].filter(Boolean).join(' '), onclick: attempt(action) }, label);
   return [
-    h('button', { onclick: attempt(() => peek(tenant)) }, 'Peek'),
-    app.isAdmin && h('button', { class: paused && 'primary', onclick: attempt(() => setPause(app, tenant, !paused)) }, paused ? 'Resume' : 'Pause'),
-    app.isAdmin && h('button.risky', { onclick: attempt(() => purge(app, tenant)) }, 'Purge…'),
+    button('', 'Peek', () => peek(lane)),
+    app.isAdmin && button(paused && 'primary', paused ? 'Resume' : 'Pause', () => setPause(app, lane, !paused)),
+    app.isAdmin && button('risky', 'Purge…', () => purge(app, lane)),
   ];
 }
 
-// A paused tenant is not offered a retry, which would also end its pause.
-export function failureControls(app, { tenant, paused, blocker }) {
+// A paused lane is not offered a retry, which would also end its pause.
+export function failureControls(app, lane, { paused, blocker }) {
   const retry = async () => {
-    await post('tenant/resume', { tenant });
+    await post('tenant/resume', lane);
     toast('Its endpoint is being tried again.');
   };
   const skip = async () => {
-    const { count } = await post('tenant/skip', { tenant });
-    toast(count > 0 ? 'The message is now a dead letter.' : 'No refused message is waiting.');
+    const { count } = await post('tenant/skip', lane);
+    toast(count > 0 ? `Skipped ${format.count(count, 'message')}, now among the dead letters.` : 'No refused message is waiting.');
     app.refresh();
   };
   return [
@@ -32,36 +35,37 @@ export function failureControls(app, { tenant, paused, blocker }) {
   ];
 }
 
-async function peek(tenant) {
-  const messages = await get('tenant/peek', { tenant });
-  dialog('First waiting messages', messages.length === 0
+async function peek(lane) {
+  const messages = await get('tenant/peek', lane);
+  const views = messages.map(m => messageView(m, () => box.redraw()));
+  const box = dialog('First waiting messages', () => (messages.length === 0
     ? empty('No messages are waiting')
     : messages.map((m, i) => h('details', { open: i === 0 },
       h('summary', h('span.muted', format.clock(m.received_at)), ' ', h('code', format.data(m.body).slice(0, 200))),
-      messageView(m))));
+      views[i]()))));
 }
 
-async function setPause(app, tenant, pause) {
-  const result = await post(pause ? 'tenant/pause' : 'tenant/resume', { tenant });
+async function setPause(app, lane, pause) {
+  const result = await post(pause ? 'tenant/pause' : 'tenant/resume', lane);
   if (pause) toast('Paused. Its messages wait until you resume.');
   else if (result.patterns_paused.length > 0) toast(`Resumed, but the pattern ${result.patterns_paused[0]} is still paused.`);
   else toast(result.pool_paused ? 'Resumed, but the whole pool is still paused.' : 'Resumed.');
   app.refresh();
 }
 
-async function purge(app, tenant) {
-  const { count } = await post('tenant/purge', { tenant, dry_run: true });
+async function purge(app, lane) {
+  const { count } = await post('tenant/purge', { ...lane, dry_run: true });
   if (count === 0) {
     toast('No messages are waiting, so there is nothing to purge.');
     return;
   }
   const run = async () => {
-    const dropped = await post('tenant/purge', { tenant });
-    toast(`Dropped ${format.count(dropped.count, 'message')}.`);
+    const dropped = await post('tenant/purge', lane);
+    toast(`Dropped ${format.count(dropped.count, 'message')}.${dropped.count < count ? ' The others had been sent, or are still in flight.' : ''}`);
     app.refresh();
   };
-  dialog('Purge this tenant?', [
-    h('p', 'A dry run found ', h('b', format.count(count, 'waiting message')), ' of ', name(tenant), '.'),
-    h('p', 'Purging drops them for good, with any that have come since. They do not become dead letters.'),
-  ], [{ label: 'Drop them', class: 'danger', run }]);
+  dialog(lane.class ? 'Purge this class?' : 'Purge this tenant?', [
+    h('p', 'A dry run found ', h('b', format.count(count, 'message')), ' of ', name(lane.tenant), lane.class && [' in class ', name(lane.class)], ', waiting or in flight.'),
+    h('p', 'Purging drops those that wait for good, with any that have come since. They do not become dead letters. Requests in flight are left to finish.'),
+  ], [{ label: 'Drop those that wait', class: 'danger', run }]);
 }

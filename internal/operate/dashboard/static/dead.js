@@ -13,29 +13,38 @@ export function deadPage(app) {
   // asked is the size of the replay under way, or of the last one.
   let asked = 0;
   let left = 0;
+  // The list holds still, so that no row moves under the pointer. Only the operator has it read again.
+  let list = null;
+  const update = () => {
+    list = null;
+    app.refresh();
+  };
   const act = async (verb, selection) => {
     const { count } = await post(`dead-letters/${verb}`, selection);
     if (verb === 'replay') asked = (left > 0 ? asked : 0) + count;
-    else toast(`Deleted ${format.count(count, 'dead letter')}.`);
-    app.refresh();
+    if (verb === 'delete' || count === 0) toast(`${verb === 'delete' ? 'Deleted' : 'Replayed'} ${format.count(count, 'dead letter')}.`);
+    update();
   };
   return {
     title: 'Dead letters',
     async load() {
-      const [page, replaying] = await Promise.all([
-        get('dead-letters', { ...filterOf(app), offset: offsetOf(app.params), limit: pageSize }),
-        get('dead-letters', { replaying: true, limit: 1 }),
-      ]);
+      const { hash } = location;
+      const [replaying, newest] = await Promise.all([get('dead-letters', { replaying: true, limit: 1 }), get('dead-letters', { ...filterOf(app), limit: 1 })]);
       left = replaying.total;
       asked = Math.max(asked, left);
-      return { ...page, replay: { asked, left } };
+      let page = list;
+      if (page?.hash !== hash || page.total === 0 || page.dead_letters.some(d => d.replaying)) {
+        page = list = { hash, ...await get('dead-letters', { ...filterOf(app), preview: true, offset: offsetOf(app.params), limit: pageSize }) };
+      }
+      return { ...page, now: newest.total, replay: { asked, left } };
     },
-    view: ({ dead_letters: letters, total, replay }) => [
+    view: ({ dead_letters: letters, total, now, replay }) => [
       h('div.title', h('h1', 'Dead letters'), h('span.muted', 'Messages that are not delivered unless you replay them'),
-        app.isAdmin && bulkButtons(app, total, act)),
+        app.isAdmin && bulkButtons(app, now, act)),
       replay.asked > 0 && progress(replay),
       h('section.card.panel',
-        h('header.filters', searchBox(app, 'tenant', 'Tenant, by its exact name'), searchBox(app, 'reason', 'Reason contains'), agePicker(app)),
+        h('header.filters', searchBox(app, 'id', 'ID'), searchBox(app, 'tenant', 'Tenant, by its exact name'), searchBox(app, 'class', 'Class'), searchBox(app, 'reason', 'Reason contains'), agePicker(app),
+          h('button', { onclick: update }, now === total ? 'Update' : `Update: ${format.number(now)} now`)),
         letters.length > 0 ? table(columns(app, act), letters, d => d.id) : nothing(app, total),
         pager(app, letters.length, total)),
     ],
@@ -45,7 +54,8 @@ export function deadPage(app) {
 // filterOf takes times from the database's clock, which stamped the dead letters.
 function filterOf({ params, pool }) {
   const since = params.age && Object.values(ages).includes(params.age) && new Date(Date.parse(pool.now) - params.age * 1000).toISOString();
-  return given({ tenant: params.tenant, reason: params.reason?.trim(), since });
+  const id = params.id?.trim();
+  return given({ ids: id && [/^\d{1,15}$/.test(id) ? Number(id) : 0], tenant: params.tenant, class: params.class, reason: params.reason?.trim(), since });
 }
 
 const isFiltered = app => Object.keys(filterOf(app)).length > 0;
@@ -60,8 +70,10 @@ function nothing(app, total) {
 }
 
 const columns = (app, act) => [
+  { title: 'ID', class: 'fit', cell: d => d.id },
   { title: 'Time', class: 'fit', cell: d => format.moment(d.at) },
-  { title: 'Tenant', class: 'clipped', cell: d => tenantLink(d.tenant) },
+  { title: 'Tenant', class: 'tenant', cell: d => [tenantLink(d.tenant), d.class && [' ', badge('plain', name(d.class))]] },
+  { title: 'Body', class: 'reason', cell: d => h('code', format.data(d.preview).slice(0, 100)) },
   { title: 'Reason', class: 'reason', cell: d => [d.replaying && badge('info', 'Replaying'), ' ', d.reason] },
   { title: 'Attempts', class: 'figure', cell: d => format.number(d.attempts) },
   { title: 'Message', class: 'figure', cell: d => h('button.small', { 'aria-label': `Inspect dead letter ${d.id}`, onclick: attempt(() => inspect(app, d.id, act)) }, 'Inspect') },
@@ -74,9 +86,10 @@ const progress = ({ asked, left }) => h('section.card.replay', { role: 'status' 
 
 async function inspect(app, id, act) {
   const d = await get('dead-letter', { id });
-  dialog(`Dead letter ${id}`, [
+  const message = messageView(d.message, () => box.redraw());
+  const box = dialog(`Dead letter ${id}`, () => [
     facts([['Tenant', name(d.tenant)], ['Reason', d.reason], ['Attempts', format.number(d.attempts)], ['Dead since', format.moment(d.at)]]),
-    messageView(d.message),
+    message(),
   ], app.isAdmin && !d.replaying ? [
     { label: 'Delete for good', class: 'risky', run: () => act('delete', { ids: [id] }) },
     { label: 'Replay', class: 'primary', run: () => act('replay', { ids: [id] }) },
@@ -89,10 +102,12 @@ function bulkButtons(app, total, act) {
     onclick: total > 0 && attempt(async () => {
       // Those that die while the question is open have not been counted, and are left alone.
       const selection = { ...filterOf(app), until: app.pool.now };
-      const what = format.count((await get('dead-letters', { ...selection, limit: 1 })).total, 'dead letter');
+      const [all, replaying] = await Promise.all([false, true].map(only => get('dead-letters', { ...selection, replaying: only, limit: 1 })));
+      const what = format.count(Math.max(all.total - replaying.total, 0), 'dead letter');
       dialog(`${format.sentence(verb)} ${what}?`, [
         h('p', consequence),
-        facts([['Tenant', selection.tenant ? name(selection.tenant) : 'Any'], ['Reason has', selection.reason], ['Since', selection.since && format.moment(selection.since)]]),
+        replaying.total > 0 && h('p', `That leaves out ${format.number(replaying.total)} being replayed.`),
+        facts([['ID', selection.ids], ['Tenant', selection.tenant ? name(selection.tenant) : 'Any'], ['Class', selection.class], ['Reason has', selection.reason], ['Since', selection.since && format.moment(selection.since)]]),
       ], [{ label: `${format.sentence(verb)} ${what}`, class: confirmLook, run: () => act(verb, selection) }]);
     }),
   }, `${format.sentence(verb)} ${isFiltered(app) ? 'matching' : 'all'}…`);

@@ -12,6 +12,7 @@ export function h(selector, ...children) {
   const first = children[0];
   const hasProps = first?.constructor === Object && !first.tag;
   const { key, ...props } = hasProps ? children.shift() : {};
+  if (tag === 'button') props.type ??= 'button';
   props.class = [...classes, props.class].filter(Boolean).join(' ') || null;
   return { tag, key, props, children: children.flat(Infinity) };
 }

@@ -42,5 +42,12 @@ export const clock = writer(second);
 export const dayAndMinute = writer({ ...date, ...minute });
 export const moment = writer({ ...date, ...second, timeZoneName: 'short' });
 
-// data is the text of a producer's bytes, which the API gives as text or as base64.
-export const data = d => (d ? d.text ?? `base64: ${d.base64}` : '(null)');
+// isBinary reports whether a producer's bytes, which the API gives as text or as base64, hold more than text.
+export const isBinary = d => Boolean(d?.base64) || /[\0-\x08\x0e-\x1f\x7f]/.test(d?.text ?? '');
+
+// data writes those bytes, with an escape for each that would not show.
+export function data(d) {
+  if (!d) return '(null)';
+  const escape = c => `\\x${c.charCodeAt(0).toString(16).padStart(2, '0')}`;
+  return d.base64 ? atob(d.base64).replace(/[^ -~]/g, escape) : (d.text ?? '').replace(/[\0-\x08\x0e-\x1f\x7f]/g, escape);
+}

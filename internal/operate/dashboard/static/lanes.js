@@ -33,12 +33,12 @@ export function eta(t) {
 
 const rateAgainstLimit = t => h('span.rate',
   h('span', format.rate(t.rate)),
-  t.allowed_rate !== null && gauge(t.rate, t.allowed_rate, 'Share of its limit in use'));
+  t.allowed_rate > 0 && gauge(t.rate, t.allowed_rate, 'Share of its limit in use'));
 
 const quietIfZero = n => h('span', { class: n === 0 && 'muted' }, format.number(n));
 
 export const columns = [
-  { title: 'Tenant', sort: 'name', class: 'clipped', cell: t => tenantLink(t.tenant) },
+  { title: 'Tenant', sort: 'name', class: 'tenant', cell: t => tenantLink(t.tenant) },
   { title: 'Rate', sort: 'rate', cell: rateAgainstLimit },
   { title: 'Limit', class: 'clipped', cell: t => h('code', { title: t.limit }, t.limit || format.none) },
   { title: 'Backlog', sort: 'backlog', class: 'figure', cell: t => quietIfZero(t.backlog) },

@@ -11,6 +11,7 @@ import { History } from './history.js';
 import { waiting } from './lanes.js';
 import { overviewPage } from './overview.js';
 import * as route from './route.js';
+import { rulesPage } from './rules.js';
 import { failure, logIn, staleNotice, topBar } from './shell.js';
 import { tenantPage } from './tenant.js';
 import { tenantsPage } from './tenants.js';
@@ -18,12 +19,14 @@ import { onThemeChange } from './theme.js';
 import { lagIsKnown } from './verdict.js';
 
 const interval = 2000;
-const pages = new Map([['', overviewPage], ['tenants', tenantsPage], ['tenant', tenantPage], ['dead', deadPage]]);
+const pages = new Map([['', overviewPage], ['tenants', tenantsPage], ['tenant', tenantPage], ['rules', rulesPage], ['dead', deadPage]]);
 
 let open; // the page, with its data and its last error
 let visits = 0;
 let round = 0; // a refresh that a later one has overtaken changes nothing
 let timer;
+// places holds, by address, where each page was scrolled to and which link was followed from it.
+const places = new Map();
 
 const app = {
   session: null,
@@ -56,7 +59,7 @@ const app = {
 
 function navigate() {
   const name = pages.has(route.current().page) ? route.current().page : '';
-  open = { section: name, ...pages.get(name)(app), key: ++visits };
+  open = { section: name, ...pages.get(name)(app), key: ++visits, place: places.get(location.href) };
   document.title = `${open.title} · Weir`;
   closeDialogs();
   redraw();
@@ -75,15 +78,16 @@ async function refresh() {
   const [result] = await Promise.allSettled([readPool().then(() => page.load())]);
   if (mine !== round) return;
   const error = result.reason;
-  if (error?.status === 401 || error?.status === 429) {
-    lock(error);
+  if (error?.status === 401) {
+    lock();
     return;
   }
-  Object.assign(app, { locked: false, outage: Boolean(error) && !(error.status >= 400 && error.status < 500) });
+  Object.assign(app, { locked: false, outage: Boolean(error) && ![403, 404, 422].includes(error.status) });
   page.error = error;
   if (!error) [page.data, app.shownAt] = [result.value, app.pool.now];
   schedule(interval);
   redraw();
+  if (page.place && page.data) returnTo(page);
 }
 
 async function readPool() {
@@ -95,8 +99,8 @@ async function readPool() {
 }
 
 // lock stops asking until there is a new token, since wrong ones are counted against the address.
-function lock(error) {
-  const refusal = error.status === 429 ? error.message : token.get() && 'That token was not accepted.';
+function lock() {
+  const refusal = token.get() && 'That token was not accepted.';
   token.forget();
   closeDialogs();
   Object.assign(app, { locked: true, refusal, session: null });
@@ -115,7 +119,15 @@ function redraw() {
     h('main', { key, tabindex: -1 }, data && error && staleNotice(app, error), h('div.stack', { class: data && error && 'stale' }, content)));
 }
 
-addEventListener('hashchange', () => {
+function returnTo(page) {
+  [...document.querySelectorAll('main a')].find(a => a.href === page.place.followed)?.focus({ preventScroll: true });
+  scrollTo(0, page.place.top);
+  page.place = null;
+}
+
+history.scrollRestoration = 'manual';
+addEventListener('hashchange', ({ oldURL, newURL }) => {
+  places.set(oldURL, { top: scrollY, followed: newURL });
   navigate();
   scrollTo(0, 0);
   document.querySelector('main').focus({ preventScroll: true });

@@ -8,7 +8,7 @@ import { isDark, switchTheme } from './theme.js';
 import { faults, warnings } from './verdict.js';
 import { badge, empty } from './widgets.js';
 
-const sections = [['', 'Overview'], ['tenants', 'Tenants'], ['dead', 'Dead letters']];
+const sections = [['', 'Overview'], ['tenants', 'Tenants'], ['rules', 'Rules'], ['dead', 'Dead letters']];
 
 const logo = () => h('img', { src: 'icon.svg', alt: '', width: 26, height: 26 });
 
@@ -56,6 +56,6 @@ export function logIn(app) {
       name: 'token', type: 'password', required: true, autofocus: true, autocomplete: 'current-password', pattern: '[ -~]+', title: 'A token is printable ASCII',
     })),
     app.refusal && h('p.notice.bad', { role: 'alert' }, app.refusal),
-    h('button.primary', 'Log in'),
+    h('button.primary', { type: 'submit' }, 'Log in'),
     h('p.muted', h('code', 'WEIR_ADMIN_TOKEN'), ' gives full access, and ', h('code', 'WEIR_VIEWER_TOKEN'), ' lets you look. It is kept until this tab closes.')));
 }

@@ -1,41 +1,47 @@
 // One tenant: what it waits on, its history, and its controls.
 
 import { get } from './api.js';
+import { changesPanel, isPause } from './changes.js';
 import { backlogChart, rangePicker, ratesChart } from './charts.js';
-import { failureControls, tenantControls } from './controls.js';
+import { classesPanel } from './classes.js';
+import { failureControls, laneControls } from './controls.js';
 import { h } from './dom.js';
 import * as format from './format.js';
 import { History, rangeOf } from './history.js';
 import { eta, oldest, waiting, waitingOn, whyWaiting } from './lanes.js';
-import { changesPanel, limitPanel } from './limit.js';
+import { policyPanel } from './policy.js';
 import { link } from './route.js';
+import { ruleList, ruleReader } from './rules.js';
 import { facts, name, panel, stat } from './widgets.js';
 
 export function tenantPage(app) {
   const tenant = app.params.name ?? '';
   const history = new History(tenant);
-  const [rates, backlog, limit] = [ratesChart(app), backlogChart(app), limitPanel(app, tenant)];
+  const [rates, backlog, readRules] = [ratesChart(app), backlogChart(app), ruleReader(app)];
   return {
     title: tenant,
     section: 'tenants',
     async load() {
-      const [t, policy, edits] = await Promise.all([
-        get('tenant', { tenant }), get('policy', { tenant }), get('rules/history', { name: tenant, limit: 8 }),
+      const [t, policy, edits, dead] = await Promise.all([
+        get('tenant', { tenant }), get('policy', { tenant }), get('rules/history', { name: tenant, limit: 8 }), get('dead-letters', { tenant, limit: 1 }),
       ]);
       history.record(app.pool.now, t, waiting(t));
       await history.load(rangeOf(app.params));
-      return { t, policy, edits, ownPause: t.paused_by?.some(p => p.kind === 'pause' && p.name) ?? false };
+      return { t, policy, edits, kept: dead.total, rules: await readRules(policy.version, { kind: 'tenant', name: tenant }) };
     },
-    view({ t, policy, edits, ownPause }) {
+    view({ t, policy, edits, kept, rules }) {
       const range = history.window();
       return [
-        h('div.title', h('h1', name(tenant)), h('span.muted', `shard ${t.shard}`), rangePicker(app), tenantControls(app, tenant, ownPause)),
+        h('div.title', h('h1', name(tenant)), h('span.muted', `shard ${t.shard}`), rangePicker(app), laneControls(app, { tenant }, t)),
         h('p.card.why', h('span.muted', 'Waiting on'), waitingOn(t),
           t.paused_by?.map(whyPaused).join(' ') ?? whyWaiting(t)),
-        failing(app, t),
-        stats(app, t),
+        t.classes?.some(isFailing) ? t.classes.map(c => failing(app, { tenant, class: c.class }, c)) : failing(app, { tenant }, t),
+        stats(app, t, kept),
+        t.classes?.length > 0 && classesPanel(app, t),
         h('div.charts', rates(range, range.points, 'Messages a second'), backlog(range, range.points, 'Held back on purpose')),
-        h('div.columns', limit(policy), h('div.stack', lastError(app, t), counters(t), changesPanel(edits))),
+        h('div.columns',
+          h('div.stack', panel('Its own rules', null, ruleList(app, policy.version, rules, { kind: 'tenant', name: tenant })), policyPanel(policy)),
+          h('div.stack', lastError(app, t), counters(t), changesPanel(app, edits.filter(e => e.kind === 'tenant' || isPause(e))))),
       ];
     },
   };
@@ -48,15 +54,18 @@ function whyPaused({ kind, name: paused, until }) {
   return `Nothing is sent${end || ' until it is resumed'}. Its messages are kept.`;
 }
 
-function failing(app, t) {
-  if (!t.failing_since && !t.blocker) return null;
+const isFailing = t => t.failing_since || t.blocker;
+
+function failing(app, lane, t) {
+  if (!isFailing(t)) return null;
   return h('div.notice.bad.failing',
+    lane.class && h('b', 'Class ', name(lane.class)),
     t.failing_since && h('p', `Failing since ${format.moment(t.failing_since)}.`, t.last_status && ` The last answer was ${t.last_status}.`),
     t.blocker && h('p', 'To keep their order, its other messages wait behind message ', h('code', t.blocker), '.'),
-    app.isAdmin && h('p', failureControls(app, t)));
+    app.isAdmin && h('p', failureControls(app, lane, t)));
 }
 
-function stats(app, t) {
+function stats(app, t, kept) {
   const adapted = t.throttle < 1 ? `, adapted to ${Math.round(t.throttle * 100)}%` : '';
   const drains = t.waiting_on === 'limit' && t.eta_seconds !== null && t.eta_seconds < 300 * 86400;
   const writeTime = t.eta_seconds < 6 * 3600 ? format.clock : format.dayAndMinute;
@@ -65,7 +74,7 @@ function stats(app, t) {
     stat('Backlog', format.number(t.backlog), `and ${format.number(t.held)} held or in flight`),
     stat('Oldest', oldest(t), 'age of its first waiting message'),
     stat('ETA', eta(t), drains ? `what waits now is sent by ${writeTime(Date.parse(app.pool.now) + t.eta_seconds * 1000)}` : 'until what waits now is sent'),
-    stat('Dead', format.number(t.dead), t.dead > 0 ? h('a', { href: link('dead', { tenant: t.tenant }) }, 'Its dead letters') : 'in all'));
+    stat('Dead letters', format.number(kept), kept > 0 ? h('a', { href: link('dead', { tenant: t.tenant }) }, 'Inspect and replay') : 'None kept'));
 }
 
 function lastError(app, t) {
@@ -76,6 +85,6 @@ function lastError(app, t) {
 
 function counters(t) {
   const always = ['received', 'delivered', 'deferred', 'retried'];
-  const shown = [...always, ...['dropped', 'lost', 'shadowed'].filter(counter => t[counter] > 0)];
+  const shown = [...always, ...['dead', 'dropped', 'lost', 'shadowed'].filter(counter => t[counter] > 0)];
   return panel('Messages in all', null, h('div.body.across', facts(shown.map(counter => [format.sentence(counter), format.number(t[counter])]))));
 }

@@ -2,31 +2,38 @@
 
 import { get } from './api.js';
 import { h } from './dom.js';
+import * as format from './format.js';
 import { columns } from './lanes.js';
 import { empty, offsetOf, pager, pageSize, searchBox, table, toggle } from './widgets.js';
 
 export function tenantsPage(app) {
   return {
     title: 'Tenants',
-    load() {
+    async load() {
       const { search, waiting, failing, sort, reverse } = app.params;
-      return get('tenants', { search: search?.trim(), waiting, failing, sort, reverse, offset: offsetOf(app.params), limit: pageSize });
+      const page = await get('tenants', { search: search?.trim(), waiting, failing, sort, reverse, offset: offsetOf(app.params), limit: pageSize });
+      return { ...page, hidden: page.total === 0 && (await get('tenants', { search: search?.trim(), limit: 1 })).total };
     },
-    view: ({ tenants, total }) => [
+    view: ({ tenants, total, hidden }) => [
       h('div.title', h('h1', 'Tenants')),
       h('section.card.panel',
         h('header.filters', searchBox(app, 'search', 'Search by name'), toggle(app, 'waiting', 'With a backlog'), toggle(app, 'failing', 'Failing')),
-        tenants.length > 0 ? table(columns.map(c => sortable(app, c)), tenants, t => t.tenant) : nobody(app, total),
+        tenants.length > 0 ? table(columns.map(c => sortable(app, c)), tenants, t => t.tenant) : nobody(app, total, hidden),
         pager(app, tenants.length, total)),
     ],
   };
 }
 
-function nobody(app, total) {
+const filters = { waiting: 'With a backlog', failing: 'Failing' };
+
+// nobody names the filters that hide the tenants which the search alone would find.
+function nobody(app, total, hidden) {
   if (total > 0) return empty('The list ends before this page');
-  if (app.params.failing) return empty(app.params.search || app.params.waiting ? 'No failing tenant matches' : 'Nobody is failing');
+  if (hidden > 0) {
+    const on = Object.keys(filters).filter(param => app.params[param]).map(param => `“${filters[param]}”`);
+    return empty('No tenant matches', `${format.count(hidden, 'tenant')} ${hidden === 1 ? 'is' : 'are'} hidden by ${on.join(' and ')}.`);
+  }
   if (app.params.search) return empty('No tenant matches', 'Only tenants that have had a message are listed.');
-  if (app.params.waiting) return empty('Nobody has a backlog');
   return empty('No tenants yet', 'A tenant appears here with its first message.');
 }
 

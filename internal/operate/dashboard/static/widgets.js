@@ -9,7 +9,7 @@ export const pageSize = 50;
 // name isolates foreign text, so that its direction cannot rearrange what is around it.
 export const name = text => h('bdi.name', text);
 
-export const tenantLink = tenant => h('a', { href: link('tenant', { name: tenant }), title: tenant }, name(tenant));
+export const tenantLink = tenant => h('a', { href: link('tenant', { name: tenant }) }, name(tenant));
 
 // A tone is good, info, warn, bad or plain.
 export const badge = (tone, text, title) => h('span.badge', { class: tone, title }, text);
@@ -40,8 +40,12 @@ export const offsetOf = params => Math.max(parseInt(params.offset, 10) || 0, 0);
 // pager keeps its buttons focusable at either end, so that the keyboard does not lose its place.
 export function pager(app, shown, total) {
   const offset = offsetOf(app.params);
+  const turn = (event, to) => {
+    event.target.closest('section').scrollIntoView();
+    app.filter({ offset: to });
+  };
   const step = (label, to, possible) =>
-    h('button', { 'aria-disabled': String(!possible), onclick: possible && (() => app.filter({ offset: to })) }, label);
+    h('button', { 'aria-disabled': String(!possible), onclick: possible && (event => turn(event, to)) }, label);
   return total > 0 && h('footer',
     h('span.muted', shown > 0 ? `${format.number(offset + 1)}–${format.number(offset + shown)} of ${format.number(total)}` : `${format.number(total)} in all`),
     step('Previous', Math.max(Math.min(offset, total) - pageSize, 0), offset > 0),
