@@ -177,6 +177,8 @@ type Tenant struct {
 	WaitingOn string
 	// ETA is how long until the last of them can start. It is negative if that cannot be known.
 	ETA time.Duration
+	// ETAIsLeast says that it may take much longer.
+	ETAIsLeast bool
 	// FailingSince is when the sink first refused a message that still waits, if it has taken none
 	// since. LastStatus is the HTTP status of the last such refusal, or 0.
 	FailingSince time.Time
@@ -219,7 +221,8 @@ func tenantOf(t admin.Tenant) Tenant {
 	}
 	return Tenant{
 		Limit: t.Limit, Limits: limits, Plan: t.Plan, Paused: t.Paused, Waiting: t.Backlog + t.Held, WaitingOn: string(t.WaitingOn), ETA: eta,
-		Received: t.Received, Delivered: t.Delivered, Dead: t.Dead, Dropped: t.Dropped, LastError: t.LastError,
+		ETAIsLeast: t.ETABound == admin.AtLeast,
+		Received:   t.Received, Delivered: t.Delivered, Dead: t.Dead, Dropped: t.Dropped, LastError: t.LastError,
 		FailingSince: t.FailingSince, LastStatus: t.LastStatus, Blocker: t.Blocker,
 	}
 }

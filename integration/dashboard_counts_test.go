@@ -85,7 +85,11 @@ func purgeWithRequestsInFlight(b *browser, p *rig.Pool) {
 	p.Run("limit", "set", "slow", "--concurrency", "4", "--wait")
 	p.Dump("slow", 30)
 	p.AwaitTenant("slow", "have calls in flight", func(t admin.Tenant) bool { return t.Received == 30 && t.WaitingOn == "concurrency" })
-	b.open("#/tenant?name=slow")
+	b.open("#/")
+	b.awaitText(".verdict", "A slow sink holds 1 tenant far below the limit: slow")
+	b.awaitText(".pulse", "This needs a look")
+	b.fitsAPhone("verdict")
+	b.press(".verdict", "slow")
 	b.press("main", "Purge…")
 	b.awaitText("dialog", "waiting or in flight")
 	// Cancel comes once the purge is on its way, and must not pass for having stopped it.

@@ -17,7 +17,8 @@ import (
 // TestDashboard is one night's story in one browser, since starting it is what takes the time.
 func TestDashboard(t *testing.T) {
 	const adminToken, viewerToken, markup = "admin-token-of-the-test", "viewer-token-of-the-test", `<img src=x onerror="alert(1)">`
-	p := rig.New(t, rig.NATS, "WEIR_DEFAULT_LIMIT=2/s", "WEIR_ADMIN_TOKEN="+adminToken, "WEIR_VIEWER_TOKEN="+viewerToken)
+	p := rig.New(t, rig.NATS, "WEIR_DEFAULT_LIMIT=2/s", "WEIR_CLASS_FROM=header:Class",
+		"WEIR_ADMIN_TOKEN="+adminToken, "WEIR_VIEWER_TOKEN="+viewerToken)
 	p.Receiver.Script(func(r rig.Request) (a rig.Answer) {
 		if r.Tenant == "<script>" && r.Earlier == 0 {
 			a.Status = http.StatusUnprocessableEntity
@@ -50,6 +51,7 @@ func TestDashboard(t *testing.T) {
 	raiseItForATime(b, p)
 	putItOnAPlan(b, p)
 	pausePeekAndPurge(b, p)
+	steerAClass(b, p)
 
 	b.press("nav", "Dead letters")
 	b.awaitText("td[data-column=Tenant]", "<script>")
@@ -99,7 +101,7 @@ func findTheNoisyTenant(b *browser) {
 
 func raiseItsLimit(b *browser, p *rig.Pool) {
 	eta := func() time.Duration {
-		d, err := time.ParseDuration(strings.ReplaceAll(b.text("[data-stat=ETA] strong"), " ", ""))
+		d, err := time.ParseDuration(strings.NewReplacer("at least", "", " ", "").Replace(b.text("[data-stat=ETA] strong")))
 		rig.Must(b.t, err)
 		return d
 	}
@@ -233,6 +235,40 @@ func putItOnAPlan(b *browser, p *rig.Pool) {
 	b.awaitText("[data-stat=Rate]", "3/s")
 }
 
+func steerAClass(b *browser, p *rig.Pool) {
+	b.press("nav", "Rules")
+	b.press("[data-rule=default]", "For a class")
+	b.enter("dialog [name=name]", "bulk")
+	b.fill("[name=priority]", "2")
+	evaluate[bool](b, `document.querySelector('[name=headers]').closest('details').open = true`)
+	b.fill("[name=headers]", "X-Key: hush")
+	b.enter("[name=limit]", "1/hour")
+	b.awaitNoDialog()
+	b.awaitText("[data-rule='default bulk']", "X-Key: REDACTED")
+	b.press("[data-rule='default bulk']", "Edit")
+	b.enter("[name=priority]", "3")
+	b.awaitNoDialog()
+	p.Run("limit", "set", "mixed", "100/s + 1000/day fixed", "--wait")
+	for range 4 {
+		m := p.Next("mixed")
+		m.Header = map[string]string{"Class": "bulk"}
+		p.Publish(m)
+	}
+	p.AwaitTenant("mixed", "wait", func(t admin.Tenant) bool { return t.Delivered == 1 && t.Backlog == 3 })
+
+	b.open("#/tenants?waiting_on=limit")
+	b.awaitText("footer", "1–1 of 1")
+	b.awaitText("td[data-column=ETA]", "2h 5")
+	b.fitsAPhone("tenants")
+	b.press("main", "mixed")
+	b.awaitText("td[data-column=Priority]", "3")
+	b.press("tbody", "Pause")
+	b.awaitText("td[data-column='Waiting on']", "Pause")
+	b.fitsAPhone("classes")
+	t := p.Tenant("mixed")
+	rig.Check(b.t, rig.Want(!t.Paused && t.Classes[0].Paused, "only the class should be paused: %+v", t))
+}
+
 // outlastWrongTokens mistypes a token from the page's address until that is shut out.
 func outlastWrongTokens(b *browser, worker *rig.Worker) {
 	rig.Await(b.t, "the page to be shut out", func() error {
@@ -252,6 +288,7 @@ func outlastWrongTokens(b *browser, worker *rig.Worker) {
 func pausePeekAndPurge(b *browser, p *rig.Pool) {
 	b.press("main", "Pause")
 	b.awaitText(".why", "Pause")
+	b.awaitText(".pulse", "Nothing is wrong")
 	b.press("main", "Peek")
 	b.awaitText("dialog", `{"id":"`)
 	b.press("dialog", "Close")

@@ -32,7 +32,7 @@ func printClasses(o *output, t admin.Tenant) {
 	o.line("")
 	header := "CLASS,PRIORITY,LIMIT,RATE,BACKLOG,HELD,OLDEST,ETA,WAITING ON,DELIVERED,DEAD,FAILING SINCE?"
 	table(o, header, classes[:min(len(classes), shownClasses)], func(c admin.Class) []string {
-		lane := admin.Tenant{Backlog: c.Backlog, Held: c.Held, OldestSeconds: c.OldestSeconds, ETASeconds: c.ETASeconds}
+		lane := admin.Tenant{Backlog: c.Backlog, Held: c.Held, OldestSeconds: c.OldestSeconds, ETASeconds: c.ETASeconds, ETABound: c.ETABound}
 		return []string{
 			c.Class, number(c.Priority), c.Limit, rate(c.Rate), number(c.Backlog), number(c.Held), oldest(lane), eta(lane),
 			when(c.WaitingOn != store.WaitingOnNothing, string(c.WaitingOn)), number(c.Delivered), number(c.Dead), moment(c.FailingSince),

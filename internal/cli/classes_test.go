@@ -78,8 +78,10 @@ func TestClassesOfATenant(t *testing.T) {
 		contains(t, p.ok("tenant show plain --json"), `"classes": []`)
 		got := asJSON[admin.Tenant](p, "tenant show acme")
 		ad, otp := got.Classes[0], got.Classes[1]
-		if ad.Backlog != 31 || ad.Limit != "1/min" || *ad.ETASeconds != 1800 || *otp.ETASeconds < 3000 || *got.ETASeconds != *otp.ETASeconds || got.Crowded {
-			t.Errorf("got %+v, with ETAs %v, %v and %v", got, *ad.ETASeconds, *otp.ETASeconds, *got.ETASeconds)
+		// The owner expects otp to take far longer than any rule explains, so nothing is promised for it.
+		if ad.Backlog != 31 || ad.Limit != "1/min" || *ad.ETASeconds != 1800 || otp.ETASeconds != nil ||
+			*got.ETASeconds != 1800 || got.ETABound != admin.AtLeast || got.Crowded {
+			t.Errorf("got %+v", got)
 		}
 		contains(t, p.ok("tenant show acme"), "CLASS", "ad-1", "30m00s")
 

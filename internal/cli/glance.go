@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/weir/weir/internal/operate/admin"
@@ -81,13 +82,13 @@ func (g glance) printPool(o *output) {
 		o.line("Lag:      %s in the source, %s in inboxes, %s short of a slot",
 			number(p.Lag.Source), count(p.Lag.InboxRecords, "record"), count(p.Lag.ReadyTenants, "tenant"))
 	}
-	for _, problem := range p.Problems {
-		o.line("PROBLEM:  %s", problem)
-	}
-	for _, w := range p.Workers {
-		for _, problem := range w.Problems {
-			o.line("PROBLEM:  %s: %s", w.Name, problem)
-		}
+	printVerdict(o, p.Verdict)
+}
+
+func printVerdict(o *output, v admin.Verdict) {
+	o.line("Verdict:  %s", v.Title)
+	for _, f := range v.Findings {
+		o.line("%-9s %s%s", when(f.Level == admin.Trouble, "PROBLEM:"), f.Text, when(len(f.Tenants) > 0, ": "+strings.Join(f.Tenants, ", ")))
 	}
 }
 

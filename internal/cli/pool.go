@@ -53,18 +53,8 @@ func printOverview(o *output, p admin.Overview) {
 		o.line("")
 		table(o, "WORKER,VERSION,FORMAT,STATE,SEEN,SLOTS,BUFFER,SHARDS", p.Workers, workerRow, "")
 	}
-	problems := p.Problems
-	for _, w := range p.Workers {
-		for _, problem := range w.Problems {
-			problems = append(problems, w.Name+": "+problem)
-		}
-	}
-	for i, problem := range problems {
-		if i == 0 {
-			o.line("")
-		}
-		o.line("Problem: %s", problem)
-	}
+	o.line("")
+	printVerdict(o, p.Verdict)
 }
 
 func lag(l admin.Lag) string {

@@ -39,6 +39,7 @@ func tenantListCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&q.Search, "search", "", "only names that contain this text")
 	cmd.Flags().BoolVar(&q.Waiting, "waiting", false, "only tenants with a backlog")
+	cmd.Flags().StringVar((*string)(&q.WaitingOn), "waiting-on", "", fmt.Sprint("only tenants that wait on one of ", admin.Waits))
 	cmd.Flags().VarPF(parsedFlag{"duration", func(text string) error {
 		d, err := units.Duration(text)
 		q.Failing, q.FailingSeconds = true, d.Seconds()
@@ -77,6 +78,8 @@ func eta(t admin.Tenant) string {
 		return ""
 	case t.ETASeconds == nil:
 		return "unknown"
+	case t.ETABound == admin.AtLeast:
+		return "at least " + span(*t.ETASeconds)
 	}
 	return span(*t.ETASeconds)
 }

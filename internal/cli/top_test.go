@@ -30,7 +30,7 @@ func (p steadyPool) Overview(context.Context) (admin.Overview, error) {
 	}
 	return admin.Overview{
 		Now: time.Now(), Totals: store.Counters{Received: 100 * seconds, Delivered: 40 * seconds},
-		Workers: []admin.Worker{{Name: "w1", Live: true, Problems: []string{"sink: down"}}},
+		Verdict: admin.Verdict{Findings: []admin.Finding{{Level: admin.Trouble, Text: "w1: sink: down"}}},
 	}, nil
 }
 

@@ -125,7 +125,7 @@ const (
 	ByName      TenantSort = "name"
 	ByBacklog   TenantSort = "backlog" // Backlog plus Held
 	ByOldest    TenantSort = "oldest"
-	ByETA       TenantSort = "eta"
+	ByETA       TenantSort = "eta"  // a wait with no end is the longest
 	ByRate      TenantSort = "rate" // 0 for a tenant not updated within RateLifetime
 	ByReceived  TenantSort = "received"
 	ByDelivered TenantSort = "delivered"
@@ -143,6 +143,11 @@ type TenantQuery struct {
 	Waiting bool
 	// FailingBy, unless zero, keeps only tenants with a FailingSince at or before it.
 	FailingBy time.Time
+	// Each of the next three, unless nil or zero, keeps only tenants with messages: that wait on one of
+	// these causes, are on one of these shards, or have one that was received by then.
+	WaitingOn []WaitingOn
+	Shards    []int
+	OldestBy  time.Time
 	Sort      TenantSort
 	Reverse   bool
 	Page

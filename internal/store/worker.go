@@ -135,6 +135,8 @@ type WorkerStatus struct {
 	Keys []string `json:"keys,omitempty"`
 	// CapCalls counts the calls in flight under each shared cap, by its class.
 	CapCalls map[string]int `json:"cap_calls,omitempty"`
+	// Evicted is the last session that this worker found expired, and asked to have ended.
+	Evicted Evicted `json:"evicted,omitzero"`
 	// Lag is measured by the lead alone.
 	Lag  *Lag `json:"lag,omitempty"`
 	Busy Busy `json:"busy,omitzero"`
@@ -170,6 +172,14 @@ const (
 	LoanRefused   LoanEnding = "refused"
 	LoanUnknown   LoanEnding = "unknown"
 )
+
+// Evicted names a worker that fell silent without handing over.
+type Evicted struct {
+	Worker WorkerID `json:"worker"`
+	Name   string   `json:"name"`
+	// At is by the database's clock.
+	At time.Time `json:"at"`
+}
 
 // Busy is the last that a worker has heard of a wait that holds the whole pool.
 type Busy struct {

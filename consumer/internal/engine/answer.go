@@ -89,6 +89,7 @@ func (l *lane) delivered(c *call, out *errand.Outcome) {
 		l.finish(it)
 	}
 	l.row.gained.Add(gained)
+	l.latency.Add(out.Took)
 	s.sink.rate.Add(s.now, gained.Delivered)
 	if l.sharesSink() {
 		s.endOutage()

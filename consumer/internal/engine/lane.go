@@ -36,8 +36,9 @@ type lane struct {
 	// excess is how many messages must overflow because the maximum backlog was lowered.
 	excess    int64
 	waitingOn store.WaitingOn
-	// rate measures deliveries.
-	rate when.Rate
+	// rate measures deliveries, and latency the calls that made them.
+	rate    when.Rate
+	latency when.Mean
 	// activeAt is when the lane last had a message; heldUpAt, when a cause of its own last held one.
 	activeAt, heldUpAt, tidyAt when.Instant
 

@@ -13,7 +13,7 @@ func (s *session) status() store.WorkerStatus {
 		Leaving: s.leaving(), Clock: s.now.Time(), Skew: s.clock.Skew(), Problems: s.cfg.Health.Problems(),
 		Slots: s.cfg.Slots, SlotsUsed: s.slots.Used(), Buffer: s.cfg.Buffer, BufferUsed: s.buffer.Used(), Lag: s.io.Lag(),
 		RulesVersion: s.rules.version, Busy: s.sink.account.News(), ClassBusy: s.sink.account.ClassNews(s.now), Loans: s.loans(),
-		CapCalls: s.caps.calls(),
+		CapCalls: s.caps.calls(), Evicted: s.keeper.Evicted(),
 	}
 }
 
@@ -56,6 +56,10 @@ func (l *lane) ownStatus() store.TenantStatus {
 	}
 	if l.sinkHoldsUntil() > now {
 		st.NotBefore = l.sinkHoldsUntil().Time()
+	}
+	// Slow calls end in waves, so that a second or two of deliveries say little.
+	if took := l.latency.Value(); l.waitingOn == store.WaitingOnConcurrency && took > 250*time.Millisecond && !l.s.io.Batches() {
+		st.Rate = float64(l.endpoint.Calls()) / took.Seconds()
 	}
 	failure := l.endpoint.Failure()
 	if st.FailingSince, st.LastStatus = failure.Since.Time(), failure.Status; l.order() != fifo.ByKey {

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -30,6 +31,7 @@ type Class struct {
 	Held          int64           `json:"held"`
 	OldestSeconds float64         `json:"oldest_seconds"`
 	ETASeconds    *float64        `json:"eta_seconds"`
+	ETABound      Bound           `json:"eta_bound,omitempty" enum:"exact,at-least"`
 	WaitingOn     store.WaitingOn `json:"waiting_on"`
 	Rate          float64         `json:"rate"`
 
@@ -58,49 +60,83 @@ func (s *Service) AddClasses(ctx context.Context, t *Tenant) error {
 	if err != nil {
 		return err
 	}
+	whole, err := s.store.Tenant(ctx, t.Tenant)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return fmt.Errorf("read tenant: %w", err)
+	}
 	return s.withRules(ctx, func(rules *policy.Set) error {
+		ahead := outlook{rules: rules, now: view.Now, family: rows, tenantLimiter: whole.Limiter}
+		hours, ownHours := rules.Resolve(t.Tenant, view.Now).Hours, false
 		for _, row := range rows {
-			c := newClass(row, rules, view)
+			c := newClass(row, view, ahead)
 			t.Classes = append(t.Classes, c)
 			t.Crowded = t.Crowded || c.Class == crowdClass && (c.Waiting() > 0 || view.Now.Sub(row.UpdatedAt) < crowdedFor)
-			if c.Waiting() > 0 {
-				t.ETASeconds = later(t.ETASeconds, c.ETASeconds)
-			}
+			ownHours = ownHours || hours != nil && c.Waiting() > 0 && rules.ResolveClass(t.Tenant, c.Class, view.Now).Hours != hours
+		}
+		// The tenant's forecast held all to its own hours, and knew no limit of a class.
+		if ownHours || t.ETASeconds == nil && !t.Paused && t.WaitingOn != WaitingOnOwner {
+			t.ETASeconds, t.ETABound = new(0.0), AtLeast
+		}
+		for i := range t.Classes {
+			t.awaitClass(&t.Classes[i])
+		}
+		if t.ETABound == AtLeast && *t.ETASeconds < 1 {
+			t.ETASeconds, t.ETABound = nil, ""
 		}
 		return nil
 	})
 }
 
-func newClass(row store.Tenant, rules *policy.Set, view store.View) Class {
+func newClass(row store.Tenant, view store.View, ahead outlook) Class {
+	rules := ahead.rules
 	p := rules.ResolveClass(row.Tenant, row.Class, view.Now)
-	t := newTenant(row, p, view)
+	t := newTenant(row, p, view, ahead)
 	c := Class{
 		Class: row.Class, Priority: p.Priority, Limit: t.Limit, Limits: t.Limits, Paused: t.Paused,
-		Backlog: t.Backlog, Held: t.Held, OldestSeconds: t.OldestSeconds, ETASeconds: t.ETASeconds, WaitingOn: t.WaitingOn, Rate: t.Rate,
+		Backlog: t.Backlog, Held: t.Held, OldestSeconds: t.OldestSeconds, ETASeconds: t.ETASeconds, ETABound: t.ETABound, WaitingOn: t.WaitingOn, Rate: t.Rate,
 		FailingSince: t.FailingSince, LastStatus: t.LastStatus, Blocker: t.Blocker,
 		Counters: t.Counters, LastError: t.LastError, LastErrorAt: t.LastErrorAt,
 		PausedBy: mapped(rules.ClassPauses(row.Tenant, row.Class, view.Now), holdOf),
 	}
-	if c.Waiting() == 0 || c.Paused || c.WaitingOn == WaitingOnOwner {
-		return c
-	}
-	// Only the owner knows how the tenant's limits are dealt out among its classes.
-	var shared *float64
-	if at := row.Status.DrainAt; !at.IsZero() {
-		shared = new(seconds(at.Sub(view.Now)))
-	}
-	if c.ETASeconds = shared; hasLimit(p) {
-		c.ETASeconds = later(t.ETASeconds, shared)
-	}
 	return c
 }
 
-// later takes nil for unknown.
-func later(a, b *float64) *float64 {
-	if a == nil || b == nil {
-		return nil
+// awaitClass puts off the tenant's ETA until that of one of its classes.
+func (t *Tenant) awaitClass(c *Class) {
+	unsure := c.ETABound != Exact && (c.WaitingOn == store.WaitingOnSink || c.WaitingOn == store.WaitingOnConcurrency || c.WaitingOn == store.WaitingOnCap)
+	switch {
+	case c.Waiting() == 0 || t.ETASeconds == nil:
+	case c.ETASeconds == nil && (c.Paused || c.WaitingOn == store.WaitingOnURL || c.WaitingOn == store.WaitingOnSink):
+		t.ETASeconds, t.ETABound = nil, ""
+	case c.ETASeconds != nil && *c.ETASeconds > *t.ETASeconds*1.02:
+		t.ETASeconds = c.ETASeconds
+		if t.ETABound = AtLeast; c.ETABound == Exact && c.Waiting() == t.Backlog+t.Held {
+			t.ETABound = Exact
+		}
+	case unsure:
+		t.ETABound = AtLeast
 	}
-	return new(max(*a, *b))
+}
+
+// allowForClasses corrects the ETAs in a list. That takes a read for each tenant, so past a page
+// of the usual size they are only marked as lower bounds.
+func (s *Service) allowForClasses(ctx context.Context, tenants []Tenant) error {
+	var needed bool
+	err := s.withRules(ctx, func(rules *policy.Set) error {
+		needed = rules.HasClassRules()
+		return nil
+	})
+	for i := 0; needed && err == nil && i < len(tenants); i++ {
+		switch t := &tenants[i]; {
+		case t.Backlog+t.Held == 0:
+		case i < DefaultLimit:
+			err = s.AddClasses(ctx, t)
+			t.Classes, t.Crowded = nil, false
+		case t.ETASeconds != nil:
+			t.ETABound = AtLeast
+		}
+	}
+	return err
 }
 
 // lane is Tenant, but if a class is named the counts of waiting messages are that class's.

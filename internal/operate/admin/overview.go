@@ -35,6 +35,7 @@ type Overview struct {
 	Workers  []Worker `json:"workers"`
 	Shards   []Shard  `json:"shards"`
 	Problems []string `json:"problems" doc:"What is wrong with the pool as a whole. Each worker lists its own."`
+	Verdict  Verdict  `json:"verdict"`
 }
 
 // Lag is work that could go on and has not.
@@ -83,18 +84,28 @@ func (s *Service) Overview(ctx context.Context) (Overview, error) {
 	if err != nil {
 		return Overview{}, err
 	}
-	o := newOverview(view)
+	o, err := s.judged(ctx, view)
+	if err != nil {
+		return Overview{}, err
+	}
 	if err := s.readTotals(ctx, &o); err != nil {
 		return Overview{}, fmt.Errorf("read the pool's totals: %w", err)
 	}
-	if o.Caps, err = s.caps(ctx, view); err != nil {
-		return Overview{}, err
-	}
-	err = s.withRules(ctx, func(rules *policy.Set) error {
+	o.Caps, err = s.caps(ctx, view)
+	return o, err
+}
+
+// judged is an overview without its totals.
+func (s *Service) judged(ctx context.Context, view store.View) (Overview, error) {
+	o := newOverview(view)
+	err := s.withRules(ctx, func(rules *policy.Set) error {
 		byDefault := policyOf(rules, PolicyQuery{}, view.Now)
 		o.Paused, o.DefaultLimit, o.SharedCap = byDefault.Paused, byDefault.Limit, byDefault.SharedCap
 		return nil
 	})
+	if err == nil {
+		o.Verdict, err = s.judge(ctx, &o, view)
+	}
 	return o, err
 }
 
@@ -168,8 +179,12 @@ func newWorker(view store.View, w store.WorkerRow) Worker {
 	}
 }
 
+func (o *Overview) running() bool {
+	return slices.ContainsFunc(o.Workers, func(w Worker) bool { return w.Live })
+}
+
 func (o *Overview) findProblems() []string {
-	if !slices.ContainsFunc(o.Workers, func(w Worker) bool { return w.Live }) {
+	if !o.running() {
 		return []string{"no worker is running"}
 	}
 	var unowned, stalled int
@@ -206,6 +221,19 @@ func liveWorker(view store.View, id store.WorkerID) (store.WorkerRow, bool) {
 		}
 	}
 	return store.WorkerRow{}, false
+}
+
+// shardsOf lists the shards that have a live owner, and the others. Neither list is nil.
+func shardsOf(view store.View) (owned, unowned []int) {
+	owned, unowned = []int{}, []int{}
+	for i, row := range view.Shards {
+		if _, live := liveWorker(view, row.Owner); live {
+			owned = append(owned, i)
+		} else {
+			unowned = append(unowned, i)
+		}
+	}
+	return owned, unowned
 }
 
 // seconds rounds to milliseconds, and is never negative: the clocks behind d may differ a little.

@@ -37,7 +37,8 @@ type Tenant struct {
 	Backlog       int64           `json:"backlog" doc:"Messages in the delay log, or on their way there."`
 	Held          int64           `json:"held" doc:"Messages in memory or in flight."`
 	OldestSeconds float64         `json:"oldest_seconds"`
-	ETASeconds    *float64        `json:"eta_seconds" doc:"Until the last of those can start. Null if paused or not knowable."`
+	ETASeconds    *float64        `json:"eta_seconds" doc:"Until the last of those can start. Null if not knowable, as under a pause with no end."`
+	ETABound      Bound           `json:"eta_bound,omitempty" enum:"exact,at-least" doc:"Exact is within a tenth, while the sink keeps its pace. Absent with no ETA."`
 	WaitingOn     store.WaitingOn `json:"waiting_on" doc:"nothing, limit, shared-cap, pause, hours, url, sink, concurrency, slots, delay-log or owner."`
 	Rate          float64         `json:"rate" doc:"Deliveries per second over the last few seconds."`
 	AllowedRate   *float64        `json:"allowed_rate" doc:"Deliveries per second that its limit of the shortest period allows, at its mean cost. Null if it has none."`
@@ -61,6 +62,12 @@ var TenantSorts = []store.TenantSort{
 	store.ByBacklog, store.ByName, store.ByOldest, store.ByETA, store.ByRate, store.ByReceived, store.ByDelivered, store.ByDead,
 }
 
+// Waits lists what messages can wait on.
+var Waits = []store.WaitingOn{
+	store.WaitingOnLimit, store.WaitingOnCap, store.WaitingOnPause, store.WaitingOnHours, store.WaitingOnURL,
+	store.WaitingOnSink, store.WaitingOnConcurrency, store.WaitingOnSlots, store.WaitingOnDelayLog, WaitingOnOwner,
+}
+
 // TenantQuery asks for a page of the tenants that have had messages.
 type TenantQuery struct {
 	Search         string           `query:"search" doc:"Text that the name contains, in any case."`
@@ -69,6 +76,7 @@ type TenantQuery struct {
 	Reverse        bool             `query:"reverse"`
 	Failing        bool             `query:"failing" doc:"Only tenants with a failing_since."`
 	FailingSeconds float64          `query:"failing_seconds" doc:"Only tenants that have been failing for at least this long."`
+	WaitingOn      store.WaitingOn  `query:"waiting_on" doc:"Only tenants whose messages wait on this."`
 	Page
 }
 
@@ -131,14 +139,39 @@ func (s *Service) ListTenants(ctx context.Context, q TenantQuery) (TenantPage, e
 	if err != nil {
 		return TenantPage{}, err
 	}
-	rows, total, err := s.store.Tenants(ctx, store.TenantQuery{
-		Search: q.Search, Waiting: q.Waiting, FailingBy: failingBy, Sort: q.Sort, Reverse: q.Reverse, Page: page,
-	})
+	selected := store.TenantQuery{Search: q.Search, Waiting: q.Waiting, FailingBy: failingBy, Sort: q.Sort, Reverse: q.Reverse, Page: page}
+	if err := s.selectWait(ctx, &selected, q.WaitingOn); err != nil {
+		return TenantPage{}, err
+	}
+	rows, total, err := s.store.Tenants(ctx, selected)
 	if err != nil {
 		return TenantPage{}, fmt.Errorf("list tenants: %w", err)
 	}
 	tenants, err := s.describe(ctx, rows)
+	if err == nil {
+		err = s.allowForClasses(ctx, tenants)
+	}
 	return TenantPage{Tenants: tenants, Total: total}, err
+}
+
+// selectWait narrows q to one cause, unless that is empty. What a row says holds only while its shard has an owner.
+func (s *Service) selectWait(ctx context.Context, q *store.TenantQuery, cause store.WaitingOn) error {
+	if cause == "" {
+		return nil
+	}
+	if !slices.Contains(Waits, cause) {
+		return Invalid.errorf("nothing waits on %.40q: choose one of %v", cause, Waits)
+	}
+	view, err := s.view(ctx)
+	switch owned, unowned := shardsOf(view); cause {
+	case WaitingOnOwner:
+		q.Shards = unowned
+	case store.WaitingOnPause:
+		q.WaitingOn = []store.WaitingOn{cause}
+	default:
+		q.Shards, q.WaitingOn = owned, []store.WaitingOn{cause}
+	}
+	return err
 }
 
 // failingBy is the latest failing_since that the query selects, or zero if it selects by none.
@@ -166,10 +199,15 @@ func (s *Service) describe(ctx context.Context, rows []store.Tenant) ([]Tenant, 
 	if err != nil {
 		return nil, err
 	}
+	rivals, err := s.rivalsOf(ctx, rows)
+	if err != nil {
+		return nil, err
+	}
 	var tenants []Tenant
 	err = s.withRules(ctx, func(rules *policy.Set) error {
+		ahead := newOutlook(rules, view.Now, rivals)
 		tenants = mapped(rows, func(row store.Tenant) Tenant {
-			t := newTenant(row, rules.Resolve(row.Tenant, view.Now), view)
+			t := newTenant(row, rules.Resolve(row.Tenant, view.Now), view, ahead)
 			t.PausedBy = holdsOf(rules, row.Tenant, view.Now)
 			return t
 		})
@@ -178,7 +216,7 @@ func (s *Service) describe(ctx context.Context, rows []store.Tenant) ([]Tenant, 
 	return tenants, err
 }
 
-func newTenant(row store.Tenant, p *policy.Policy, view store.View) Tenant {
+func newTenant(row store.Tenant, p *policy.Policy, view store.View, ahead outlook) Tenant {
 	status := row.Status
 	t := Tenant{
 		Tenant: row.Tenant, Limit: limitText(p), Plan: p.Plan, Concurrency: p.Concurrency, Paused: p.Paused,
@@ -200,9 +238,7 @@ func newTenant(row store.Tenant, p *policy.Policy, view store.View) Tenant {
 		t.OldestSeconds = seconds(view.Now.Sub(status.Oldest))
 	}
 	t.WaitingOn = waitingOn(status, p.Paused, owned, p.Hours.Opens(view.Now).After(view.Now))
-	if wait, known := eta(t, row.TenantState, p, view.Now); known {
-		t.ETASeconds = &wait
-	}
+	t.ETASeconds, t.ETABound = ahead.eta(t, row, p)
 	return t
 }
 

@@ -21,6 +21,9 @@ func (c *Client) Overview(ctx context.Context) (admin.Overview, error) {
 	for i := range o.Workers {
 		o.Workers[i].Format = max(o.Workers[i].Format, store.FirstFormat)
 	}
+	if err == nil && o.Verdict.Level == "" { // nor does it give a verdict
+		o.Verdict = o.VerdictOnWorkers()
+	}
 	return o, err
 }
 

@@ -26,6 +26,7 @@ type census struct {
 	known, waiting, failing, deadLetters int64
 	oldestSeconds                        float64
 	paused                               bool
+	verdict                              admin.Verdict
 	// tenants are the top few and the watch list, each once.
 	tenants []admin.Tenant
 	// classes are of those among them that have any.
@@ -66,6 +67,9 @@ func (r censusReader) read(ctx context.Context) (*census, error) {
 	}
 	c.paused = byDefault.Paused
 	if c.caps, err = r.Admin.Caps(ctx); err != nil {
+		return nil, err
+	}
+	if c.verdict, err = r.Admin.Verdict(ctx); err != nil {
 		return nil, err
 	}
 	if err := r.readTenants(ctx, c); err != nil {
@@ -127,6 +131,7 @@ var (
 	backlogOldest  = gauge("weir_pool_backlog_oldest_seconds", "The age of the oldest message of a tenant with a backlog.")
 	deadLetters    = gauge("weir_pool_dead_letters", "Dead letters that wait to be replayed or deleted.")
 	paused         = gauge("weir_pool_paused", "1 while the whole pool is paused.")
+	verdict        = gauge("weir_pool_verdict", "0 if nothing is wrong, 1 if the pool needs a look, 2 if something is wrong.")
 
 	tenantInfo      = gauge("weir_tenant_info", "Always 1. The labels give the tenant's limit and plan.", "tenant", "limit", "plan")
 	tenantWaitingOn = gauge("weir_tenant_waiting_on", "Always 1. The label says what the tenant's next message waits for.", "tenant", "reason")
@@ -146,6 +151,7 @@ func (c *census) report(out *samples, withTenants bool) {
 	out.count(deadLetters, c.deadLetters)
 	out.add(paused, truth(c.paused))
 	reportCaps(out, c.caps)
+	out.count(verdict, int64(c.verdict.Level.Rank()))
 	if !withTenants {
 		return
 	}

@@ -108,7 +108,7 @@ func (s *Store) Tenants(ctx context.Context, q store.TenantQuery) ([]store.Tenan
 		if since := t.Status.FailingSince; !q.FailingBy.IsZero() && (since.IsZero() || since.After(q.FailingBy)) {
 			continue
 		}
-		if (!q.Waiting || t.Status.Backlog > 0) && (search == "" || strings.Contains(input.Fold(name), search)) {
+		if t.waitsAs(q) && (!q.Waiting || t.Status.Backlog > 0) && (search == "" || strings.Contains(input.Fold(name), search)) {
 			matches = append(matches, t)
 		}
 	}
@@ -124,6 +124,21 @@ func (s *Store) Tenants(ctx context.Context, q store.TenantQuery) ([]store.Tenan
 	return page, int64(len(matches)), nil
 }
 
+func (t *tenant) waitsAs(q store.TenantQuery) bool {
+	st := t.Status
+	waits := st.Backlog+st.Held > 0
+	return (len(q.WaitingOn) == 0 || waits && slices.Contains(q.WaitingOn, st.WaitingOn)) &&
+		(q.Shards == nil || waits && slices.Contains(q.Shards, t.Shard)) &&
+		(q.OldestBy.IsZero() || waits && !st.Oldest.IsZero() && !st.Oldest.After(q.OldestBy))
+}
+
+func (t *tenant) drainAt() time.Time {
+	if t.Status.DrainAt.IsZero() && t.Status.Backlog > 0 {
+		return time.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC)
+	}
+	return t.Status.DrainAt
+}
+
 func tenantOrder(by store.TenantSort, now time.Time) (func(a, b *tenant) int, error) {
 	switch by {
 	case store.ByName, "":
@@ -133,7 +148,7 @@ func tenantOrder(by store.TenantSort, now time.Time) (func(a, b *tenant) int, er
 	case store.ByOldest:
 		return oldestFirst, nil
 	case store.ByETA:
-		return func(a, b *tenant) int { return b.Status.DrainAt.Compare(a.Status.DrainAt) }, nil
+		return func(a, b *tenant) int { return b.drainAt().Compare(a.drainAt()) }, nil
 	case store.ByRate:
 		return mostFirst(func(t *tenant) float64 { return t.rate(now) }), nil
 	case store.ByReceived:

@@ -73,7 +73,7 @@ var tenantOrders = map[store.TenantSort]struct {
 	store.ByName:      {`tenant`, false},
 	store.ByBacklog:   {`backlog + held`, true},
 	store.ByOldest:    {`coalesce(oldest, 'infinity')`, false},
-	store.ByETA:       {`coalesce(drain_at, '-infinity')`, true},
+	store.ByETA:       {`coalesce(drain_at, CASE WHEN backlog > 0 THEN 'infinity' ELSE '-infinity' END::timestamptz)`, true},
 	store.ByRate:      {fmt.Sprintf(`CASE WHEN updated_at > now() - interval '%d ms' THEN rate ELSE 0 END`, store.RateLifetime.Milliseconds()), true},
 	store.ByReceived:  {`(counters).received`, true},
 	store.ByDelivered: {`(counters).delivered`, true},
@@ -94,16 +94,23 @@ func (s *Store) Tenants(ctx context.Context, q store.TenantQuery) (page []store.
 	}
 	const matches = ` FROM weir.tenants
 		WHERE pool = $1 AND ($2 = '' OR strpos(coalesce(folded, tenant), $2) > 0) AND (NOT $3 OR backlog > 0)
-			AND ($4::timestamptz IS NULL OR failure_at = updated_at AND failing_since <= $4)`
-	search := input.Fold(q.Search)
+			AND ($4::timestamptz IS NULL OR failure_at = updated_at AND failing_since <= $4)
+			AND ($5::text[] IS NULL OR waiting_on = ANY ($5) AND backlog + held > 0)
+			AND ($6::integer[] IS NULL OR shard = ANY ($6) AND backlog + held > 0)
+			AND ($7::timestamptz IS NULL OR oldest <= $7 AND backlog + held > 0)`
+	var causes []string
+	for _, cause := range q.WaitingOn {
+		causes = append(causes, string(cause))
+	}
+	args := []any{s.pool, input.Fold(q.Search), q.Waiting, nullable(q.FailingBy), causes, q.Shards, nullable(q.OldestBy)}
 	b := newBatch(beginSnapshot, noJIT)
-	b.Queue(withLaterColumns(`SELECT count(*)`+matches), s.pool, search, q.Waiting, nullable(q.FailingBy)).QueryRow(into(&total))
+	b.Queue(withLaterColumns(`SELECT count(*)`+matches), args...).QueryRow(into(&total))
 	// Sort the keys alone, and fetch whole rows only for the page.
 	b.Queue(withLaterColumns(`
 		SELECT `+tenantColumns+`
-		FROM (SELECT `+order.key+` AS key, tenant AS name`+matches+by+` OFFSET $5 LIMIT $6) page,
+		FROM (SELECT `+order.key+` AS key, tenant AS name`+matches+by+` OFFSET $8 LIMIT $9) page,
 			LATERAL (SELECT * FROM weir.tenants WHERE pool = $1 AND tenant = page.name OFFSET 0) t`+by),
-		s.pool, search, q.Waiting, nullable(q.FailingBy), q.Offset, q.Limit).Query(collect(&page, tenantFields))
+		append(args, q.Offset, q.Limit)...).Query(collect(&page, tenantFields))
 	err = b.commit(ctx, s.db)
 	return page, total, failed("list tenants", err)
 }

@@ -102,6 +102,15 @@ func tenantOrders(f *fixture) {
 		got(each(page, tenantName), err).is(f, want)
 		same(f, total, 4)
 	}
+
+	paused := counted("paused", times(0))
+	paused.Status = store.TenantStatus{Backlog: 1, Oldest: noon.Add(time.Minute), WaitingOn: store.WaitingOnPause}
+	f.join(1).Store(noon, withTenants(1, paused))
+	f.wantTenants(store.TenantQuery{Sort: store.ByETA}, "paused", "b", "a", "Z", "c")
+	f.wantTenants(store.TenantQuery{WaitingOn: []store.WaitingOn{store.WaitingOnSink, store.WaitingOnPause}}, "paused")
+	f.wantTenants(store.TenantQuery{Shards: []int{1}}, "paused")
+	f.wantTenants(store.TenantQuery{Shards: []int{}})
+	f.wantTenants(store.TenantQuery{OldestBy: noon.Add(time.Second)}, "a", "b")
 }
 
 func tenantSearch(f *fixture) {

@@ -29,6 +29,7 @@ func Gap(ttl time.Duration) time.Duration { return ttl * 3 / 10 }
 
 // Keeper is one session's side of the leases.
 type Keeper struct {
+	evicted store.Evicted
 	id      store.WorkerID
 	ttl     time.Duration
 	view    store.View
@@ -153,7 +154,11 @@ func (k *Keeper) Evict(now when.Instant) (evict []store.Eviction) {
 		silent := now.Sub(k.heard[w.ID].at)
 		if w.ID != k.id && !k.leaving && (silent >= w.TTL || !w.Live(k.view.Now) && silent >= min(w.TTL/2, 2*time.Second)) {
 			evict = append(evict, store.Eviction{Worker: w.ID, Beat: w.Beat})
+			k.evicted = store.Evicted{Worker: w.ID, Name: w.Name, At: k.view.Now}
 		}
 	}
 	return evict
 }
+
+// Evicted is the last session that Evict listed.
+func (k *Keeper) Evicted() store.Evicted { return k.evicted }

@@ -19,7 +19,7 @@ export const rangeOf = params => (Object.hasOwn(ranges, params.range) ? params.r
 // and delivered until then, and the messages then waiting.
 export class History {
   #samples = [];
-  #loaded = { minutes: [] };
+  #loaded = {};
 
   constructor(tenant) {
     this.tenant = tenant;
@@ -42,12 +42,7 @@ export class History {
     const latest = this.#samples.at(-1);
     if (this.#loaded.range === range && latest.t - this.#loaded.t < (range === '5m' ? 10_000 : minute)) return;
     const minutes = await get('traffic', { tenant: this.tenant, minutes: Math.min(ranges[range] + 1, ranges['7d']) });
-    this.#loaded = { range, t: latest.t, minutes, points: pointsBefore(latest, minutes) };
-  }
-
-  // total adds up a counter over the last of the loaded minutes, or all of them.
-  total(counter, last = Infinity) {
-    return this.#loaded.minutes.slice(-last).reduce((sum, m) => sum + m[counter], 0);
+    this.#loaded = { range, t: latest.t, points: pointsBefore(latest, minutes) };
   }
 
   // window returns the loaded range: its bounds, its samples, and the best points there are for it.

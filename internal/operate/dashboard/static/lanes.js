@@ -4,7 +4,7 @@ import { h } from './dom.js';
 import * as format from './format.js';
 import { badge, gauge, tenantLink } from './widgets.js';
 
-const reasons = {
+export const reasons = {
   nothing: ['good', 'Nothing', 'Its messages are sent as they come.'],
   limit: ['info', 'Limit', 'Its messages go as fast as its limit allows.'],
   hours: ['info', 'Hours', 'It is outside the hours in which its messages may be sent.'],
@@ -28,7 +28,8 @@ export const oldest = t => (waiting(t) > 0 ? format.span(t.oldest_seconds) : for
 
 export function eta(t) {
   if (waiting(t) === 0) return format.none;
-  return t.eta_seconds === null ? 'Unknown' : format.span(t.eta_seconds);
+  if (t.eta_seconds === null) return 'Unknown';
+  return [t.eta_bound === 'at-least' && h('small', 'at least '), format.span(t.eta_seconds)];
 }
 
 const rateAgainstLimit = t => h('span.rate',

@@ -13,15 +13,13 @@ import { empty, panel, stat, table } from './widgets.js';
 import { workersPanel } from './workers.js';
 
 const shownTenants = 5;
-// The verdict looks for failing sinks among this many of the largest backlogs.
-const judgedTenants = 100;
 
 export function overviewPage(app) {
   const [rates, lag, backlog] = [ratesChart(app), lagChart(app), backlogChart(app)];
   return {
     title: 'Overview',
     async load() {
-      const [page] = await Promise.all([get('tenants', { limit: judgedTenants }), app.history.load(rangeOf(app.params))]);
+      const [page] = await Promise.all([get('tenants', { limit: shownTenants }), app.history.load(rangeOf(app.params))]);
       return page;
     },
     view({ tenants, total }) {
@@ -29,7 +27,7 @@ export function overviewPage(app) {
       const range = history.window();
       return [
         h('div.title', h('h1', 'Overview'), h('span.muted', describe(pool)), rangePicker(app), app.isAdmin && pauseButton(app)),
-        verdict(pool, tenants, history),
+        verdict(pool),
         stats(pool, history.rates()),
         h('div.charts',
           rates(range, range.points, 'Messages a second'),
@@ -37,7 +35,7 @@ export function overviewPage(app) {
           backlog(range, range.points, 'Held back on purpose')),
         panel('Largest backlogs', total > 0 && h('a', { href: link('tenants') }, `All ${format.count(total, 'tenant')}`),
           total > 0
-            ? table(columns, tenants.slice(0, shownTenants), t => t.tenant)
+            ? table(columns, tenants, t => t.tenant)
             : empty('No tenants yet', 'A tenant appears here with its first message.')),
         workersPanel(pool),
       ];

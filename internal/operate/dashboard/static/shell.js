@@ -5,7 +5,7 @@ import { h } from './dom.js';
 import * as format from './format.js';
 import { link } from './route.js';
 import { isDark, switchTheme } from './theme.js';
-import { faults, warnings } from './verdict.js';
+import { tones } from './verdict.js';
 import { badge, empty } from './widgets.js';
 
 const sections = [['', 'Overview'], ['tenants', 'Tenants'], ['rules', 'Rules'], ['dead', 'Dead letters']];
@@ -32,8 +32,7 @@ export function topBar(app, section) {
 function pulse({ pool, outage }) {
   if (outage) return h('span.pulse.bad', 'Not updating');
   if (!pool) return null;
-  const [tone, text] = faults(pool).length > 0 ? ['bad', 'Pool has problems'] : warnings(pool).length > 0 ? ['warn', 'Pool is delayed'] : ['good', 'Live'];
-  return h('a.pulse', { class: tone, href: link(''), title: `Updated at ${format.clock(pool.now)}` }, text);
+  return h('a.pulse', { class: tones[pool.verdict.level], href: link(''), title: `Updated at ${format.clock(pool.now)}` }, pool.verdict.title);
 }
 
 export const staleNotice = (app, error) => h('p.notice.bad', { role: 'alert' },

@@ -67,7 +67,7 @@ function failing(app, lane, t) {
 
 function stats(app, t, kept) {
   const adapted = t.throttle < 1 ? `, adapted to ${Math.round(t.throttle * 100)}%` : '';
-  const drains = t.waiting_on === 'limit' && t.eta_seconds !== null && t.eta_seconds < 300 * 86400;
+  const drains = waiting(t) > 0 && t.eta_bound === 'exact' && t.eta_seconds < 300 * 86400;
   const writeTime = t.eta_seconds < 6 * 3600 ? format.clock : format.dayAndMinute;
   return h('div.stats',
     stat('Rate', format.rate(t.rate), `of ${t.limit || 'no limit yet'}${adapted}`),

@@ -3,28 +3,33 @@
 import { get } from './api.js';
 import { h } from './dom.js';
 import * as format from './format.js';
-import { columns } from './lanes.js';
+import { columns, reasons } from './lanes.js';
 import { empty, offsetOf, pager, pageSize, searchBox, table, toggle } from './widgets.js';
 
 export function tenantsPage(app) {
   return {
     title: 'Tenants',
     async load() {
-      const { search, waiting, failing, sort, reverse } = app.params;
-      const page = await get('tenants', { search: search?.trim(), waiting, failing, sort, reverse, offset: offsetOf(app.params), limit: pageSize });
+      const { search, waiting, waiting_on: cause, failing, sort, reverse } = app.params;
+      const page = await get('tenants', { search: search?.trim(), waiting, waiting_on: cause, failing, sort, reverse, offset: offsetOf(app.params), limit: pageSize });
       return { ...page, hidden: page.total === 0 && (await get('tenants', { search: search?.trim(), limit: 1 })).total };
     },
     view: ({ tenants, total, hidden }) => [
       h('div.title', h('h1', 'Tenants')),
       h('section.card.panel',
-        h('header.filters', searchBox(app, 'search', 'Search by name'), toggle(app, 'waiting', 'With a backlog'), toggle(app, 'failing', 'Failing')),
+        h('header.filters', searchBox(app, 'search', 'Search by name'), causePicker(app), toggle(app, 'waiting', 'With a backlog'), toggle(app, 'failing', 'Failing')),
         tenants.length > 0 ? table(columns.map(c => sortable(app, c)), tenants, t => t.tenant) : nobody(app, total, hidden),
         pager(app, tenants.length, total)),
     ],
   };
 }
 
-const filters = { waiting: 'With a backlog', failing: 'Failing' };
+const causePicker = app => h('select', { name: 'waiting_on', 'aria-label': 'Waiting on', onchange: event => app.filter({ waiting_on: event.target.value, offset: 0 }) },
+  Object.entries(reasons).map(([cause, [, label]]) => (cause === 'nothing'
+    ? h('option', { value: '' }, 'Waiting on…')
+    : h('option', { value: cause, selected: cause === app.params.waiting_on }, label))));
+
+const filters = { waiting_on: 'Waiting on', waiting: 'With a backlog', failing: 'Failing' };
 
 // nobody names the filters that hide the tenants which the search alone would find.
 function nobody(app, total, hidden) {

@@ -6,7 +6,7 @@ import { badge, empty, gauge, name, panel, table } from './widgets.js';
 
 function state(w) {
   if (!w.live) return badge('bad', `Silent for ${format.span(w.seen_seconds)}`);
-  if (w.problems.length > 0) return [badge('bad', 'Not ready'), w.problems.map(problem => h('p.problem', problem))];
+  if (w.problems.length > 0) return [badge('bad', 'Not ready'), h('details.problem', h('summary', format.count(w.problems.length, 'problem')), w.problems.map(problem => h('p', problem)))];
   return w.leaving ? badge('warn', 'Leaving') : badge('good', 'Ready');
 }
 

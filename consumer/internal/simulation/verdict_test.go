@@ -1,0 +1,78 @@
+package simulation
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/sinks"
+)
+
+// wantVerdict compares the level, and each finding's cause and tenants.
+func (p *pool) wantVerdict(wanted string) {
+	p.t.Helper()
+	v, err := admin.New(p.store).Verdict(p.t.Context())
+	p.must(err)
+	got := []string{string(v.Level)}
+	for _, f := range v.Findings {
+		got = append(append(got, f.Cause), f.Tenants...)
+	}
+	if strings.Join(got, " ") != wanted {
+		p.t.Errorf("at %s, the verdict is %+v; want %s", time.Since(p.start), v, wanted)
+	}
+}
+
+func (p *pool) waitingOn(cause store.WaitingOn) int64 {
+	p.t.Helper()
+	page, err := admin.New(p.store).ListTenants(p.t.Context(), admin.TenantQuery{WaitingOn: cause})
+	p.must(err)
+	return page.Total
+}
+
+func TestTheVerdictFollowsThePool(t *testing.T) {
+	story(t, "1/s", func(p *pool) {
+		p.wantVerdict("trouble workers")
+		p.work(2)
+		p.send("acme", 1000)
+		time.Sleep(20 * time.Second)
+		p.wantVerdict("fine")
+		want(p, "waiting on their limit", p.waitingOn(store.WaitingOnLimit), 1)
+
+		p.pause("", true)
+		p.wantVerdict("attention pause")
+		p.pause("", false)
+
+		p.owner("acme").crash()
+		time.Sleep(30 * time.Second)
+		p.wantVerdict("attention worker-lost")
+		time.Sleep(10 * time.Minute)
+		p.wantVerdict("fine")
+
+		p.owner("acme").crash()
+		time.Sleep(15 * time.Second)
+		p.wantVerdict("trouble workers")
+		want(p, "waiting on their limit", p.waitingOn(store.WaitingOnLimit), 0)
+		want(p, "waiting on an owner", p.waitingOn(admin.WaitingOnOwner), 1)
+	})
+}
+
+func TestASlowOrRefusingEndpointNeedsALook(t *testing.T) {
+	story(t, "50/s", func(p *pool) {
+		p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
+			switch m.Tenant {
+			case "slow":
+				return 8 * time.Second, nil
+			case "down":
+				return time.Millisecond, &sinks.BusyError{Err: errors.New("down")}
+			}
+			return 400 * time.Millisecond, nil // which allows most of the limit
+		})
+		p.work(1)
+		p.dump(1500, "slow", "down", "nearly")
+		time.Sleep(20 * time.Second)
+		p.wantVerdict("attention sink down concurrency slow")
+	})
+}
