@@ -119,6 +119,11 @@ func (w *Worker) Run(ctx context.Context) error {
 			return err
 		}
 	}
+	var watching sync.WaitGroup
+	watchCtx, stopWatching := context.WithCancel(ctx)
+	watching.Go(func() { w.service.WatchLag(watchCtx) })
+	defer watching.Wait()
+	defer stopWatching()
 	return engine.Run(ctx, w.engineConfig())
 }
 

@@ -1,7 +1,9 @@
 package simulation
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -75,4 +77,29 @@ func TestASlowOrRefusingEndpointNeedsALook(t *testing.T) {
 		time.Sleep(20 * time.Second)
 		p.wantVerdict("attention sink down concurrency slow")
 	})
+}
+
+func TestLagHasAHistoryThatNobodyHasToWatch(t *testing.T) {
+	story(t, "unlimited", func(p *pool) {
+		service := admin.New(p.store)
+		ctx, cancel := context.WithCancel(p.t.Context())
+		defer cancel()
+		p.running.Go(func() { service.WatchLag(ctx) })
+		p.answerIn(time.Second)
+		p.work(1)
+		p.dump(15, "a", "b", "c") // which share one slot
+		time.Sleep(3 * time.Minute)
+		history := func(minutes int) (samples int, peak int64) {
+			all, err := service.LagHistory(ctx, admin.LagQuery{Minutes: minutes})
+			p.must(err)
+			for _, s := range all {
+				peak = max(peak, s.ReadyTenants)
+			}
+			return len(all), peak
+		}
+		for minutes, wanted := range map[int][2]int64{1: {7, 0}, 5: {18, 3}, 1440: {1, 3}} {
+			samples, peak := history(minutes)
+			want(p, fmt.Sprint("the samples and peak of ", minutes, " minutes"), [2]int64{int64(samples), peak}, wanted)
+		}
+	}, func(s *setup) { s.engine.Slots = 1 })
 }

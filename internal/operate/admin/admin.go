@@ -71,6 +71,8 @@ type Reports interface {
 	Overview(context.Context) (Overview, error)
 	// Traffic returns one element per minute, quiet ones too, oldest first.
 	Traffic(context.Context, TrafficQuery) ([]Minute, error)
+	// LagHistory returns what the answering worker has seen, oldest first.
+	LagHistory(context.Context, LagQuery) ([]LagSample, error)
 	Usage(context.Context, UsageQuery) ([]Usage, error)
 }
 
@@ -78,6 +80,8 @@ type Reports interface {
 type Service struct {
 	store store.Store
 	keys  func() seal.Keys
+
+	lag lagLog
 
 	// editing keeps this process's read-change-write cycles on rules apart.
 	editing sync.Mutex

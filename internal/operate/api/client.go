@@ -31,6 +31,10 @@ func (c *Client) Traffic(ctx context.Context, req admin.TrafficQuery) ([]admin.M
 	return getTraffic.call(ctx, c, req)
 }
 
+func (c *Client) LagHistory(ctx context.Context, req admin.LagQuery) ([]admin.LagSample, error) {
+	return getLag.call(ctx, c, req)
+}
+
 func (c *Client) Usage(ctx context.Context, req admin.UsageQuery) ([]admin.Usage, error) {
 	return getUsage.call(ctx, c, req)
 }

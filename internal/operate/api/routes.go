@@ -36,6 +36,7 @@ var (
 	getSession  = read[nothing, Session]{"/session", "get-session", "Say what the caller may do"}
 	getOverview = read[nothing, admin.Overview]{"/pool", "get-pool", "Show the pool: totals, lag, backlog, workers and shards"}
 	getTraffic  = read[admin.TrafficQuery, []admin.Minute]{"/traffic", "get-traffic", "Get the counters of the pool or a tenant by minute"}
+	getLag      = read[admin.LagQuery, []admin.LagSample]{"/lag", "get-lag", "Get the lag that this worker has seen"}
 	getUsage    = read[admin.UsageQuery, []admin.Usage]{"/usage", "get-usage", "Add up each tenant's counters over a span"}
 
 	getPolicy   = read[admin.PolicyQuery, admin.Policy]{"/policy", "get-policy", "Show what applies to a tenant, and where it comes from"}
@@ -69,6 +70,7 @@ func serveRoutes(api huma.API, op admin.Operator, pool string) {
 	})
 	getOverview.serve(api, func(ctx context.Context, _ nothing) (admin.Overview, error) { return op.Overview(ctx) })
 	getTraffic.serve(api, op.Traffic)
+	getLag.serve(api, op.LagHistory)
 	getUsage.serve(api, op.Usage)
 
 	getPolicy.serve(api, op.Policy)

@@ -6,11 +6,11 @@ import * as format from './format.js';
 const size = 1000;
 
 // chart returns a function that draws one chart and remembers where its cursor is. Each of the
-// series has a field of the points, a label and a colour. A line breaks where its points are more than gap apart.
+// series has a field of the points, a label and a colour. With breaks, a line stops where its points are more than the range's gap apart.
 // With means, each value is the mean since the point before, and a long span is drawn level.
-export function chart(redraw, { title, series, write, least = 1, gap = Infinity, means = false }) {
+export function chart(redraw, { title, series, write, least = 1, breaks = false, means = false }) {
   let cursor = null;
-  return ({ from, to }, points, note) => {
+  return ({ from, to, gap }, points, note) => {
     const top = roundUp(Math.max(least, ...points.flatMap(p => series.map(s => p[s.field] ?? 0))));
     const x = t => ((t - from) / (to - from) * size).toFixed(1);
     const y = value => (size - value / top * size).toFixed(1);
@@ -42,7 +42,7 @@ export function chart(redraw, { title, series, write, least = 1, gap = Infinity,
           onpointermove, onkeydown, onpointerleave: () => move(), onblur: () => move(),
         },
         [0, size / 2, size].map(at => h('line.grid', { x1: 0, x2: size, y1: at, y2: at })),
-        series.map(s => lines(runsOf(means ? levelled(points) : points, s.field, gap).map(run => run.map(p => [x(p.t), y(p[s.field])])), s.colour)),
+        series.map(s => lines(runsOf(means ? levelled(points) : points, s.field, breaks ? gap : Infinity).map(run => run.map(p => [x(p.t), y(p[s.field])])), s.colour)),
         pointed && h('line.cursor', { x1: x(shown.t), x2: x(shown.t), y1: 0, y2: size })),
         h('div.x', { 'aria-hidden': 'true' }, [from, (from + to) / 2, to].map(t => h('span', writeTime(t))))));
   };

@@ -3,7 +3,7 @@
 import { chart } from './chart.js';
 import { h } from './dom.js';
 import * as format from './format.js';
-import { gap, rangeOf, ranges } from './history.js';
+import { rangeOf, ranges } from './history.js';
 
 export const ratesChart = app => chart(app.redraw, {
   title: 'Rates', write: format.rate, least: 0.1, means: true,
@@ -16,7 +16,7 @@ export const backlogChart = app => chart(app.redraw, {
 });
 
 export const lagChart = app => chart(app.redraw, {
-  title: 'Lag', write: format.number, least: 90, gap,
+  title: 'Lag', write: format.number, least: 90, breaks: true,
   series: [
     { field: 'source', label: 'Source', colour: 'orange' },
     { field: 'inbox', label: 'Inbox', colour: 'violet' },

@@ -1,5 +1,5 @@
-// The points of the charts. The store keeps counters by the minute; what is finer than that, and
-// all lag, is sampled while the page is open.
+// The points of the charts. The store keeps counters by the minute; what is finer than that
+// is sampled while the page is open. The worker keeps samples of the pool's lag.
 
 import { get } from './api.js';
 
@@ -8,7 +8,7 @@ const keepSamples = 60 * minute;
 // Counters move once per commit, so rates are averaged over up to this long.
 const rateSpan = 7000;
 // Samples further apart than this say nothing of the time between, as when the tab was hidden.
-export const gap = 30_000;
+const leastGap = 30_000;
 const maxPoints = 360;
 
 // The spans that a chart can show, in minutes.
@@ -41,19 +41,22 @@ export class History {
   async load(range) {
     const latest = this.#samples.at(-1);
     if (this.#loaded.range === range && latest.t - this.#loaded.t < (range === '5m' ? 10_000 : minute)) return;
-    const minutes = await get('traffic', { tenant: this.tenant, minutes: Math.min(ranges[range] + 1, ranges['7d']) });
-    this.#loaded = { range, t: latest.t, points: pointsBefore(latest, minutes) };
+    const span = { minutes: Math.min(ranges[range] + 1, ranges['7d']) };
+    const [minutes, seen] = await Promise.all([get('traffic', { tenant: this.tenant, ...span }), this.tenant ? [] : get('lag', span)]);
+    const lag = seen.map(s => ({ t: Date.parse(s.at), source: s.source, inbox: s.inbox_records, ready: s.ready_tenants }));
+    this.#loaded = { range, t: latest.t, lag, points: pointsBefore(latest, minutes) };
   }
 
-  // window returns the loaded range: its bounds, its samples, and the best points there are for it.
+  // window returns the loaded range: its bounds, its lag, and the best points there are for it.
   window() {
-    const { range, points } = this.#loaded;
+    const { range, lag, points } = this.#loaded;
     const to = this.#samples.at(-1).t;
     const from = to - ranges[range] * minute;
     const samples = this.#samples.filter(s => s.t >= from);
     const fine = range === '5m' ? samples : samples.slice(-1);
     const coarse = points.filter(p => !fine.some(s => Math.abs(s.t - p.t) < rateSpan));
-    return { from, to, samples, points: withRates([...coarse, ...fine].sort((a, b) => a.t - b.t)) };
+    const gap = Math.max(leastGap, 3 * (to - from) / maxPoints);
+    return { from, to, gap, lag: [...lag, ...fine].sort((a, b) => a.t - b.t), points: withRates([...coarse, ...fine].sort((a, b) => a.t - b.t)) };
   }
 }
 

@@ -31,7 +31,7 @@ export function overviewPage(app) {
         stats(pool, history.rates()),
         h('div.charts',
           rates(range, range.points, 'Messages a second'),
-          lag(range, range.samples, 'Could go, but has not. Since this tab opened'),
+          lag(range, range.lag, 'Could go, but has not'),
           backlog(range, range.points, 'Held back on purpose')),
         panel('Largest backlogs', total > 0 && h('a', { href: link('tenants') }, `All ${format.count(total, 'tenant')}`),
           total > 0
