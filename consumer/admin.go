@@ -125,6 +125,13 @@ func (a *Admin) DeleteRule(ctx context.Context, tenant string) error {
 	return err
 }
 
+// Forget deletes a tenant's waiting messages, dead letters, rules, history and counters for good.
+// Stop publishing for it first. It needs a running worker, and can be called again after a failure.
+func (a *Admin) Forget(ctx context.Context, tenant string) error {
+	_, err := call(ctx, a, a.op.Forget, admin.Forget{Tenant: tenant})
+	return err
+}
+
 // Wait returns once every live worker applies all changes so far. So a message that is published
 // afterwards meets the new rules. It gives up after a minute.
 func (a *Admin) Wait(ctx context.Context) error {

@@ -15,7 +15,7 @@ import (
 func tenantCommand() *cobra.Command {
 	return group("tenant", "See whose messages wait and why, and act on them",
 		tenantListCommand(), tenantShowCommand(), awaitable(tenantPauseCommand()), awaitable(tenantResumeCommand()),
-		tenantPeekCommand(), tenantSkipCommand(), tenantPurgeCommand(), tenantResetCommand(), tenantUsageCommand())
+		tenantPeekCommand(), tenantSkipCommand(), tenantPurgeCommand(), tenantResetCommand(), tenantForgetCommand(), tenantUsageCommand())
 }
 
 func tenantListCommand() *cobra.Command {

@@ -26,6 +26,9 @@ const (
 	Pause       Kind = "pause" // holds the named tenant or, with no name, the pool
 
 	PausePattern Kind = "pause-pattern" // holds every tenant that the name matches, as a Pattern's does
+
+	// Everything is only ever deleted. That empties a Set, for a reader that has to start again.
+	Everything Kind = "everything"
 )
 
 // IsPause reports whether rules of the kind hold tenants, and set no field.
@@ -87,6 +90,11 @@ type Key struct {
 	Temporary bool
 	// Class, a name or a pattern, makes it a rule for those classes alone.
 	Class string
+}
+
+// IsOf reports whether the rule is the tenant's own. A pattern that matches it is not.
+func (k Key) IsOf(tenant string) bool {
+	return k.Name == tenant && (k.Kind == Tenant || k.Kind == Pause)
 }
 
 // Rule is one stored piece of policy.

@@ -71,8 +71,11 @@ type expiring struct {
 	at time.Time
 }
 
-// Apply stores the rules in order, and removes those marked Deleted.
+// Apply stores the rules in order, and removes those marked Deleted. Only the first may be Everything.
 func (s *Set) Apply(changes []Rule) {
+	if len(changes) > 0 && changes[0].Kind == Everything {
+		*s, changes = Set{}, changes[1:]
+	}
 	if len(changes) == 0 {
 		return
 	}

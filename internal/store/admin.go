@@ -13,6 +13,7 @@ var (
 	ErrNotFound = errors.New("not found")
 	ErrRunning  = errors.New("the pool has running workers")
 	ErrBacklog  = errors.New("the pool has messages waiting")
+	ErrInUse    = errors.New("the tenant has rules, or messages waiting")
 )
 
 // Admin is the side that operators use, beside Rules and EditRules. All of it works on a pool
@@ -48,6 +49,10 @@ type Admin interface {
 	Classes(ctx context.Context, tenant string) ([]Tenant, error)
 	// CapBook returns what UpdateCap last stored, or nil.
 	CapBook(ctx context.Context) ([]byte, error)
+	// ForgetTenant removes a tenant's rows, usage, dead letters, orders and history, and the trace of
+	// its deleted rules, and reports whether there were any. The pool's counters stay. It needs the
+	// tenant to have no rule and no message (ErrInUse), and raises the pool to SecondFormat.
+	ForgetTenant(ctx context.Context, name string) (found bool, err error)
 	// Totals adds up all tenants, without reading each.
 	Totals(ctx context.Context) (Counters, error)
 	// Minutes returns the minutes that had traffic in [from, to), oldest first: the tenant's,

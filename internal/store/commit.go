@@ -248,6 +248,10 @@ const (
 	Skip  OrderKind = "skip"  // make a dead letter of the first message that was refused; the answer counts it
 	Wake  OrderKind = "wake"  // end the waits that the sink caused
 	Reset OrderKind = "reset" // give back what the limits have counted; the answer counts those that had
+
+	// Forget purges, and drops all that the owner remembers. The answer counts 0 if that is done, and
+	// otherwise comes within seconds: the order has to be placed again.
+	Forget OrderKind = "forget"
 )
 
 // Format is the oldest whose workers know the kind. Older ones are never handed such an order,

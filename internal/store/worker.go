@@ -55,7 +55,8 @@ type Worker interface {
 	LowestRuns(ctx context.Context, shard, limit int) ([]Run, error)
 
 	// Rules returns the rules changed or deleted after a version (0: all, without deletions),
-	// and the version they are complete for. Expired rules may be among them.
+	// and the version they are complete for. Expired rules may be among them. If ForgetTenant has
+	// removed a deletion since then, it returns that of policy.Everything, and then all rules.
 	Rules(ctx context.Context, after int64) ([]policy.Rule, int64, error)
 	// EditRules stores or deletes the rules in one transaction. Rules that would not change are
 	// skipped; the others enter the history under by, and raise the version. A rule that needs

@@ -23,6 +23,8 @@ type order struct {
 	answerBy when.Instant
 	answer   store.Answer
 	answered bool
+	// cleared has the lanes that an order to forget is done with.
+	cleared map[*lane]bool
 }
 
 func (s *session) setOrders(pending []store.Order) {
@@ -65,11 +67,11 @@ func (o *order) start() {
 		case l.queue.Count().Len() == 0:
 		case o.Kind == store.Skip:
 			o.answer.Count += l.skip()
-		case o.Kind == store.Purge:
+		case o.Kind == store.Purge, o.Kind == store.Forget:
 			o.answer.Count += l.purge()
 		}
 	}
-	if o.Kind != store.Purge || o.answer.Count == 0 {
+	if o.Kind != store.Forget && (o.Kind != store.Purge || o.answer.Count == 0) {
 		o.reply()
 	}
 }

@@ -96,6 +96,7 @@ func (sh *shard) takeChanges(room int) *changeSet {
 	if v.pending = set; !v.recovered {
 		return set
 	}
+	sh.answerForgets()
 	if set.release {
 		if sh.calls > 0 && sh.mayLend() {
 			sh.lend()

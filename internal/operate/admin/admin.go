@@ -54,6 +54,8 @@ type Tenants interface {
 	Skip(context.Context, Skip) (Count, error)
 	// Reset counts the limits that had anything to give back.
 	Reset(context.Context, Reset) (Count, error)
+	// Forget removes all that the pool has of a tenant. It needs a running worker.
+	Forget(context.Context, Forget) (Forgotten, error)
 }
 
 // DeadLetters finds, replays and deletes dead letters.

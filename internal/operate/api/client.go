@@ -91,6 +91,10 @@ func (c *Client) Resume(ctx context.Context, req admin.Target) (admin.Pauses, er
 	return resume.call(ctx, c, req)
 }
 
+func (c *Client) Forget(ctx context.Context, req admin.Forget) (admin.Forgotten, error) {
+	return forget.call(ctx, c, req)
+}
+
 func (c *Client) Purge(ctx context.Context, req admin.Purge) (admin.Count, error) {
 	return purge.call(ctx, c, req)
 }

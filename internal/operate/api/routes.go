@@ -54,6 +54,7 @@ var (
 	pause       = write[admin.Target, admin.Pauses]{"/tenant/pause", "pause", "Pause a tenant or the pool", maxBody}
 	resume      = write[admin.Target, admin.Pauses]{"/tenant/resume", "resume", "Resume a tenant or the pool", maxBody}
 	purge       = write[admin.Purge, admin.Count]{"/tenant/purge", "purge-tenant", "Drop a tenant's waiting messages", maxBody}
+	forget      = write[admin.Forget, admin.Forgotten]{"/tenant/forget", "forget-tenant", "Delete all that the pool has of a tenant", maxBody}
 	skip        = write[admin.Skip, admin.Count]{"/tenant/skip", "skip-message", "Make a dead letter of a tenant's first refused message", maxBody}
 	reset       = write[admin.Reset, admin.Count]{"/tenant/reset", "reset-tenant", "Give a tenant back what its limits have counted", maxBody}
 
@@ -88,6 +89,7 @@ func serveRoutes(api huma.API, op admin.Operator, pool string) {
 	pause.serve(api, op.Pause)
 	resume.serve(api, op.Resume)
 	purge.serve(api, op.Purge)
+	forget.serve(api, op.Forget)
 	skip.serve(api, op.Skip)
 	reset.serve(api, op.Reset)
 

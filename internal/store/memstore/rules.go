@@ -32,6 +32,10 @@ func (s *Store) Rules(ctx context.Context, after int64) ([]policy.Rule, int64, e
 	}
 	defer s.mu.Unlock()
 	var changed []input.Rule
+	var restart []policy.Rule
+	if after != 0 && s.rules[input.Gap].version > after {
+		after, restart = 0, []policy.Rule{{Key: input.Gap, Deleted: true}}
+	}
 	for _, stored := range s.rules {
 		if stored.version > after && (after != 0 || stored.Settings != nil) {
 			changed = append(changed, stored.Rule)
@@ -39,7 +43,7 @@ func (s *Store) Rules(ctx context.Context, after int64) ([]policy.Rule, int64, e
 	}
 	rules, err := input.DecodeRules(changed)
 	slices.SortFunc(rules, compareRules)
-	return rules, s.version, err
+	return append(restart, rules...), s.version, err
 }
 
 func compareRules(a, b policy.Rule) int {
@@ -59,7 +63,7 @@ func (s *Store) EditRules(ctx context.Context, by string, rules []policy.Rule) e
 		return err
 	}
 	defer s.mu.Unlock()
-	if err := input.CheckUnchanged(rules, func(k policy.Key) int64 { return s.rules[k].version }); err != nil {
+	if err := input.CheckUnchanged(rules, s.changedAt); err != nil {
 		return err
 	}
 	if err := s.requireFormat(s.formats.Needed(rules)); err != nil {
@@ -83,6 +87,11 @@ func (s *Store) EditRules(ctx context.Context, by string, rules []policy.Rule) e
 		s.history = append(s.history, e)
 	}
 	return nil
+}
+
+// changedAt takes a rule that has no row for one that may have been forgotten.
+func (s *Store) changedAt(k policy.Key) int64 {
+	return cmp.Or(s.rules[k].version, s.rules[input.Gap].version)
 }
 
 func (s *Store) History(ctx context.Context, name string, limit int) ([]store.Edit, error) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -44,6 +45,12 @@ func (s *Store) Rules(ctx context.Context, after int64) (rules []policy.Rule, ve
 		}))
 	if err := b.commit(ctx, s.db); err != nil {
 		return nil, 0, failed("read the rules", err)
+	}
+	if slices.ContainsFunc(stored, func(r input.Rule) bool { return r.Key == input.Gap }) {
+		if rules, version, err = s.Rules(ctx, 0); err != nil {
+			return nil, 0, err
+		}
+		return slices.Insert(rules, 0, policy.Rule{Key: input.Gap, Deleted: true}), version, nil
 	}
 	if rules, err = input.DecodeRules(stored); err != nil {
 		// The likely cause is a rule in a newer format.
@@ -118,7 +125,17 @@ func (s *Store) queueVersions(b *batch, edits []policy.Rule) (unchanged func() e
 		}
 	}
 	versions := map[policy.Key]int64{}
-	b.Queue(`SELECT kind, name, temporary, version FROM weir.rules WHERE pool = $1 AND version > $2 AND version > 0`, s.pool, earliest).
+	// A rule that has no row may have been forgotten.
+	b.Queue(`
+		SELECT kind, name, temporary, version FROM weir.rules WHERE pool = $1 AND version > $2 AND version > 0
+		UNION ALL
+		SELECT u.*, gap.version FROM weir.rules gap, unnest($4::text[], $5::text[], $6::boolean[]) u (kind, name, temporary)
+		WHERE gap.pool = $1 AND gap.kind = $3 AND gap.version > $2 AND NOT EXISTS (
+			SELECT FROM weir.rules WHERE pool = $1 AND kind = u.kind AND name = u.name AND temporary = u.temporary OFFSET 0)`,
+		s.pool, earliest, string(input.Gap.Kind),
+		column(edits, func(r policy.Rule) string { return kindOf(r.Key) }),
+		column(edits, func(r policy.Rule) string { return r.Name }),
+		column(edits, func(r policy.Rule) bool { return r.Temporary })).
 		Query(func(rows pgx.Rows) error {
 			var key policy.Key
 			var version int64

@@ -20,6 +20,8 @@ func Run(t *testing.T, open Builds) {
 	t.Run("Failures", func(t *testing.T) { failures(&fixture{T: t, s: known(t)}) })
 	t.Run("Undoable", func(t *testing.T) { undoable(&fixture{T: t, s: known(t)}) })
 	t.Run("RewriteSecrets", func(t *testing.T) { rewriteSecrets(&fixture{T: t, s: known(t)}) })
+	t.Run("ForgetTenant", func(t *testing.T) { forgetTenant(&fixture{T: t, s: known(t)}) })
+	t.Run("ForgottenDeletions", func(t *testing.T) { forgottenDeletions(&fixture{T: t, s: known(t)}) })
 	t.Run("OldMinutesBecomeDays", func(t *testing.T) { oldMinutesBecomeDays(&fixture{T: t, s: known(t)}) })
 	t.Run("ClassRows", func(t *testing.T) { classRows(&fixture{T: t, s: known(t)}) })
 	t.Run("ManyClasses", func(t *testing.T) { manyClasses(&fixture{T: t, s: known(t)}) })

@@ -32,6 +32,7 @@ type Journal struct {
 	added   store.Counters
 	// The store has the pages from firstPage to before nextPage.
 	firstPage, nextPage int64
+	compacting          bool
 	// allowance is how many rows may catch up early, as of allowedAt.
 	allowance float64
 	allowedAt when.Instant
@@ -140,8 +141,19 @@ func (j *Journal) Settle(tenant string) store.Counters {
 	return a.counters
 }
 
+// Compact has the next Snapshot replace all pages with one, which names no tenant that has caught up.
+func (j *Journal) Compact() { j.compacting = true }
+
 // Snapshot takes the changes, once the commit's rows are settled.
 func (j *Journal) Snapshot() store.JournalCommit {
+	if j.compacting {
+		j.compacting, j.changed = false, nil
+		for i := range j.oldest.Len() {
+			if a := j.oldest.At(i); !a.settled {
+				a.page, j.changed = j.nextPage, append(j.changed, a)
+			}
+		}
+	}
 	c := store.JournalCommit{Add: j.added}
 	keepFrom := j.nextPage
 	if a := j.first(); a == nil {

@@ -58,7 +58,7 @@ func CheckDefinition(d store.Definition) error {
 
 // CheckOrder refuses an order that no owner could carry out.
 func CheckOrder(o store.Order) error {
-	if !slices.Contains([]store.OrderKind{store.Purge, store.Peek, store.Skip, store.Wake, store.Reset}, o.Kind) {
+	if !slices.Contains([]store.OrderKind{store.Purge, store.Peek, store.Skip, store.Wake, store.Reset, store.Forget}, o.Kind) {
 		return fmt.Errorf("unknown kind of order %q", o.Kind)
 	}
 	if err := message.CheckClass(o.Class); err != nil {
@@ -66,6 +66,9 @@ func CheckOrder(o store.Order) error {
 	}
 	return message.CheckTenant(o.Tenant)
 }
+
+// Gap is the key of a deleted rule that stands for those of forgotten tenants, with the version of the latest.
+var Gap = policy.Key{Kind: policy.Everything}
 
 // Rule is a rule as it is stored. A deleted one has only its Key.
 type Rule struct {
