@@ -19,6 +19,7 @@ import (
 	"github.com/weir/weir/internal/config/settings"
 	"github.com/weir/weir/internal/finding"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/policy/seal"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/store/postgres"
 	"github.com/weir/weir/internal/testkit/pgtest"
@@ -171,6 +172,24 @@ func TestPoolAndWorkers(t *testing.T) {
 	examine(t).want(warning, "postgres/schema", "weir migrate").want(failure, "postgres/pool", "WEIR_SHARDS")
 	must(conn.Exec(ctx, `INSERT INTO weir.migrations (version, name) VALUES (999, 'later')`))
 	examine(t).want(failure, "postgres/schema", "newer")
+}
+
+func TestSecretsAtRest(t *testing.T) {
+	databaseURL, first, second := pgtest.URL(t), strings.Repeat("1", 64), strings.Repeat("2", 64)
+	startNATS(t)
+	setenv(t, "DATABASE_URL", databaseURL, "DEFAULT_LIMIT", "5/s")
+	db := migrated(t, databaseURL)
+	rule := policy.Rule{Key: policy.Key{Kind: policy.Tenant, Name: "acme"}, Settings: policy.Settings{Headers: map[string]string{"A": secret}}}
+	check(db.EditRules(t.Context(), "test", []policy.Rule{rule}))
+	examine(t).want(warning, "postgres/secrets", "unencrypted")
+
+	must(db.RewriteSecrets(t.Context(), must(seal.Parse([]string{first})).Seal))
+	setenv(t, "SECRETS_KEY", second)
+	examine(t).want(failure, "postgres/secrets", `tenant "acme"`)
+	setenv(t, "SECRETS_KEY", second+","+first)
+	examine(t).want(warning, "postgres/secrets", "1 of 1")
+	setenv(t, "SECRETS_KEY", first)
+	examine(t).want(ok, "postgres/secrets", "all are encrypted")
 }
 
 func TestPostgresRightsAndRisks(t *testing.T) {
