@@ -59,47 +59,51 @@ func TestAForgottenTenantStaysForgotten(t *testing.T) {
 			time.Sleep(15 * time.Second)
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			story(t, "100/s", func(p *pool) {
-				p.work(1)
-				prepare(p)
-				others := names("t", 30)
-				end := p.trickle(time.Second, others...)
-				time.Sleep(time.Second)
-				p.send(leaver, 50)
-				time.Sleep(2 * time.Second)
-				requests := len(p.requestsOf(leaver))
-				had, err := p.forget()
-				p.must(err)
-				want(p, "found", had.Found, true)
-				p.wantForgotten()
+		for _, classes := range [][]string{{""}, {"a", "b"}} {
+			t.Run(fmt.Sprint(name, ", in classes ", classes), func(t *testing.T) {
+				story(t, "100/s", func(p *pool) {
+					p.work(1)
+					prepare(p)
+					others := names("t", 30)
+					end := p.trickle(time.Second, others...)
+					time.Sleep(time.Second)
+					for i := range 50 {
+						p.sendClass(leaver, classes[i%len(classes)], 1)
+					}
+					time.Sleep(2 * time.Second)
+					requests := len(p.requestsOf(leaver))
+					had, err := p.forget()
+					p.must(err)
+					want(p, "found", had.Found, true)
+					p.wantForgotten()
 
-				// The others' counters were in the pages that named it.
-				p.workers[len(p.workers)-1].crash()
-				p.work(1)
-				time.Sleep(20 * time.Second)
-				end()
-				time.Sleep(2 * time.Minute)
-				p.wantForgotten()
-				if name != "with hanging calls" {
-					want(p, "its requests", len(p.requestsOf(leaver)), requests)
-				}
-				want(p, "delay records", p.cluster.DelayRecords(), 0)
-				want(p, "inbox records", p.cluster.InboxRecords(), 0)
-				var received int64
-				for _, other := range others {
-					received += p.tenant(other).Counters.Received
-				}
-				want(p, "what the others have received", received, int64(len(p.published)-50))
+					// The others' counters were in the pages that named it.
+					p.workers[len(p.workers)-1].crash()
+					p.work(1)
+					time.Sleep(20 * time.Second)
+					end()
+					time.Sleep(2 * time.Minute)
+					p.wantForgotten()
+					if name != "with hanging calls" {
+						want(p, "its requests", len(p.requestsOf(leaver)), requests)
+					}
+					want(p, "delay records", p.cluster.DelayRecords(), 0)
+					want(p, "inbox records", p.cluster.InboxRecords(), 0)
+					var received int64
+					for _, other := range others {
+						received += p.tenant(other).Counters.Received
+					}
+					want(p, "what the others have received", received, int64(len(p.published)-50))
 
-				p.setAnswer(accept)
-				delivered := len(p.delivered(leaver))
-				p.send(leaver, 20)
-				time.Sleep(30 * time.Second)
-				p.wantDelivered(leaver, delivered+20, delivered+20)
-				want(p, "received as a new tenant", p.tenant(leaver).Counters.Received, 20)
-			}, oneShard, func(s *setup) { s.engine.RowRate = 1 })
-		})
+					p.setAnswer(accept)
+					delivered := len(p.delivered(leaver))
+					p.send(leaver, 20)
+					time.Sleep(30 * time.Second)
+					p.wantDelivered(leaver, delivered+20, delivered+20)
+					want(p, "received as a new tenant", p.tenant(leaver).Counters.Received, 20)
+				}, oneShard, func(s *setup) { s.engine.RowRate, s.classifies = 1, len(classes) > 1 })
+			})
+		}
 	}
 }
 

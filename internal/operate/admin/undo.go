@@ -68,7 +68,7 @@ func takeBack(changes []store.Undoable, rules *policy.Set, now time.Time) ([]pol
 	for i, c := range changes {
 		stored, exists := current(rules, c.Key, now)
 		left := c.After != nil && !expired(policy.Rule{Key: c.Key, ExpiresAt: c.ExpiresAt}, now)
-		if exists != left || exists && !(stored.Settings.Redacted().Equal(c.After.Redacted()) && stored.ExpiresAt.Equal(c.ExpiresAt)) {
+		if exists != left || exists && (!stored.Settings.Redacted().Equal(c.After.Redacted()) || !stored.ExpiresAt.Equal(c.ExpiresAt)) {
 			problems.addf("%s has been edited since: undo that first", nameOf(c.Key))
 		}
 		if former[i] = formerRule(c, stored.Settings, now); c.Kind == policy.Plan && c.Class == "" && !c.Temporary {
