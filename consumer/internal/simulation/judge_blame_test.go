@@ -45,9 +45,18 @@ func (s *storm) final(r *request) bool {
 	return !r.accepted && !r.skipped
 }
 
-// waitsForAll reports whether the answer was a busy one that is about all tenants.
-func (s *storm) waitsForAll(r *request) bool {
-	return r.busy != nil && cmp.Or(r.busy.Scope, s.engine.BusyScope) == delivery.ScopePool
+// scopeOf returns whom the answer to a request was about.
+func (s *storm) scopeOf(r *request) delivery.Scope {
+	if r.busy == nil {
+		return delivery.ScopeTenant
+	}
+	return cmp.Or(r.busy.Scope, s.engine.BusyScope)
+}
+
+// concerns reports whether the answer to r was about the other request's lane too.
+func (s *storm) concerns(r, other *request) bool {
+	scope := s.scopeOf(r)
+	return scope == delivery.ScopePool || r.class == other.class && (scope == delivery.ScopeClass || r.tenant == other.tenant)
 }
 
 // judgeAttempt allows a busy answer to use an attempt only if the message was refused before, and
@@ -59,7 +68,7 @@ func (s *storm) judgeAttempt(earlier []*request, next *request) {
 	}
 	inherited := first.worker != last.worker && last.attempt > 2
 	passed := len(earlier) > 1 && (inherited || slices.ContainsFunc(s.sends, func(r request) bool {
-		return r.accepted && (r.tenant == last.tenant || s.waitsForAll(last)) && !r.answered.Before(first.at) && !r.answered.After(last.answered)
+		return r.accepted && s.concerns(last, &r) && !r.answered.Before(first.at) && !r.answered.After(last.answered)
 	}))
 	if last.answer.Unsent || !passed {
 		s.t.Errorf("message %d used an attempt on a busy answer at %s, which was not its own fault%s", last.id, last.at.Sub(s.start), s.tell(last.id))
@@ -67,9 +76,9 @@ func (s *storm) judgeAttempt(earlier []*request, next *request) {
 }
 
 // judgeStatedWait takes a message's first request, whose refusal cannot be put down to the message alone.
-// A wait that it states holds its tenant, or else all tenants from when their workers have heard.
+// A wait that it states holds its lane, and any others that it concerns from when their workers have heard.
 func (s *storm) judgeStatedWait(r *request) {
-	if r.answer.Wait <= 0 || r.unanswered || r.troubled() {
+	if r.answer.Wait <= 0 || r.unanswered || r.troubled() || r.lent() {
 		return
 	}
 	until := r.answered.Add(r.answer.Wait - clockJitter)
@@ -79,7 +88,7 @@ func (s *storm) judgeStatedWait(r *request) {
 			return
 		}
 		heard := next.worker == r.worker || s.calm && next.at.Sub(r.answered) > s.newsTakes()
-		if next.tenant == r.tenant || s.waitsForAll(r) && heard {
+		if next.tenant == r.tenant && next.class == r.class || s.concerns(r, &next) && heard {
 			s.t.Errorf("%s sent message %d at %s, though %s was told at %s to wait for %s (message %d)",
 				next.worker.name, next.id, next.at.Sub(s.start), r.worker.name, r.answered.Sub(s.start), r.answer.Wait, r.id)
 			return
@@ -87,16 +96,17 @@ func (s *storm) judgeStatedWait(r *request) {
 	}
 }
 
-// judgeRunsOf400 allows each owner to bury a few of a tenant's messages in one.
+// judgeRunsOf400 allows each owner to bury a few of a lane's messages in one.
 func (s *storm) judgeRunsOf400() {
 	type run struct {
 		*mood
-		tenant string
+		tenant, class string
 	}
 	buried := map[run]int{}
 	for id := range s.dead {
 		if tries := s.tries[id]; len(tries) == 1 && tries[0].answer.Presumed {
-			buried[run{s.moodOf(tries[0].tenant, tries[0].at), tries[0].tenant}]++
+			r := tries[0]
+			buried[run{s.moodOf(r.tenant, r.class, r.at), r.tenant, r.class}]++
 		}
 	}
 	for r, n := range buried {

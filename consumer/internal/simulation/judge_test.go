@@ -33,10 +33,17 @@ func (s *storm) judge() {
 	s.check("idempotency keys", s.all.CheckDuplicates(len(s.sends)))
 	s.judgeLimits()
 	s.judgeConcurrency()
-	s.judgeOrder()
+	for _, tenant := range s.tenants {
+		for _, l := range tenant.lanes {
+			s.judgeOrder(l, tenant.keyed)
+		}
+	}
 	s.judgeDuplicates()
 	s.judgeBlame()
 	s.judgeCounters()
+	if s.classes {
+		s.judgeClasses()
+	}
 	if s.keepsReceipts {
 		s.judgeReceipts()
 	}
@@ -45,13 +52,21 @@ func (s *storm) judge() {
 // tell lists a message's requests, for a finding.
 func (s *storm) tell(id int) (text string) {
 	for _, r := range s.tries[id] {
-		text += fmt.Sprintf("\n%9.3f to %.3f %s %s attempt %d: %v", r.at.Sub(s.start).Seconds(), r.answered.Sub(s.start).Seconds(), r.worker.name, r.tenant, r.attempt, r.err)
+		text += fmt.Sprintf("\n%9.3f to %.3f %s %s %s attempt %d, lent %t: %v",
+			r.at.Sub(s.start).Seconds(), r.answered.Sub(s.start).Seconds(), r.worker.name, r.tenant, r.class, r.attempt, r.lent(), r.err)
 	}
 	return text
 }
 
 // troubled reports whether the request's worker may have failed to store how it ended.
 func (r *request) troubled() bool { return r.worker.troubledDuring(r.at, r.answered.Add(time.Second)) }
+
+// lent reports whether its shard may have been handed over while it was in flight.
+func (r *request) lent() bool {
+	r.worker.mu.Lock()
+	defer r.worker.mu.Unlock()
+	return r.worker.lent[r.key]
+}
 
 func (w *worker) troubledDuring(from, to time.Time) bool {
 	w.mu.Lock()
@@ -85,43 +100,67 @@ func (s *storm) judgeLimits() {
 		if c.Accepted = r.accepted && !r.unanswered; c.Settled && r.troubled() {
 			c.Cost = min(c.Cost, s.published[r.id].cost)
 		}
+		if r.lent() {
+			c.Took += s.newsTakes()
+		}
 		return true
 	})
-	for _, limit := range s.cap {
-		s.check("shared cap", h.CheckLimit(limit, checker.Scope{Together: true, Jitter: clockJitter, Lag: s.newsTakes()}))
+	for _, c := range s.caps {
+		scope := c.scope()
+		scope.Lag = s.newsTakes()
+		s.judgeEras(c.String(), h, []era{{limits: c.limits}}, scope)
 	}
 	for _, tenant := range s.tenants {
-		for i, e := range tenant.eras {
-			scope := checker.Scope{Tenants: []string{tenant.name}, Jitter: clockJitter}
-			if i > 0 {
-				scope.From = e.from.Add(s.newsTakes())
-			}
-			if i+1 < len(tenant.eras) {
-				scope.To = tenant.eras[i+1].from
-			}
-			for _, limit := range e.limits {
-				if scope.To.IsZero() || scope.From.Before(scope.To) {
-					s.check("limit "+spell(limit), h.CheckLimit(limit, scope))
-				}
+		s.judgeEras(tenant.name, h, tenant.eras, checker.Scope{Tenants: []string{tenant.name}})
+		for _, l := range tenant.lanes {
+			s.judgeEras(l.tenant+" "+l.class, h, l.eras, l.scope())
+		}
+	}
+}
+
+func (s *storm) judgeEras(whose string, h checker.History, eras []era, scope checker.Scope) {
+	scope.Jitter = clockJitter
+	for i, e := range eras {
+		if scope.To = (time.Time{}); i+1 < len(eras) {
+			scope.To = eras[i+1].from
+		}
+		if e.from.After(s.start) {
+			scope.From = e.from.Add(s.newsTakes())
+		}
+		for _, limit := range e.limits {
+			if scope.To.IsZero() || scope.From.Before(scope.To) {
+				s.check(whose+", "+spell(limit), h.CheckLimit(limit, scope))
 			}
 		}
 	}
 }
 
-// judgeConcurrency counts calls. One whose worker may have lost its shard meanwhile counts only as it starts.
+// judgeConcurrency counts calls. A cap counts each to its end. For its tenant, one whose worker may
+// have lost its shard meanwhile counts only as it starts.
 func (s *storm) judgeConcurrency() {
-	h := s.amended(func(r *request, c *checker.Request) bool {
+	h := s.amended(func(r *request, _ *checker.Request) bool { return r.leads })
+	for _, c := range s.caps {
+		if c.concurrency > 0 {
+			s.check(c.String(), h.CheckConcurrency(c.concurrency, c.scope()))
+		}
+	}
+	h = s.amended(func(r *request, c *checker.Request) bool {
 		if r.worker.troubledDuring(r.at, r.answered) {
 			c.Took = 0
 		}
 		return r.leads
 	})
 	for _, tenant := range s.tenants {
-		most := tenant.concurrency
-		if s.batches {
-			most = 1
+		if !s.batches {
+			s.check(tenant.name, h.CheckConcurrency(tenant.concurrency, checker.Scope{Tenants: []string{tenant.name}}))
 		}
-		s.check("concurrency", h.CheckConcurrency(most, checker.Scope{Tenants: []string{tenant.name}}))
+		for _, l := range tenant.lanes {
+			most := l.concurrency
+			if s.batches {
+				most = 1
+			}
+			s.check(l.tenant+" "+l.class, h.CheckConcurrency(most, l.scope()))
+		}
 	}
 	s.check("a worker's calls", s.checkCalls(s.engine.MaxCalls))
 }
@@ -140,31 +179,33 @@ func (s *storm) checkCalls(most int) (err error) {
 	return err
 }
 
-func (s *storm) judgeOrder() {
-	for _, tenant := range s.tenants {
-		// A dead letter that a crash kept from being stored is tried again, like any other duplicate.
-		h := s.amended(func(r *request, c *checker.Request) bool {
-			c.Accepted = c.Accepted || s.final(r) && r.troubled()
-			return r.tenant == tenant.name
-		})
-		switch {
-		case s.strict(tenant):
-			s.check("strict order", h.CheckOrder(checker.Strict, 0))
-		case tenant.keyed:
-			s.check("order by key", h.CheckOrder(checker.PerKey, 0))
-		default:
-			s.check("order of first attempts", h.CheckOrder(checker.FirstAttempts, time.Nanosecond))
+func (s *storm) judgeOrder(l *lanePlan, keyed bool) {
+	// A dead letter that a crash kept from being stored is tried again, like any other duplicate.
+	h := s.amended(func(r *request, c *checker.Request) bool {
+		if !l.has(r) {
+			return false
 		}
+		c.Accepted = c.Accepted || s.final(r) && r.troubled()
+		return true
+	})
+	switch {
+	case s.strict(l):
+		s.check("strict order", h.CheckOrder(checker.Strict, 0))
+	case keyed:
+		s.check("order by key", h.CheckOrder(checker.PerKey, 0))
+	default:
+		s.check("order of first attempts", h.CheckOrder(checker.FirstAttempts, time.Nanosecond))
 	}
 }
 
 // judgeDuplicates allows a message to be sent again after it was accepted or skipped only if the
-// worker did not hear so, or ran into trouble within a second of hearing it.
+// worker did not hear so, or ran into trouble within a second of hearing it. The ending of a lent call
+// depends on other workers too, so any fault may lose it.
 func (s *storm) judgeDuplicates() {
 	for id, tries := range s.tries {
 		for i := 1; i < len(tries); i++ {
-			if earlier, r := tries[i-1], tries[i]; (earlier.accepted || earlier.skipped) && !earlier.unanswered && !earlier.troubled() {
-				s.t.Errorf("%s sent message %d at %s, though %s had delivered it at %s", r.worker.name, id, r.at.Sub(s.start), earlier.worker.name, earlier.at.Sub(s.start))
+			if earlier := tries[i-1]; (earlier.accepted || earlier.skipped) && !earlier.unanswered && !earlier.troubled() && (s.calm || !earlier.lent()) {
+				s.t.Errorf("message %d was sent again, though it had been delivered%s", id, s.tell(id))
 			}
 		}
 	}

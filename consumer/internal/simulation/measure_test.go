@@ -141,7 +141,9 @@ func (p *pool) seen(tenants ...string) (h checker.History) {
 	defer p.mu.Unlock()
 	for id, m := range p.published {
 		if includes(m.tenant) {
-			h.Published = append(h.Published, checker.Message{Tenant: m.tenant, Partition: m.partition, ID: strconv.Itoa(id), Cost: m.cost, OrderKey: m.key})
+			h.Published = append(h.Published, checker.Message{
+				Tenant: m.tenant, Class: m.class, Partition: m.partition, ID: strconv.Itoa(id), Cost: m.cost, OrderKey: m.key,
+			})
 		}
 	}
 	for _, r := range p.requests {

@@ -26,20 +26,21 @@ type flaws struct {
 	poison         int
 	skips, settles bool
 	secretLimit    func(*sinks.Message) (time.Duration, error)
-	// cured says that it takes its poison messages after all.
-	cured bool
 }
 
-// mood is a time in which the sink refuses all that one tenant sends, or all that anybody does.
+// mood is a time in which the sink refuses all that one tenant sends, all of one class, or all that anybody sends.
 type mood struct {
-	tenant      string
-	from, until time.Time
+	tenant, class string
+	from, until   time.Time
 	// status is that of its answers, or one of the two below. stated has them say how long it lasts.
 	status int
 	stated bool
 	// loads counts the times that a shard was loaded before it began, and before it ended.
 	loads [2]int
 }
+
+// slowCall is the longest that an answer takes, in a run that has slow ones.
+const slowCall = 6 * time.Second
 
 const closedPort, hanging = -1, -2
 
@@ -74,8 +75,11 @@ func (s *storm) sour(tenant *tenantPlan) {
 		tenant: pick(s.dice, tenant.name, tenant.name, ""), status: pick(s.dice, closedPort, hanging, 400, 429, 429, 500, 503),
 		from: time.Now(), until: time.Now().Add(s.within(4 * time.Second)),
 	}
+	if m.tenant == "" {
+		m.class = pick(s.dice, tenant.lanes...).class
+	}
 	m.stated = m.status == 429 || m.status > 400 && s.dice.IntN(3) == 0
-	s.note("the sink answers %d to %q for %s, stated: %t", m.status, m.tenant, time.Until(m.until), m.stated)
+	s.note("the sink answers %d to %q %q for %s, stated: %t", m.status, m.tenant, m.class, time.Until(m.until), m.stated)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.moods, m.loads[0] = append(s.moods, m), s.calls["LoadShard"]
@@ -86,10 +90,10 @@ func (s *storm) sour(tenant *tenantPlan) {
 	})
 }
 
-// moodOf returns the mood that the sink was in for that tenant, if any.
-func (s *storm) moodOf(tenant string, at time.Time) *mood {
+// moodOf returns the mood that the sink was in for that lane, if any.
+func (s *storm) moodOf(tenant, class string, at time.Time) *mood {
 	for _, m := range s.moods {
-		if cmp.Or(m.tenant, tenant) == tenant && at.After(m.from) && at.Before(m.until) {
+		if cmp.Or(m.tenant, tenant) == tenant && cmp.Or(m.class, class) == class && at.After(m.from) && at.Before(m.until) {
 			return m
 		}
 	}
@@ -107,7 +111,10 @@ func (m *mood) answer(latency time.Duration) (time.Duration, error) {
 	}
 	err := status(m.status, time.Until(m.until))
 	if r, _ := errors.AsType[reply](err); m.tenant == "" && m.status == 429 { // as an embedded sink says that it is the account
-		r.err.(*sinks.BusyError).Scope = delivery.ScopePool
+		busy := r.err.(*sinks.BusyError)
+		if busy.Scope = delivery.ScopePool; m.class != "" {
+			busy.Scope = delivery.ScopeClass
+		}
 	}
 	return latency, err
 }
@@ -120,13 +127,16 @@ func (s *storm) moodyAnswer(quick bool) func(m *sinks.Message) (time.Duration, e
 	}
 	return func(m *sinks.Message) (time.Duration, error) {
 		latency := time.Duration(s.random.Int64N(int64(slowest)))
+		if s.slow && !s.over && s.random.IntN(odds/50) == 0 {
+			latency = time.Duration(s.random.Int64N(int64(slowCall)))
+		}
 		tenant, nature := s.planOf(m.Tenant), s.published[idOf(m.Body)].nature
-		switch mood := s.moodOf(m.Tenant, time.Now()); {
+		switch mood := s.moodOf(m.Tenant, m.Class, time.Now()); {
 		case nature.skipped:
 			return latency, delivery.ErrSkip
 		case mood != nil:
 			return mood.answer(latency)
-		case nature.poison != 0 && !tenant.cured:
+		case nature.poison != 0 && !s.laneOf(m.Tenant, m.Class).cured:
 			return latency, status(nature.poison, 0)
 		case tenant.secretLimit != nil:
 			if _, err := tenant.secretLimit(m); err != nil {
@@ -147,7 +157,7 @@ func (s *storm) moodyAnswer(quick bool) func(m *sinks.Message) (time.Duration, e
 		case n < 9 && !s.calm:
 			return latency, errUnanswered
 		case n < 12:
-			latency *= 40
+			latency = min(40*latency, slowCall)
 		}
 		return latency, reply{Answer: delivery.Answer{Cost: nature.realCost, Settled: nature.settles}}
 	}
@@ -167,11 +177,15 @@ func (s *storm) cure() {
 	for _, r := range s.requests {
 		ended[r.id] = ended[r.id] || r.accepted || r.skipped
 	}
-	held := map[string]bool{}
+	held := map[*lanePlan]bool{}
 	for id, m := range s.published {
-		held[m.tenant] = held[m.tenant] || m.poison == 0 && !ended[id] && !dead[id] && !(s.panics && id%500 == 7)
+		if m.poison == 0 && !ended[id] && !dead[id] && (!s.panics || id%500 != 7) {
+			held[s.laneOf(m.tenant, m.class)] = true
+		}
 	}
 	for _, tenant := range s.tenants {
-		tenant.cured = tenant.cured || !held[tenant.name] || s.strict(tenant) || tenant.keyed
+		for _, l := range tenant.lanes {
+			l.cured = l.cured || !held[l] || s.strict(l) || tenant.keyed
+		}
 	}
 }

@@ -55,6 +55,11 @@ func (s faultyStore) Commit(ctx context.Context, c *store.Commit) (store.View, e
 		s.w.pool.count("rows", len(changes.Tenants)+len(changes.PutRuns))
 		s.w.pool.countMoved(changes.PutRuns)
 	}
+	s.w.mu.Lock()
+	for _, loan := range c.Status.Loans {
+		s.w.lent[loan.ID] = true
+	}
+	s.w.mu.Unlock()
 	start := time.Now()
 	view, err := call(ctx, s.w, "Commit", func(ctx context.Context) (store.View, error) {
 		time.Sleep(s.w.pool.commitLatency / 2)

@@ -238,7 +238,7 @@ func (p *pool) callsDuring(d time.Duration) map[string]int {
 // startWorker adds a worker without waiting for it.
 func (p *pool) startWorker() *worker {
 	ctx, cancel := context.WithCancel(context.Background())
-	w := &worker{pool: p, cancel: cancel, exited: make(chan struct{}), following: map[int]int{}}
+	w := &worker{pool: p, cancel: cancel, exited: make(chan struct{}), following: map[int]int{}, lent: map[string]bool{}}
 	w.dead, w.kill = context.WithCancel(context.Background())
 	p.mu.Lock()
 	p.workers = append(p.workers, w)

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+
+	"github.com/weir/weir/internal/message/delivery"
 )
 
 // seeds returns the seeds from first up to end. WEIR_TEST_SEEDS is a count, or a range such as 5000-5999.
@@ -77,7 +79,19 @@ var situations = map[string]func(s *storm) bool{
 	"a dead letter of a message that is always busy":    func(s *storm) bool { return s.buried(func(r *request) bool { return r.busy != nil }) },
 	"a run of 400 that was no longer believed":          func(s *storm) bool { return s.repeated(func(r *request) bool { return r.rejected && !r.troubled() }) },
 	"a wait of the whole account": func(s *storm) bool {
-		return s.repeated(func(r *request) bool { return s.waitsForAll(r) && r.answer.Wait > 0 })
+		return s.repeated(func(r *request) bool { return s.scopeOf(r) == delivery.ScopePool && r.answer.Wait > 0 })
+	},
+	"a wait of a whole class": func(s *storm) bool {
+		return s.repeated(func(r *request) bool { return s.scopeOf(r) == delivery.ScopeClass })
+	},
+	"a lent call that was delivered": func(s *storm) bool {
+		return slices.ContainsFunc(s.sends, func(r request) bool { return r.accepted && r.lent() })
+	},
+	"a lent call that was made again": func(s *storm) bool { return s.repeated((*request).lent) },
+	"a class cap's concurrency in full use": func(s *storm) bool {
+		return slices.ContainsFunc(s.caps, func(c capPlan) bool {
+			return c.class != "" && c.concurrency > 0 && s.all.CheckConcurrency(c.concurrency-1, c.scope()) != nil
+		})
 	},
 	"a refused connection": func(s *storm) bool { return s.repeated(func(r *request) bool { return r.answer.Unsent }) },
 	"a settled cost that a crash may have lost": func(s *storm) bool {

@@ -23,11 +23,13 @@ type storm struct {
 	// dice draws the scenario. The pool's own source draws what depends on the order of goroutines.
 	dice *rand.Rand
 	calm bool
+	// over is set, under the pool's lock, once faults have ended.
+	over bool
 	traits
 	// editingUntil ends a flurry of edits.
 	editingUntil time.Time
 	tenants      []*tenantPlan
-	cap          []checker.Limit
+	caps         []capPlan
 	alive        []*worker
 	moods        []*mood
 	evidence
@@ -42,10 +44,14 @@ type traits struct {
 	panics bool
 	// flawed has a sink with flaws and moods, beside what it does by chance.
 	flawed bool
+	// classes gives messages a class. slow has calls that take seconds, and replaces workers often.
+	classes, slow bool
 }
 
 func traitsOf(seed uint64) traits {
-	return traits{floods: seed%7 == 1, fast: seed%11 == 2, edits: seed%5 == 3, panics: seed%4 == 0, flawed: seed%3 != 0}
+	return traits{
+		floods: seed%7 == 1, fast: seed%11 == 2, edits: seed%5 == 3, panics: seed%4 == 0, flawed: seed%3 != 0, classes: seed%13%2 == 1, slow: seed%17%4 == 1,
+	}
 }
 
 // tenantPlan is a tenant's traffic, and its limits over time.
@@ -56,11 +62,9 @@ type tenantPlan struct {
 	keyed       bool
 	paused      bool
 	eras        []era
+	lanes       []*lanePlan
 	flaws
 }
-
-// strict reports whether nothing overtakes a retry of the tenant's.
-func (s *storm) strict(tenant *tenantPlan) bool { return tenant.concurrency == 1 || s.batches }
 
 type era struct {
 	from   time.Time
@@ -85,6 +89,12 @@ func randomSetup(r *rand.Rand, seed uint64) setup {
 	e.MaxCalls, e.BusyScope = pick(r, 1, 2, 8)*e.Slots, pick(r, delivery.ScopeTenant, delivery.ScopeTenant, delivery.ScopeTenant, delivery.ScopePool)
 	s.keepsReceipts = r.IntN(3) == 0
 	e.RowRate = pick(r, 0, 1, engine.DefaultRowRate)
+	if s.classifies = traitsOf(seed).classes; s.classifies && r.IntN(4) == 0 {
+		e.BusyScope = delivery.ScopeClass
+	}
+	if traitsOf(seed).slow {
+		e.SinkTimeout, e.DrainTimeout = slowCall+time.Second, pick(r, 3*time.Second, 10*time.Second, 10*time.Second)
+	}
 	if traitsOf(seed).fast { // the smallest sizes would hold the rate down
 		s.appendLatency, e.Buffer, e.DelayMaxBytes = 0, max(e.Buffer, 1<<20), 10<<30
 	}
@@ -159,18 +169,8 @@ func (s *storm) plan() {
 		s.tenants = append(s.tenants, tenant)
 		s.editLimits(tenant, s.fast)
 	}
-	if s.dice.IntN(4) == 0 {
-		s.cap = []checker.Limit{pick(s.dice,
-			checker.Limit{Count: 30, Period: time.Second, Burst: 30},
-			checker.Limit{Algorithm: checker.FixedWindow, Count: 200, Period: 10 * time.Second},
-			checker.Limit{Algorithm: checker.SlidingLog, Count: 40, Period: 2 * time.Second, Messages: true},
-		)}
-		if s.cap[0].Delivered = s.dice.IntN(4) == 0; s.floods || s.fast {
-			s.cap[0].Count, s.cap[0].Burst = s.cap[0].Count*100, s.cap[0].Burst*100
-		}
-		s.note("the cap is %s", spell(s.cap...))
-		s.setRule(policy.Cap, "", policy.Settings{Limit: limits(s.t, spell(s.cap...))})
-	}
+	s.planClasses()
+	s.planCaps()
 	s.setAnswer(s.moodyAnswer(s.fast))
 	if !s.calm {
 		s.faultRate = pick(s.dice, 0, 0.005, 0.03)
@@ -212,6 +212,11 @@ func (s *storm) act() {
 	case n < 4 && s.edits:
 		s.note("a flurry of edits begins")
 		s.editingUntil = time.Now().Add(s.within(12 * time.Second))
+	case n >= 58 && n < 63 && s.classes:
+		s.actOnClass(pick(s.dice, tenant.lanes...))
+	case n >= 63 && n < 68 && s.slow && len(s.alive) > 0:
+		s.running.Go(s.remove().stop)
+		s.alive = append(s.alive, s.startWorker())
 	case n >= 68 && n < 75 && s.flawed:
 		s.sour(tenant)
 	case n < 75:
@@ -232,8 +237,9 @@ func (s *storm) act() {
 }
 
 func (s *storm) traffic(tenant *tenantPlan, n int) {
+	lanes := pick(s.dice, tenant.lanes, []*lanePlan{pick(s.dice, tenant.lanes...)})
 	for range n {
-		m := sent{tenant: tenant.name, partition: s.dice.IntN(s.broker.Partitions), cost: 1 + s.dice.Int64N(tenant.maxCost)}
+		m := sent{tenant: tenant.name, class: pick(s.dice, lanes...).class, partition: s.dice.IntN(s.broker.Partitions), cost: 1 + s.dice.Int64N(tenant.maxCost)}
 		if m.nature = s.randomNature(tenant, m.cost); tenant.keyed {
 			m.key = fmt.Sprint("k", s.dice.IntN(4))
 		}
@@ -245,7 +251,7 @@ func (s *storm) traffic(tenant *tenantPlan, n int) {
 func (s *storm) settle() {
 	s.note("the storm is over")
 	s.mu.Lock()
-	s.faultRate = 0
+	s.faultRate, s.over = 0, true
 	for _, tenant := range s.tenants {
 		tenant.secretLimit = nil
 	}
@@ -253,6 +259,9 @@ func (s *storm) settle() {
 	over := time.Now()
 	for _, tenant := range s.tenants {
 		s.pause(tenant.name, false)
+		for _, l := range tenant.lanes {
+			s.pauseClass(l, false)
+		}
 	}
 	if len(s.alive) == 0 {
 		s.alive = append(s.alive, s.startWorker())
@@ -262,6 +271,11 @@ func (s *storm) settle() {
 		s.setAnswer(s.moodyAnswer(true))
 		for _, tenant := range s.tenants {
 			s.editLimits(tenant, true)
+			for _, l := range tenant.lanes {
+				if l.eras != nil {
+					s.editClass(l, true)
+				}
+			}
 		}
 	}
 	// The slowest limit lets one message of the highest cost through in 2 s, or in twice that if it settles higher.
@@ -278,6 +292,10 @@ func (s *storm) settle() {
 			for _, tenant := range s.tenants {
 				row, _ := s.store.Tenant(s.t.Context(), tenant.name)
 				s.note("%s: %+v %+v", tenant.name, row.Counters, row.Status)
+				rows, _ := s.store.Classes(s.t.Context(), tenant.name)
+				for _, row := range rows {
+					s.note("%s %s: %+v %+v", tenant.name, row.Class, row.Counters, row.Status)
+				}
 			}
 			s.t.Errorf("stuck: %s", left)
 			return
@@ -297,6 +315,9 @@ func (s *storm) left() string {
 	}
 	if totals != (store.Counters{}) {
 		return fmt.Sprintf("the tenants' counters lack %+v of the pool's", totals)
+	}
+	if behind := s.classBehind(); behind != "" {
+		return behind
 	}
 	if inbox, delay := s.cluster.InboxRecords(), s.cluster.DelayRecords(); inbox+delay > 0 {
 		return fmt.Sprintf("%d inbox and %d delay records are not trimmed", inbox, delay)

@@ -46,6 +46,8 @@ type worker struct {
 	fuse  int
 	// troubles are the spans in which the worker may have failed to store what it had delivered.
 	troubles []span
+	// lent has the IDs of the messages that it has listed as loans.
+	lent map[string]bool
 	// following counts the readers of each shard's inbox.
 	following map[int]int
 }
@@ -194,6 +196,7 @@ func (l workerLog) Write(line []byte) (int, error) {
 type request struct {
 	id, attempt  int
 	tenant, key  string
+	class        string
 	at, answered time.Time
 	accepted     bool
 	// unanswered says that the sink took the message, and the worker heard an error. unclear
@@ -260,7 +263,7 @@ func (s batchSink) SendBatch(ctx context.Context, batch []sinks.Message) (delive
 		busy, _ := errors.AsType[*sinks.BusyError](err)
 		_, rejected := errors.AsType[*sinks.RejectedError](err)
 		p.requests = append(p.requests, request{
-			id: idOf(m.Body), attempt: m.Attempt, tenant: m.Tenant, key: m.IdempotencyKey, worker: s.w, at: time.Now(), leads: i == 0,
+			id: idOf(m.Body), attempt: m.Attempt, tenant: m.Tenant, class: m.Class, key: m.IdempotencyKey, worker: s.w, at: time.Now(), leads: i == 0,
 			accepted: latency < p.engine.SinkTimeout && (err == nil || errors.Is(err, errUnanswered)), unanswered: errors.Is(err, errUnanswered),
 			busy: busy, rejected: rejected, skipped: errors.Is(err, delivery.ErrSkip), err: err, answer: r.Answer,
 		})
