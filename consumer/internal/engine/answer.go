@@ -29,6 +29,8 @@ func (l *lane) answered(c *call, out *errand.Outcome) {
 	case errors.Is(out.Err, errand.ErrNotSent):
 		if outcome = ""; unsent {
 			l.settle(c, rest, quota.Unsent, 0)
+		} else if l.s.keepsReceipts() {
+			l.leaveReceiptOf(c, out.Delivered, out, receipt.Receipt{Outcome: receipt.Busy})
 		}
 	case errors.Is(out.Err, delivery.ErrSkip):
 		l.settle(c, rest, quota.Unsent, 0)

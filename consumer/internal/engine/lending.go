@@ -83,9 +83,10 @@ func (l *lane) endLoan(c *call, out *errand.Outcome) {
 		l.settle(c, c.items, ending, loan.Cost) // for the caps' sake: the lane's limits have gone with the shard
 	}
 	if outcome != "" {
-		if s.cfg.Observer.Sent(outcome, out.Took); s.keepsReceipts() {
-			l.leaveReceiptOf(c, 0, out, r)
-		}
+		s.cfg.Observer.Sent(outcome, out.Took)
+	}
+	if s.keepsReceipts() && (outcome != "" || !out.Answer.Unsent) {
+		l.leaveReceiptOf(c, 0, out, r)
 	}
 	loan.SentAt, loan.receipt, s.commits.urgent = c.at.Time(), s.receipts.made, true
 }

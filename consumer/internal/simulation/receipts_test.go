@@ -100,6 +100,24 @@ func TestACrashRepeatsACallRatherThanLoseItsAnswer(t *testing.T) {
 	}, withReceipts)
 }
 
+func TestACallThatIsCutOffLeavesAReceipt(t *testing.T) {
+	for name, successors := range map[string]int{"its own": 0, "lent": 1} {
+		t.Run(name, func(t *testing.T) {
+			story(t, "10/s", func(p *pool) {
+				p.answerIn(20 * time.Second)
+				w := p.work(1)[0]
+				p.send("acme", 1)
+				p.work(successors)
+				p.setAnswer(accept)
+				w.stop()
+				p.work(1)
+				want(p, "the receipts", fmt.Sprint(p.outcomes()), "map[0:[busy delivered]]")
+				want(p, "the first one's error", p.receipts[0].Error, "the worker cut the call off")
+			}, oneShard, withReceipts)
+		})
+	}
+}
+
 func TestAnEndpointThatIsGoneIsPaused(t *testing.T) {
 	story(t, "100/s", func(p *pool) {
 		p.setAnswer(failing(status(410, 0), all))

@@ -11,7 +11,7 @@ import (
 )
 
 // ErrNotSent is the outcome of a send that Weir held back or cut short.
-var ErrNotSent = errors.New("not sent")
+var ErrNotSent = errors.New("the worker cut the call off")
 
 // Outcome is how a call of the sink ended.
 type Outcome struct {
