@@ -105,7 +105,19 @@ func (l *ledger) book(now time.Time, fresh Amount, r Report) {
 	}
 	l.charge(now, Dated{At: now.Add(-askLifetime)}) // the limiter has to notice if the clock is set
 	for _, refund := range r.Refunds {
-		correct(l.limiter, now, refund, 0)
+		l.refund(now, refund)
+	}
+}
+
+// refund looks for a log's entry from the first of the instants that a date stands for. A send that was
+// reported before the last of them was charged earlier, and a later send's entry must not go in its place.
+func (l *ledger) refund(now time.Time, r Refund) {
+	for i, limit := range l.limiter.Limits() {
+		at := r.At
+		if limit.Algorithm == throttle.SlidingLog {
+			at = at.Truncate(dateGrain)
+		}
+		l.limiter.Refund(now, i, at, r.from(limit))
 	}
 }
 

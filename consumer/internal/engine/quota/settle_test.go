@@ -159,3 +159,26 @@ func BenchmarkSettleAtTheEstimate(b *testing.B) {
 		share.Settle(morning, s)
 	}
 }
+
+// The first send is reported before the end of the instants that it is dated with.
+func TestARefundToALogFreesNoLaterSend(t *testing.T) {
+	limits, live := must(throttle.Parse("10/s log"))(t), []store.WorkerID{1}
+	var ledger []byte
+	var share Share
+	share.SetCap(morning, limits)
+	later := morning.Add(500 * time.Millisecond)
+	for _, now := range []time.Time{morning, later} {
+		share.Ask(now, 1)
+		exchange(t, &ledger, now, live, 1, &share, limits)
+		share.Take(now, 1)
+		exchange(t, &ledger, now, live, 1, &share, limits)
+	}
+	share.Settle(later, Settlement{Ending: Unsent, SentAt: morning, Reserved: Amount{1, 1}})
+	exchange(t, &ledger, later, live, 1, &share, limits)
+	limiter := must(openLedger(ledger, later, Report{Cap: limits}))(t).limiter
+	for _, at := range []time.Time{later, later.Add(900 * time.Millisecond)} {
+		if left := limiter.Remaining(at, 0); left != 9 {
+			t.Errorf("%d are left after %s; want 9", left, at.Sub(morning))
+		}
+	}
+}
