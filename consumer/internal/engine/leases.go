@@ -45,7 +45,7 @@ func (s *session) renewed(view store.View, sent lease.Reading) {
 	s.forgetLoans(view)
 	s.cfg.Health.Forget(joining)
 	for number, row := range view.Shards {
-		if row.Owner == s.id && s.shard(number) == nil && !s.leaving() && !s.commits.doubts(number) {
+		if row.Owner == s.id && s.shard(number) == nil && (!s.leaving() || s.awaitsEndings(number)) && !s.commits.doubts(number) {
 			s.openShard(number)
 		}
 	}
@@ -54,7 +54,7 @@ func (s *session) renewed(view store.View, sent lease.Reading) {
 	}
 	var kept []lease.Load
 	for _, sh := range s.shards {
-		if sh.hearOfLoans(); sh.phase < draining {
+		if sh.hearOfLoans(); sh.phase < draining && (!s.leaving() || !s.awaitsEndings(sh.number)) {
 			kept = append(kept, lease.Load{Shard: sh.number, Calls: sh.calls})
 		}
 	}
@@ -100,7 +100,7 @@ func (s *session) shard(number int) *shard {
 }
 
 func (s *session) planLeases(c *store.Commit) {
-	c.Evict, c.Acquire = s.keeper.Evict(s.now), s.keeper.Take(len(s.shards))
+	c.Evict, c.Acquire = s.keeper.Evict(s.now), append(s.keeper.Take(len(s.shards)), s.reclaim()...)
 	if !s.tenure.intakeEnded {
 		return
 	}

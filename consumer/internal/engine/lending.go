@@ -119,6 +119,23 @@ func (s *session) forgetLoans(view store.View) {
 	})
 }
 
+// awaitsEndings reports whether the calls that this worker lent with that shard have all ended, and no owner has stored how.
+func (s *session) awaitsEndings(number int) bool {
+	return slices.ContainsFunc(s.lenders, func(sh *shard) bool { return sh.number == number && sh.lent.released && sh.calls == 0 })
+}
+
+// reclaim lists the shards that a stopping worker takes back, because the worker that was to have them has stopped too.
+// It keeps them until it has stored the endings itself, and sends nothing.
+func (s *session) reclaim() (leases []int) {
+	for _, sh := range s.lenders {
+		free := s.keeper.Owner(sh.number) == 0 && !slices.Contains(leases, sh.number)
+		if free && s.leaving() && s.awaitsEndings(sh.number) && !s.keeper.HasSuccessor(store.SecondFormat) {
+			leases = append(leases, sh.number)
+		}
+	}
+	return leases
+}
+
 // watchLoans cuts off those that outlast a stopping worker's drain time-out, and then gives up telling of them.
 func (s *session) watchLoans() {
 	if cutAt := s.tenure.leaveBy.Add(-leaveGrace); len(s.lenders) > 0 && s.leaving() && s.await(cutAt) {

@@ -48,7 +48,7 @@ func (l *lane) unready() {
 
 // dispatch starts sends while there are ready lanes, slots and a lease.
 func (s *session) dispatch() {
-	if s.receiptsJammed() {
+	if s.receiptsJammed() || s.leaving() {
 		return
 	}
 	var held fair.Held

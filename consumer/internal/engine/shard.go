@@ -117,7 +117,13 @@ func (sh *shard) drained() bool {
 	return (sh.calls+borrowed == 0 || sh.mayLend()) && !sh.deferring.busy || sh.s.now >= sh.drainBy().Add(cutGrace)
 }
 
-func (sh *shard) drainBy() when.Instant { return sh.drainFrom.Add(sh.s.cfg.DrainTimeout) }
+func (sh *shard) drainBy() when.Instant {
+	by := sh.drainFrom.Add(sh.s.cfg.DrainTimeout)
+	if sh.s.leaving() {
+		return min(by, sh.s.tenure.leaveBy.Add(-leaveGrace))
+	}
+	return by
+}
 
 // watchDrain cuts off what outlasts the drain time-out.
 func (sh *shard) watchDrain() {

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -128,16 +129,26 @@ func TestALentCallIsSettledAndItsStatedWaitObeyed(t *testing.T) {
 	}, oneShard, drainFor(time.Minute))
 }
 
+// The second may be stopped before the first has lent its calls, before it has taken them on, or after.
 func TestTheLastWorkersFinishTheirCallsThemselves(t *testing.T) {
-	story(t, "10/s", func(p *pool) {
-		p.setAnswer(slowly(nil, nil))
-		workers := p.work(2)
-		p.dump(1, names("slow", 20)...)
-		time.Sleep(time.Second)
-		workers[0].cancel()
-		time.Sleep(3 * time.Second)
-		workers[1].stop()
-		<-workers[0].exited
-		want(p, "what counts as delivered", p.totals().Delivered, 20)
-	}, drainFor(time.Minute))
+	for apart := 100 * time.Millisecond; apart < 1500*time.Millisecond; apart += 110 * time.Millisecond {
+		t.Run(apart.String(), func(t *testing.T) {
+			story(t, "10/s", func(p *pool) {
+				p.setRule(policy.Default, "", policy.Settings{Concurrency: new(1)})
+				p.setAnswer(slowly(nil, nil))
+				workers := p.work(2)
+				p.dump(2, names("slow", 20)...)
+				time.Sleep(time.Second)
+				began := time.Now()
+				workers[0].cancel()
+				time.Sleep(apart)
+				workers[1].stop()
+				<-workers[0].exited
+				wantAtMost(p, "the time to stop", time.Since(began), 29*time.Second)
+				want(p, "requests", p.countRequests(), 20)
+				want(p, "what counts as delivered", p.totals().Delivered, 20)
+				want(p, "the workers' errors", errors.Join(workers[0].err, workers[1].err), nil)
+			}, drainFor(time.Minute))
+		})
+	}
 }
