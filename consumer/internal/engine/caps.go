@@ -3,6 +3,7 @@ package engine
 import (
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/weir/weir/consumer/internal/engine/fair"
@@ -76,11 +77,14 @@ func (s *session) setCaps() {
 }
 
 // covering returns the caps that a class's messages count against. The caller must not change them.
+// The crowd's lane may have a message of any class that no rule names, so every pattern covers it.
 func (c *caps) covering(class string) []*sharedCap {
 	if class == "" || len(c.inForce) == len(c.whole) {
 		return c.whole
 	}
-	return slices.DeleteFunc(slices.Clone(c.inForce), func(one *sharedCap) bool { return !one.Covers(class) })
+	return slices.DeleteFunc(slices.Clone(c.inForce), func(one *sharedCap) bool {
+		return !one.Covers(class) && (class != crowdClass || !strings.Contains(one.Class, "*"))
+	})
 }
 
 // callNext gives a pass to one lane at each cap that has room for it, and reports whether any had.

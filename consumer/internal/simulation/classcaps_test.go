@@ -418,3 +418,15 @@ func TestAResetGivesBackWhatLimitsHaveCounted(t *testing.T) {
 		p.wantDelivered("acme", 27, 27) // and so does the cap
 	}, withClasses)
 }
+
+func TestClassesThatShareALaneDoNotEscapeACap(t *testing.T) {
+	story(t, "unlimited", func(p *pool) {
+		p.shareCap("ad-*", "5/day fixed", 0)
+		p.work(1)
+		for _, class := range names("ad-", 1020) {
+			p.sendClass("acme", class, 1)
+		}
+		time.Sleep(3 * time.Second)
+		p.wantDelivered("acme", 5, 5)
+	}, withClasses)
+}
