@@ -51,7 +51,7 @@ func (l *lane) status() store.TenantStatus {
 func (l *lane) ownStatus() store.TenantStatus {
 	now, count, waiting := l.s.now, l.queue.Count(), l.queue.Waiting()
 	st := store.TenantStatus{
-		Backlog: count.Backlog(), Held: count.Held().Count, Cost: l.account.Likely(count.Total().Cost),
+		Backlog: count.Backlog(), Held: count.Held().Count, Cost: l.account.Likely(count.Total().Count, count.Total().Cost),
 		Oldest: l.queue.Oldest().Time(), WaitingOn: l.waitingOn, Rate: l.rate.PerSecond(now), Throttle: l.account.Throttle(),
 	}
 	if l.sinkHoldsUntil() > now {

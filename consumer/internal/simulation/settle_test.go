@@ -242,3 +242,15 @@ func TestALateRefundAllowsNoSecondBurst(t *testing.T) {
 
 // fullSize has tests with many alike tenants use all of them, and not a sample.
 func fullSize() bool { return os.Getenv("WEIR_TEST_FULL") != "" }
+
+// What is left of the budget would cover what the last prompts will use, but not what each must reserve.
+func TestTheETAWaitsForRoomForAnEstimate(t *testing.T) {
+	story(t, "5000/min log delivered", func(p *pool) {
+		p.complete(100 * time.Millisecond)
+		p.work(1)
+		p.prompt(9, "acme")
+		time.Sleep(10 * time.Second)
+		p.wantDelivered("acme", 5, 6)
+		p.wantETA("acme", 9, 10)
+	})
+}

@@ -105,19 +105,18 @@ func (a *Account) Wait(now time.Time, cost int64) time.Duration {
 // Estimate returns how long the limits would make the last of those messages wait, if their costs
 // settle as recent ones have.
 func (a *Account) Estimate(now time.Time, messages, cost int64) time.Duration {
-	if a.meter.ratio > 0 && messages > 1 {
-		last := cost / messages // it waits for its estimate
-		cost = last + a.Likely(cost-last)
-	}
+	cost = a.Likely(messages, cost)
 	return a.meter.limiter.Estimate(now, messages, cost)
 }
 
-// Likely returns what an estimated cost will come to, if it settles as recent ones have.
-func (a *Account) Likely(cost int64) int64 {
-	if a.meter.ratio == 0 {
+// Likely returns the room that messages of that estimated cost need, if they settle as recent ones
+// have. The last of them waits for its whole estimate.
+func (a *Account) Likely(messages, cost int64) int64 {
+	if a.meter.ratio == 0 || messages <= 1 {
 		return cost
 	}
-	return int64(min(float64(cost)*a.meter.ratio, 1e18))
+	last := cost / messages
+	return last + int64(min(float64(cost-last)*a.meter.ratio, 1e18))
 }
 
 // Covers reports whether a message of that cost needs no further Checkpoint.
