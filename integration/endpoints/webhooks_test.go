@@ -24,11 +24,13 @@ func crowd(n int) (all, bad []string) {
 	return all, bad
 }
 
+// wantReady expects the workers to be ready now, and no endpoint to have made one unready before.
 func wantReady(t testing.TB, p *rig.Pool) {
 	t.Helper()
 	for _, w := range p.Workers() {
 		status, body := w.Get("/readyz")
-		rig.Check(t, rig.Want(status == http.StatusOK, "worker %d answers %d %s", w.PID(), status, body))
+		rig.Check(t, rig.Want(status == http.StatusOK, "worker %d answers %d %s", w.PID(), status, body),
+			rig.Want(!strings.Contains(w.Log(), `"not ready","part":"sink"`), "worker %d has been unready for its sink", w.PID()))
 	}
 }
 
