@@ -32,10 +32,10 @@ type Pool struct {
 }
 
 type published struct {
-	tenant, id, orderKey string
-	cost                 int64
-	position             Position
-	at                   time.Time
+	tenant, class, id, orderKey string
+	cost                        int64
+	position                    Position
+	at                          time.Time
 }
 
 // New returns a pool with no workers, on a broker and a database of its own. Unless env says otherwise, it is
@@ -117,7 +117,7 @@ func (p *Pool) History() checker.History {
 	slices.SortStableFunc(p.published, func(a, b published) int { return cmp.Compare(a.position.Offset, b.position.Offset) })
 	for _, m := range p.published {
 		h.Published = append(h.Published, checker.Message{
-			Tenant: m.tenant, Partition: m.position.Partition, ID: m.id, Cost: m.cost, OrderKey: m.orderKey,
+			Tenant: m.tenant, Class: m.class, Partition: m.position.Partition, ID: m.id, Cost: m.cost, OrderKey: m.orderKey,
 		})
 	}
 	return h

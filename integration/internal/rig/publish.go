@@ -10,13 +10,17 @@ import (
 	"time"
 )
 
-// The headers of a published message. Weir reads the last two only if WEIR_COST_FROM or WEIR_ORDER_BY names them.
+// The headers of a published message. Weir reads the last three only if a setting names them.
 const (
 	TenantHeader = "Tenant"
 	IDHeader     = "Test-Id"
+	ClassHeader  = "Class"
 	CostHeader   = "Cost"
 	OrderHeader  = "Order-Key"
 )
+
+// ByClass has workers read each message's Class.
+const ByClass = "WEIR_CLASS_FROM=header:" + ClassHeader
 
 // BodySize is the size of a numbered message's body.
 const BodySize = 256
@@ -25,6 +29,7 @@ const BodySize = 256
 type Message struct {
 	Tenant, ID string
 	Body       []byte
+	Class      string // empty for none
 	Cost       int64  // 0 for none
 	OrderKey   string // empty for none
 	Header     map[string]string
@@ -33,6 +38,9 @@ type Message struct {
 
 func (m Message) headers() map[string]string {
 	all := map[string]string{IDHeader: m.ID}
+	if m.Class != "" {
+		all[ClassHeader] = m.Class
+	}
 	if m.Cost != 0 {
 		all[CostHeader] = strconv.FormatInt(m.Cost, 10)
 	}
@@ -71,7 +79,7 @@ func (p *Pool) publish(messages []Message) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i, m := range messages {
-		p.published = append(p.published, published{m.Tenant, m.ID, m.OrderKey, m.Cost, positions[i], now})
+		p.published = append(p.published, published{m.Tenant, m.Class, m.ID, m.OrderKey, m.Cost, positions[i], now})
 		p.counts[m.Tenant]++
 	}
 	return nil

@@ -29,9 +29,10 @@ type Request struct {
 type Answer struct {
 	Status  int
 	Header  http.Header
-	Delay   time.Duration // before answering
-	Hang    bool          // never answer, and do not accept
-	Endless bool          // send the status, then a body that never ends
+	Delay   time.Duration   // before answering
+	Until   <-chan struct{} // if set, the answer also waits for it to be closed
+	Hang    bool            // never answer, and do not accept
+	Endless bool            // send the status, then a body that never ends
 }
 
 // Receiver is an HTTP sink that records every request.
@@ -101,6 +102,12 @@ func (r *Receiver) serve(w http.ResponseWriter, req *http.Request) {
 	if answer.Delay > 0 {
 		select {
 		case <-time.After(answer.Delay):
+		case <-req.Context().Done():
+		}
+	}
+	if answer.Until != nil {
+		select {
+		case <-answer.Until:
 		case <-req.Context().Done():
 		}
 	}
