@@ -134,3 +134,30 @@ groups:
         annotations:
           summary: "The backlog or lag of pool {{ $labels.pool }} is unknown"
           runbook_url: "{{ $externalLabels.weir_docs }}docs/runbooks.md#weirmetricsstale"
+
+      - alert: WeirNeedsALook
+        expr: max by (pool) (weir_pool_verdict) > 0
+        for: 1h
+        labels:
+          severity: ticket
+        annotations:
+          summary: "The verdict on pool {{ $labels.pool }} has not been green for an hour"
+          runbook_url: "{{ $externalLabels.weir_docs }}docs/runbooks.md#weirneedsalook"
+
+      - alert: WeirTooManyClasses
+        expr: max by (pool, tenant) (weir_tenant_classes_crowded) == 1
+        for: 15m
+        labels:
+          severity: ticket
+        annotations:
+          summary: "Tenant {{ $labels.tenant }} of pool {{ $labels.pool }} has too many classes"
+          runbook_url: "{{ $externalLabels.weir_docs }}docs/runbooks.md#weirtoomanyclasses"
+
+      - alert: WeirUpgradeUnfinished
+        expr: count by (pool) (max by (pool, format) (weir_pool_format_workers) > 0) > 1
+        for: 6h
+        labels:
+          severity: ticket
+        annotations:
+          summary: "The workers of pool {{ $labels.pool }} read different formats"
+          runbook_url: "{{ $externalLabels.weir_docs }}docs/runbooks.md#weirupgradeunfinished"

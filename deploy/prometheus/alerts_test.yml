@@ -126,3 +126,23 @@ tests:
         eval_time: 3m
         exp_samples:
           - {labels: '{alertname="WeirNoWorkers", severity="page"}', value: 1}
+
+  - name: what lasts for long raises a ticket, and what passes does not
+    interval: 1m
+    input_series:
+      - {series: 'weir_worker_ready{pool="p", instance="a"}', values: 1x400}
+      - {series: 'weir_pool_verdict{pool="stays", instance="a"}', values: 1x400}
+      - {series: 'weir_pool_verdict{pool="passes", instance="a"}', values: 0x340 1x59}
+      - {series: 'weir_tenant_classes_crowded{pool="stays", instance="a", tenant="acme"}', values: 1x400}
+      - {series: 'weir_tenant_classes_crowded{pool="passes", instance="a", tenant="acme"}', values: 0x360 1x39}
+      - {series: 'weir_pool_format_workers{pool="stays", instance="a", format="1"}', values: 1x400}
+      - {series: 'weir_pool_format_workers{pool="stays", instance="a", format="2"}', values: 2x400}
+      - {series: 'weir_pool_format_workers{pool="passes", instance="a", format="1"}', values: 1x60 stale}
+      - {series: 'weir_pool_format_workers{pool="passes", instance="a", format="2"}', values: 2x400}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 370m
+        exp_samples:
+          - {labels: '{alertname="WeirNeedsALook", pool="stays", severity="ticket"}', value: 1}
+          - {labels: '{alertname="WeirTooManyClasses", pool="stays", severity="ticket"}', value: 1}
+          - {labels: '{alertname="WeirUpgradeUnfinished", pool="stays", severity="ticket"}', value: 1}
