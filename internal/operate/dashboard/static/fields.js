@@ -52,7 +52,7 @@ export const fields = [
     ['timezone', 'Time zone', text, always],
     ['hours', 'Sending hours', text],
     ['weight', 'Weight', whole, wholeTenant],
-    ['adaptive', 'Adaptive', yesOrNo],
+    ['adaptive', 'Adaptive', yesOrNo, always],
     ['shadow', 'Shadow mode', yesOrNo, wholeTenant]),
   ...group('Retries',
     ['max_attempts', 'Most attempts', attempts],

@@ -7,6 +7,7 @@ import { h } from './dom.js';
 import * as format from './format.js';
 import { rangeOf } from './history.js';
 import { columns } from './lanes.js';
+import { capsPanel } from './quotas.js';
 import { link } from './route.js';
 import { lagIsKnown, verdict } from './verdict.js';
 import { empty, panel, stat, table } from './widgets.js';
@@ -37,6 +38,7 @@ export function overviewPage(app) {
           total > 0
             ? table(columns, tenants, t => t.tenant)
             : empty('No tenants yet', 'A tenant appears here with its first message.')),
+        capsPanel(pool),
         workersPanel(pool),
       ];
     },

@@ -10,6 +10,7 @@ import * as format from './format.js';
 import { History, rangeOf } from './history.js';
 import { eta, oldest, waiting, waitingOn, whyWaiting } from './lanes.js';
 import { policyPanel } from './policy.js';
+import { quotasPanel } from './quotas.js';
 import { link } from './route.js';
 import { ruleList, ruleReader } from './rules.js';
 import { facts, name, panel, stat } from './widgets.js';
@@ -41,7 +42,7 @@ export function tenantPage(app) {
         h('div.charts', rates(range, range.points, 'Messages a second'), backlog(range, range.points, 'Held back on purpose')),
         h('div.columns',
           h('div.stack', panel('Its own rules', null, ruleList(app, policy.version, rules, { kind: 'tenant', name: tenant })), policyPanel(policy)),
-          h('div.stack', lastError(app, t), counters(t), changesPanel(app, edits.filter(e => e.kind === 'tenant' || isPause(e))))),
+          h('div.stack', quotasPanel(app, t), lastError(app, t), counters(t), changesPanel(app, edits.filter(e => e.kind === 'tenant' || isPause(e))))),
       ];
     },
   };
