@@ -73,6 +73,8 @@ func TestDashboard(t *testing.T) {
 
 	outlastWrongTokens(b, worker)
 
+	stopTheBroker(b, p)
+
 	worker.Kill()
 	b.awaitText("[role=alert]", "The worker does not answer")
 	b.awaitText("h1", "<script>")
@@ -273,6 +275,18 @@ func steerAClass(b *browser, p *rig.Pool) {
 	b.fitsAPhone("classes")
 	t := p.Tenant("mixed")
 	rig.Check(b.t, rig.Want(!t.Paused && t.Classes[0].Paused, "only the class should be paused: %+v", t))
+}
+
+func stopTheBroker(b *browser, p *rig.Pool) {
+	p.Broker.(*rig.NATSBroker).Servers[0].Stop()
+	b.awaitText(".pulse", "Something is wrong")
+	var pool admin.Overview
+	rig.Await(b.t, "the shards to notice", func() error {
+		pool = p.Overview()
+		return rig.Want(len(pool.Workers[0].Problems) > 10, "the problems are %q", pool.Workers[0].Problems)
+	})
+	b.t.Logf("%d problems make %d findings", len(pool.Workers[0].Problems), len(pool.Verdict.Findings))
+	rig.Check(b.t, rig.Want(len(pool.Verdict.Findings) <= 6, "the findings are %+v", pool.Verdict.Findings))
 }
 
 // outlastWrongTokens mistypes a token from the page's address until that is shut out.

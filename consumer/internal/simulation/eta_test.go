@@ -84,6 +84,17 @@ func etaStories() map[string]etaStory {
 			time.Sleep(time.Second)
 			p.send("rival", 400)
 		}},
+		"a cap of a class": {limit: "unlimited", messages: 1000, class: "opus", cause: "shared-cap", exact: 0.4, told: 0.9, setup: withClasses, prepare: func(p *pool) {
+			p.edit(policy.Rule{Key: policy.Key{Kind: policy.Cap, Class: "opus"}, Settings: policy.Settings{Limit: limits(p.t, "20/s")}})
+			time.Sleep(time.Second)
+			p.sendClass("rival", "opus", 200)
+		}},
+		"a cap on calls in flight": {limit: "50/s", messages: 600, cause: "shared-cap", told: 0.6, prepare: func(p *pool) {
+			p.answerIn(time.Second)
+			p.setRule(policy.Cap, "", policy.Settings{Concurrency: new(12)})
+			time.Sleep(time.Second)
+			p.send("rival", 150)
+		}},
 		"calls of 100 ms": {limit: "unlimited", messages: 1200, cause: "concurrency", exact: 0.8, told: 0.9, prepare: func(p *pool) {
 			p.answerIn(100 * time.Millisecond)
 			set(policy.Settings{Concurrency: new(2)})(p)

@@ -46,7 +46,7 @@ func (o outlook) eta(t Tenant, row store.Tenant, p *policy.Policy) (*float64, Bo
 		return nil, "" // nothing moves, and nothing says when it will
 	}
 	least, likely, most := o.forecasts(t, row, p)
-	shared := max(o.throughCap(t, least, p), o.throughTenant(row, least, p))
+	shared := max(o.throughCaps(t, row.Class, least, p), o.throughTenant(row, least, p))
 	wait := func(f forecast) (float64, bool) {
 		last, ends := f.lastStart()
 		return max(seconds(last.Sub(o.now)), shared), ends

@@ -44,23 +44,35 @@ func newOutlook(rules *policy.Set, now time.Time, rivals []store.Tenant) outlook
 	})}
 }
 
-// throughCap returns the least seconds in which the shared cap lets the messages of own pass,
-// beside what the tenant's rivals get by their weights meanwhile.
-func (o outlook) throughCap(t Tenant, own forecast, p *policy.Policy) float64 {
-	limits := o.rules.Cap(o.now)
-	if len(limits) == 0 || p.Shadow {
-		return 0
+// throughCaps returns the least seconds in which the caps that cover a class let the messages of own pass.
+func (o outlook) throughCaps(t Tenant, class string, own forecast, p *policy.Policy) (wait float64) {
+	for _, c := range o.rules.Caps(o.now) {
+		if c.Covers(class) && len(c.Limits) > 0 && !p.Shadow {
+			wait = max(wait, o.throughCap(c, t, own, p))
+		}
 	}
+	return wait
+}
+
+// throughCap also allows for what the tenant's rivals get by their weights meanwhile.
+func (o outlook) throughCap(c policy.SharedCap, t Tenant, own forecast, p *policy.Policy) float64 {
+	limits := c.Limits
 	f := forecast{from: o.now, messages: own.messages, cost: own.cost, spellAt: func(at time.Time) spell {
-		temporary, _ := current(o.rules, policy.Key{Kind: policy.Cap, Temporary: true}, at)
-		return spell{limits: o.rules.Cap(at), until: temporary.ExpiresAt}
+		temporary, _ := current(o.rules, policy.Key{Kind: policy.Cap, Class: c.Class, Temporary: true}, at)
+		s := spell{until: temporary.ExpiresAt}
+		for _, then := range o.rules.Caps(at) {
+			if then.Class == c.Class {
+				s.limits = then.Limits
+			}
+		}
+		return s
 	}}
 	wait := func() float64 {
 		last, _ := f.lastStart()
 		return seconds(last.Sub(o.now))
 	}
 	// Among several caps, a row does not say which it waits on. Nor is a rival's share known by class.
-	if t.WaitingOn != store.WaitingOnCap || len(o.rules.Caps(o.now)) > 1 || o.family != nil {
+	if t.WaitingOn != store.WaitingOnCap || len(o.rules.Caps(o.now)) > 1 || c.Concurrency > 0 || o.family != nil {
 		return wait()
 	}
 	if limiter, err := throttle.New(limits); err == nil && len(limits) == 1 && isBucket(limits[0]) {
