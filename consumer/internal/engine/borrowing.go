@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/weir/weir/consumer/internal/engine/fifo"
@@ -11,7 +12,7 @@ import (
 )
 
 // borrowed is a loan (lending.go) as the shard's new owner sees it. It counts as a call of its lane
-// from the start. When its message comes up, that is put in flight without being sent.
+// from the start. Once its message is at hand, that is put in flight without being sent.
 type borrowed struct {
 	store.Loan
 	from store.WorkerID
@@ -36,6 +37,9 @@ func (sh *shard) borrow() {
 				l.addCalls(1)
 			}
 		}
+	}
+	for _, list := range sh.borrowed {
+		slices.SortStableFunc(list, func(a, b *borrowed) int { return cmp.Compare(a.Seq, b.Seq) })
 	}
 }
 
@@ -89,33 +93,44 @@ func (l *lane) update(b *borrowed, loan store.Loan) {
 	}
 }
 
-// takeOnLoans puts the borrowed messages in flight as they come up.
+// takeOnLoans puts the borrowed messages in flight, past any earlier ones that the last owner had passed over.
 func (l *lane) takeOnLoans() {
 	if len(l.shard.borrowed[l]) == 0 {
 		return
 	}
-	for {
-		l.refill()
-		l.queue.PassOver(l.s.now, l.order())
-		next, _ := l.next()
-		if next == nil || !l.borrows(next) {
+	for _, b := range l.shard.borrowed[l] {
+		if b.item == nil && (b.Ending == "" || finishes(b.Ending)) && !l.takeOn(b) {
 			break
 		}
-		if next.Message() == nil {
-			l.wantBodies(next)
-			break
-		}
-		l.wakeBy(l.s.now) // sweep has stopped here
-		b := l.loanOf(next)
-		if next.Message().Origin.ID().String() != b.ID {
-			l.update(b, store.Loan{Ending: store.LoanUnknown})
-			b.Ending = store.LoanUnknown // whatever it was, it is not this message's
-			break
-		}
-		l.queue.Take(next, l.order())
-		b.item = next
 	}
 	l.closeLoans()
+}
+
+// takeOn reports whether the loan's message was at hand, or is known not to be there.
+func (l *lane) takeOn(b *borrowed) bool {
+	it, passed := l.queue.Reach(b.Seq, l.order())
+	for it == nil && !passed && !l.queue.HasNear() {
+		if l.refill(); !l.queue.HasNear() {
+			break
+		}
+		it, passed = l.queue.Reach(b.Seq, l.order())
+	}
+	switch {
+	case it == nil && !passed:
+		return false
+	case it != nil && it.Message() == nil:
+		l.wantBodies(it)
+		return false
+	case passed || it.Message().Origin.ID().String() != b.ID:
+		l.update(b, store.Loan{Ending: store.LoanUnknown})
+		b.Ending = store.LoanUnknown // whatever it was, it is no waiting message's
+	default:
+		l.queue.Take(it, l.order())
+		b.item = it
+	}
+	l.refill()
+	l.wakeBy(l.s.now) // sweep may have stopped here
+	return true
 }
 
 // closeLoans acts on those that have ended, and forgets those whose message is no longer there.

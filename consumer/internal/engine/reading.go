@@ -113,7 +113,7 @@ func (l *lane) reserve() []*fifo.Item {
 	}
 	l.queue.PassOver(now, l.order())
 	wanted := l.reads.wanted
-	if next, _ := l.next(); wanted != next && wanted != first {
+	if next, _ := l.next(); wanted != next && wanted != first && (wanted == nil || wanted.Done() || !l.borrows(wanted)) {
 		wanted = nil
 	}
 	l.reads.wanted = nil

@@ -129,6 +129,26 @@ func TestALentCallIsSettledAndItsStatedWaitObeyed(t *testing.T) {
 	}, oneShard, drainFor(time.Minute))
 }
 
+func TestALoanEndsThoughAnEarlierMessageOfItsLaneWaits(t *testing.T) {
+	story(t, "10/s", func(p *pool) {
+		p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
+			if idOf(m.Body) == 0 {
+				return time.Millisecond, errFailed
+			}
+			return 5 * time.Second, nil
+		})
+		first := p.work(1)[0]
+		p.send("acme", 4)
+		time.Sleep(100 * time.Millisecond)
+		p.pause("acme", true)
+		p.work(1)
+		began := time.Now()
+		first.stop()
+		wantAtMost(p, "the time to stop", time.Since(began), 5*time.Second)
+		want(p, "what counts as delivered", p.totals().Delivered, 3)
+	}, oneShard, drainFor(time.Minute))
+}
+
 // The second may be stopped before the first has lent its calls, before it has taken them on, or after.
 func TestTheLastWorkersFinishTheirCallsThemselves(t *testing.T) {
 	for apart := 100 * time.Millisecond; apart < 1500*time.Millisecond; apart += 110 * time.Millisecond {

@@ -154,10 +154,14 @@ func (q *Queue) free(it *Item, now when.Instant, order Order) bool {
 // owner left, so that Next can see past them.
 func (q *Queue) PassOver(now when.Instant, order Order) {
 	for q.near.Len() > 0 && q.LooksFurther(order) && !q.free(q.near.At(0), now, order) {
-		it := pop(&q.near)
-		q.claimKey(it, order)
-		q.aside = append(q.aside, it)
+		q.setAside(order)
 	}
+}
+
+func (q *Queue) setAside(order Order) {
+	it := pop(&q.near)
+	q.claimKey(it, order)
+	q.aside = append(q.aside, it)
 }
 
 // Next returns the message to send next, if any, and when a retry that goes before it will be due.
@@ -195,6 +199,26 @@ func (q *Queue) NextAfter(now when.Instant, seq int64) *Item {
 	return nil
 }
 
+// Reach sets aside the items before that seq, and returns the one that has it, if Take may have it.
+// passed says that it is not waiting, since later ones are at hand.
+func (q *Queue) Reach(seq int64, order Order) (it *Item, passed bool) {
+	for q.near.Len() > 0 && q.near.At(0).entry.Seq < seq {
+		q.setAside(order)
+	}
+	i, found := slices.BinarySearchFunc(q.aside, seq, bySeq)
+	switch first := front(&q.near); {
+	case found && !q.aside[i].blocked:
+		return q.aside[i], false
+	case found:
+		return nil, false
+	case first == nil || first.entry.Seq > seq:
+		return nil, first != nil || i < len(q.aside)
+	case q.lastOfKey[first.entry.Key] == nil:
+		return first, false
+	}
+	return nil, false
+}
+
 // Head returns the oldest item, even if it is being sent; nil if it is outbound or not an item yet.
 func (q *Queue) Head() *Item {
 	head := q.First()
@@ -216,7 +240,7 @@ func (q *Queue) Hurry() {
 	}
 }
 
-// Take puts the item that Next or NextAfter returned in flight. Its message must be in memory.
+// Take puts the item that Next, NextAfter or Reach returned in flight. Its message must be in memory.
 func (q *Queue) Take(it *Item, order Order) {
 	if !q.removeAside(it) {
 		q.claimKey(pop(&q.near), order)
