@@ -215,8 +215,7 @@ func (s *storm) act() {
 	case n >= 58 && n < 63 && s.classes:
 		s.actOnClass(pick(s.dice, tenant.lanes...))
 	case n >= 63 && n < 68 && s.slow && len(s.alive) > 0:
-		s.running.Go(s.remove().stop)
-		s.alive = append(s.alive, s.startWorker())
+		s.restart()
 	case n >= 68 && n < 75 && s.flawed:
 		s.sour(tenant)
 	case n < 75:
@@ -234,6 +233,19 @@ func (s *storm) act() {
 	case !s.calm:
 		s.fault()
 	}
+}
+
+// restart replaces one worker. Or it stops all, a moment apart, and starts one some seconds later.
+func (s *storm) restart() {
+	s.running.Go(s.remove().stop)
+	if s.dice.IntN(4) == 0 {
+		for len(s.alive) > 0 {
+			time.Sleep(s.within(time.Second))
+			s.running.Go(s.remove().stop)
+		}
+		time.Sleep(s.within(2 * slowCall))
+	}
+	s.alive = append(s.alive, s.startWorker())
 }
 
 func (s *storm) traffic(tenant *tenantPlan, n int) {
