@@ -55,8 +55,8 @@ func (w *Worker) serve() error {
 
 var proxyHeaders = []string{"Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-Ip"}
 
-// Handler serves what the worker's own port would: /healthz, /readyz, /metrics, the API and the
-// dashboard. To mount it under a prefix, use [http.StripPrefix].
+// Handler serves what the worker's own port would: /healthz, /readyz, /metrics, /debug/pprof/, the API
+// and the dashboard. To mount it under a prefix, use [http.StripPrefix].
 //
 // Without a token, the API and the dashboard answer only requests that came to a loopback address
 // and name no proxy.
@@ -112,6 +112,7 @@ func (w *Worker) routesFor(access api.Config) http.Handler {
 	mux.HandleFunc("GET /readyz", w.ready)
 	adminAPI := api.Handler(w.service, access)
 	mux.Handle(api.Prefix+"/", adminAPI)
+	mux.Handle(api.ProfilePrefix, adminAPI)
 	mux.Handle("GET /metrics", w.metrics.Handler(adminAPI))
 	mux.Handle("/", dashboard.Handler(access))
 	w.routes[access] = mux

@@ -137,7 +137,10 @@ func TestTheHandlerWorksUnderAPrefix(t *testing.T) {
 	if len(links) == 0 {
 		t.Fatalf("the dashboard is %q", page)
 	}
-	paths := map[string]string{"healthz": "ok", "api/v1/session": `"pool":"mail"`, "metrics": `weir_scrape_authorized{pool="mail"} 1`, "index.html": page}
+	paths := map[string]string{
+		"healthz": "ok", "api/v1/session": `"pool":"mail"`, "metrics": `weir_scrape_authorized{pool="mail"} 1`, "index.html": page,
+		"debug/pprof/heap": "\x1f\x8b",
+	}
 	for _, link := range links {
 		paths[link[1]] = ""
 	}

@@ -32,10 +32,11 @@ type Session struct {
 	Pool string `json:"pool"`
 }
 
-// Handler serves the routes under Prefix, which it expects to find in the path.
+// Handler serves the routes under Prefix and ProfilePrefix, which it expects to find in the path.
 func Handler(op admin.Operator, cfg Config) http.Handler {
 	mux := http.NewServeMux()
 	serveRoutes(humago.New(mux, humaConfig()), op, cfg.Pool)
+	mux.HandleFunc("GET "+ProfilePrefix+"{name...}", serveProfile)
 	return Guard(cfg, sameOriginOnly(newAuthenticator(cfg).require(jsonOnly(mux))))
 }
 
