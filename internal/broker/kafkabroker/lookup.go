@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"github.com/segmentio/kafka-go"
+
+	"github.com/weir/weir/internal/broker/kafkawire"
 )
 
 // bridgeBytes is the widest gap between two wanted records that is cheaper to fetch than to skip.
@@ -93,7 +95,7 @@ func (k *lookup) load(ctx context.Context, offset int64) ([]batch, error) {
 		return nil, err
 	}
 	if offset >= k.held.start && offset < k.held.end {
-		return nil, kafka.OffsetNotAvailable
+		return nil, kafkawire.ErrOffsetNotAvailable
 	}
 	return nil, nil
 }

@@ -33,10 +33,16 @@ var (
 	ErrUnsupported = errors.New("the brokers lack a request that Weir needs")
 )
 
+// ErrOffsetNotAvailable has the words that kafka-go lacks for that code.
+var ErrOffsetNotAvailable = fmt.Errorf("%wa new leader has yet to catch up", kafka.OffsetNotAvailable)
+
 // Code returns the error that a response's code stands for, or nil.
 func Code(code int16) error {
-	if code == 0 {
+	switch code {
+	case 0:
 		return nil
+	case int16(kafka.OffsetNotAvailable):
+		return ErrOffsetNotAvailable
 	}
 	return kafka.Error(code)
 }
