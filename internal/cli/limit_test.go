@@ -140,7 +140,7 @@ func TestBadRulesChangeNothing(t *testing.T) {
 		p.fails("concurrency is 0", "limit set acme 1/s --concurrency 0")
 		p.fails(`no plan "gold"`, "limit set acme --plan gold")
 		p.fails("cannot unset", "limit set acme 1/s --unset colour")
-		p.fails("limit and nothing else", "limit set --shared 1/s --weight 2")
+		p.fails("takes nothing else", "limit set --shared 1/s --weight 2")
 		p.fails("there is no rule", "limit delete acme")
 		p.fails("unexpected argument", "limit delete --default acme")
 		equal(t, "history", p.ok("limit history --json"), "[]\n")

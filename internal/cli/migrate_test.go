@@ -54,8 +54,8 @@ func TestWatchingSeesTheDatabaseFill(t *testing.T) {
 func TestOnlyMigrateUpdatesAnOlderSchema(t *testing.T) {
 	p, ask := onEmptyDatabase(t)
 	contains(t, p.ok("migrate"), "up to date")
-	// Applying this migration again would fail.
-	ask(`DELETE FROM weir.migrations WHERE version = (SELECT min(version) FROM weir.migrations) RETURNING true`)
+	// Applying the later migrations again would fail.
+	ask(`DELETE FROM weir.migrations WHERE version < 0 RETURNING true`)
 	p.ok("tenant list")
 	p.ok("limit set acme 1/s")
 	p.fails("migrate: ", "migrate")
