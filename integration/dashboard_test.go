@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
@@ -275,6 +276,11 @@ func steerAClass(b *browser, p *rig.Pool) {
 	b.fitsAPhone("classes")
 	t := p.Tenant("mixed")
 	rig.Check(b.t, rig.Want(!t.Paused && t.Classes[0].Paused, "only the class should be paused: %+v", t))
+
+	b.press("main", "Forget…")
+	b.awaitText("dialog", fmt.Sprintf("2 rules, %d waiting messages, 0 dead letters", t.Backlog+t.Held))
+	b.press("dialog", "Forget it")
+	b.awaitText("footer", "of 57")
 }
 
 func stopTheBroker(b *browser, p *rig.Pool) {

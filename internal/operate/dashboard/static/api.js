@@ -14,16 +14,16 @@ export const given = fields => Object.fromEntries(Object.entries(fields).filter(
 
 export const get = (path, query = {}) => call(`${path}?${new URLSearchParams(given(query))}`, { method: 'GET' });
 
-export const post = (path, body) => call(path, { method: 'POST', body: JSON.stringify(body) });
+export const post = (path, body, timeout) => call(path, { method: 'POST', body: JSON.stringify(body) }, timeout);
 
 // call throws an Error whose status is the answer's, or 0 if there was none.
-async function call(path, request) {
+// The usual time-out is above the 10 s that the API waits for a tenant's owner.
+async function call(path, request, timeout = 15000) {
   const headers = { 'Content-Type': 'application/json', 'Weir-Actor': 'dashboard' };
   if (token.get()) headers.Authorization = `Bearer ${token.get()}`;
   let response, text;
   try {
-    // The time-out is above the 10 s that the API waits for a tenant's owner.
-    response = await fetch(`api/v1/${path}`, { ...request, headers, signal: AbortSignal.timeout(15000) });
+    response = await fetch(`api/v1/${path}`, { ...request, headers, signal: AbortSignal.timeout(timeout) });
     text = await response.text();
   } catch {
     const doubt = request.method === 'POST' ? ' The change may still have been made.' : '';

@@ -5,6 +5,7 @@ import { attempt, dialog, toast } from './dialog.js';
 import { h } from './dom.js';
 import * as format from './format.js';
 import { messageView } from './message.js';
+import { link } from './route.js';
 import { empty, name } from './widgets.js';
 
 // A lane is a tenant's name, and a class if it is only one of its classes.
@@ -15,6 +16,7 @@ export function laneControls(app, lane, { paused_by: pauses = [] }) {
     button('', 'Peek', () => peek(lane)),
     app.isAdmin && button(paused && 'primary', paused ? 'Resume' : 'Pause', () => setPause(app, lane, !paused)),
     app.isAdmin && button('risky', 'Purge…', () => purge(app, lane)),
+    app.isAdmin && !lane.class && button('risky', 'Forget…', () => forget(lane)),
   ];
 }
 
@@ -68,4 +70,21 @@ async function purge(app, lane) {
     h('p', 'A dry run found ', h('b', format.count(count, 'message')), ' of ', name(lane.tenant), lane.class && [' in class ', name(lane.class)], ', waiting or in flight.'),
     h('p', 'Purging drops those that wait for good, with any that have come since. They do not become dead letters. Requests in flight are left to finish.'),
   ], [{ label: 'Drop those that wait', class: 'danger', run }]);
+}
+
+// Forgetting waits for the tenant's requests in flight.
+const forgetTimeout = 90_000;
+
+async function forget(lane) {
+  const had = await post('tenant/forget', { ...lane, dry_run: true });
+  const run = async () => {
+    await post('tenant/forget', lane, forgetTimeout);
+    toast('The tenant is forgotten.');
+    location.hash = link('tenants');
+  };
+  dialog('Forget this tenant?', [
+    h('p', 'This deletes all that the pool has of ', name(lane.tenant), `: ${format.count(had.rules, 'rule')}, ${format.count(had.messages, 'waiting message')}, `,
+      `${format.count(had.dead_letters, 'dead letter')}, its history and its counters.`),
+    h('p', 'It cannot be undone.'),
+  ], [{ label: 'Forget it', class: 'danger', run }]);
 }

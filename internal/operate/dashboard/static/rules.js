@@ -72,10 +72,10 @@ export function ruleList(app, version, rules, ...always) {
       h('div',
         h('div', h('b', key.kind === 'tenant' ? h('a', { href: link('tenant', { name: key.name }) }, titleOf(key)) : titleOf(key)),
           lasting ? settings(lasting) : h('p.muted', 'No lasting rule')),
-        editable && [edit('Edit…', false), !temporary && edit('For a time…', true), !key.class && forAClass, lasting && remove('Delete…', lasting)]),
+        editable && h('span.actions', edit('Edit…', false), !temporary && edit('For a time…', true), !key.class && forAClass, lasting && remove('Delete…', lasting))),
       temporary && h('div.temporary',
         h('div', badge('warn', `Until ${format.dayAndMinute(temporary.expires_at)}`), settings(temporary)),
-        editable && [edit('Change…', true), remove('End…', temporary)]));
+        editable && h('span.actions', edit('Change…', true), remove('End…', temporary))));
   }));
 }
 
