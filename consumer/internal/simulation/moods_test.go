@@ -111,7 +111,7 @@ func (m *mood) answer(latency time.Duration) (time.Duration, error) {
 	}
 	err := status(m.status, time.Until(m.until))
 	if r, _ := errors.AsType[reply](err); m.tenant == "" && m.status == 429 { // as an embedded sink says that it is the account
-		busy := r.err.(*sinks.BusyError)
+		busy, _ := errors.AsType[*sinks.BusyError](r.err)
 		if busy.Scope = delivery.ScopePool; m.class != "" {
 			busy.Scope = delivery.ScopeClass
 		}
