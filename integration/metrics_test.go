@@ -43,7 +43,9 @@ func TestPrometheusScrapesAFloodedPool(t *testing.T) {
 	})
 	// A limit that a slow machine could not reach would leave more of the flood under it than its burst.
 	p.Run("limit", "set", "noisy", "1/h burst=100")
-	workers := p.Start(3)
+	// The panels of caps and classes need one of each.
+	p.Run("limit", "set", "--shared", "--class", "bulk", "10000000/day fixed")
+	workers := p.Start(3, `WEIR_CLASS_FROM=cel:headers.tenant == "noisy" ? "bulk" : ""`)
 	prom := startPrometheus(t, workers)
 	prom.await("a first reading from each worker", `count(weir_pool_messages_delivered_total == 0)`, 3)
 
