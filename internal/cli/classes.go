@@ -30,12 +30,13 @@ func printClasses(o *output, t admin.Tenant) {
 	}
 	classes := slices.SortedStableFunc(slices.Values(t.Classes), func(a, b admin.Class) int { return cmp.Compare(b.Waiting(), a.Waiting()) })
 	o.line("")
-	header := "CLASS,PRIORITY,LIMIT,RATE,BACKLOG,HELD,OLDEST,ETA,WAITING ON,DELIVERED,DEAD,FAILING SINCE?"
+	header := "CLASS,PRIORITY,LIMIT,RATE,BACKLOG,HELD,OLDEST,ETA,WAITING ON,DELIVERED,DEAD,FAILING SINCE?,REMAINING?"
 	table(o, header, classes[:min(len(classes), shownClasses)], func(c admin.Class) []string {
 		lane := admin.Tenant{Backlog: c.Backlog, Held: c.Held, OldestSeconds: c.OldestSeconds, ETASeconds: c.ETASeconds, ETABound: c.ETABound}
 		return []string{
 			c.Class, number(c.Priority), c.Limit, rate(c.Rate), number(c.Backlog), number(c.Held), oldest(lane), eta(lane),
 			when(c.WaitingOn != store.WaitingOnNothing, string(c.WaitingOn)), number(c.Delivered), number(c.Dead), moment(c.FailingSince),
+			remaining(c.Limits),
 		}
 	}, "")
 	if more := len(classes) - shownClasses; more > 0 {

@@ -146,7 +146,11 @@ func (f *family) crowds(class string) bool {
 	if own != nil && own.kin.admitted {
 		return false
 	}
-	inUse := crowd != nil && crowd.kin.admitted && (crowd.shard.phase == recovering || crowd.queue.Count().Len() > 0)
+	inUse := crowd != nil && crowd.kin.admitted
+	if inUse && crowd.shard.phase == recovering {
+		return true // an open message goes back to where it was, whatever rule has come since
+	}
+	inUse = inUse && crowd.queue.Count().Len() > 0
 	return (inUse || own == nil && len(f.classes) >= maxClasses) && !f.ruled(class)
 }
 
@@ -156,8 +160,10 @@ func (f *family) ruled(class string) bool {
 	owners := [...]policy.Key{{Kind: policy.Default}, {Kind: policy.Cap}, {Kind: policy.Plan, Name: l.policy.Plan}, {Kind: policy.Tenant, Name: l.tenant}}
 	return slices.ContainsFunc(owners[:], func(key policy.Key) bool {
 		key.Class = class
-		_, found := l.s.rules.set.Get(key)
-		return found
+		_, lasting := l.s.rules.set.Get(key)
+		key.Temporary = true
+		_, temporary := l.s.rules.set.Get(key)
+		return lasting || temporary
 	})
 }
 

@@ -29,7 +29,7 @@ func (sh *shard) restore(t *saved.Tenant) {
 	l := sh.addLane(t.Name, t.Limits, retry.New(t.Endpoint, t.Failure))
 	l.own, l.row.hasState = t.Own, true
 	l.queue.Restore(t.Queue, t.Oldest)
-	if t.Queue.Indexed.Count > 0 || t.Queue.Open > 0 && !sh.journal.Has(t.Name) {
+	if t.Queue.Indexed.Count > 0 || t.Queue.Open > 0 && !sh.journal.Has(t.Name) || l.remembersUntil() > sh.s.now {
 		l.readmit()
 	}
 	// What was charged for a crash must be stored, or the owner after this one charges it later.
@@ -38,7 +38,7 @@ func (sh *shard) restore(t *saved.Tenant) {
 	}
 }
 
-// readmit is for a lane that had messages with its last owner. The open ones must find it again.
+// readmit is for a lane that was active with its last owner. Its messages must find it again.
 func (l *lane) readmit() {
 	if l.kin != nil {
 		l.kin.admitted = true

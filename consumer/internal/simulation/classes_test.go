@@ -301,3 +301,26 @@ func TestPeekAndDeadLettersKnowClasses(t *testing.T) {
 		want(p, "purged", p.order(store.Order{Kind: store.Purge, Tenant: "acme"}).Count, 600)
 	}, withClasses)
 }
+
+func TestPromiseACrowdedTenantsClassesKeepTheirLanesThroughAHandOver(t *testing.T) {
+	story(t, "1000/s", func(p *pool) {
+		p.setClass("c*", policy.Settings{Limit: limits(t, "1/day fixed")})
+		first := p.work(1)[0]
+		for _, class := range names("c", 1000) {
+			p.sendClass("acme", class, 1)
+		}
+		time.Sleep(5 * time.Second)
+		p.setAnswer(slowly(nil, nil))
+		p.sendClass("acme", "late", 1)
+		time.Sleep(time.Second)
+		p.setClass("late", policy.Settings{Priority: new(1)})
+		p.work(1)
+		first.cancel()
+		time.Sleep(2 * time.Second)
+		p.setAnswer(accept)
+		p.sendClass("acme", "c0", 1) // its quota is spent, and that of the shared lane is not
+		time.Sleep(time.Minute)
+		want(p, "requests", p.countRequests(), 1001)
+		want(p, "lost", p.totals().Lost, 0)
+	}, withClasses, oneShard, drainFor(time.Minute))
+}

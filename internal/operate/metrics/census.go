@@ -166,7 +166,7 @@ func (c *census) report(out *samples, withTenants bool) {
 		out.count(tenantDead, t.Dead, t.Tenant)
 		out.count(tenantBacklog, t.Backlog, t.Tenant)
 		out.add(tenantOldest, t.OldestSeconds, t.Tenant)
-		reportQuotas(out, tenantRemaining, tenantResets, t.Tenant, t.Limits)
+		reportQuotas(out, tenantRemaining, tenantResets, t.Limits, t.Tenant)
 		if t.ETASeconds != nil {
 			out.add(tenantETA, *t.ETASeconds, t.Tenant)
 		}

@@ -53,5 +53,6 @@ func (c classCensus) report(out *samples) {
 		out.count(classDead, class.Dead, c.tenant, class.Class)
 		out.count(classBacklog, class.Backlog, c.tenant, class.Class)
 		out.add(classOldest, class.OldestSeconds, c.tenant, class.Class)
+		reportQuotas(out, classRemaining, classResets, class.Limits, c.tenant, class.Class)
 	}
 }

@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/weir/weir/internal/operate/api"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/throttle"
 )
 
 func class(of, name string, received, backlog int64) store.TenantCommit {
@@ -22,14 +24,15 @@ func TestClassSeriesAreFewAndPrivate(t *testing.T) {
 		rows = append(rows, class("acme", fmt.Sprint("ad-", i+1), 200, i+1))
 	}
 	s, _ := running(t, rows...)
-	otp := policy.Rule{Key: policy.Key{Kind: policy.Default, Class: "otp"}, Settings: policy.Settings{Priority: new(9)}}
+	otp := policy.Rule{Key: policy.Key{Kind: policy.Default, Class: "otp"}, Settings: policy.Settings{Priority: new(9), Limit: &throttle.Limits{{Count: 5, Period: time.Second, Burst: 5}}}}
 	if err := s.EditRules(t.Context(), "test", []policy.Rule{otp}); err != nil {
 		t.Fatal(err)
 	}
 	m := serve(t, s, onLoopback, 10)
 	m.census.refresh(t.Context())
 	m.want(`weir_tenant_classes_waiting{tenant="acme"} 100`, `weir_tenant_classes_crowded{tenant="acme"} 1`,
-		`weir_class_messages_received_total{class="otp",tenant="acme"} 3`, `weir_class_backlog_messages{class="ad-100",tenant="acme"} 100`)
+		`weir_class_messages_received_total{class="otp",tenant="acme"} 3`, `weir_class_backlog_messages{class="ad-100",tenant="acme"} 100`,
+		`weir_class_limit_remaining{class="otp",limit="5/s",tenant="acme"} 5`)
 	families := m.families()
 	if n, tenants := len(families["weir_class_backlog_messages"].Metric), len(families["weir_tenant_classes_waiting"].Metric); n != topClasses || tenants != 1 {
 		t.Errorf("%d classes of %d tenants have series", n, tenants)

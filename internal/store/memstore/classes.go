@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/store/internal/input"
 )
 
 func (s *Store) putClass(shard int, c *store.TenantCommit, clock time.Time) {
@@ -36,15 +37,28 @@ func (s *Store) allClasses(yield func(*store.Tenant) bool) {
 	}
 }
 
-func (s *Store) pruneClasses(before time.Time) {
+func (s *Store) pruneClasses(now time.Time) {
 	for tenant, classes := range s.classes {
-		maps.DeleteFunc(classes, func(_ string, c *store.Tenant) bool {
-			return c.Status.Backlog+c.Status.Held == 0 && c.UpdatedAt.Before(before) && c.KeepUntil.Before(before)
-		})
+		for place, c := range listedFirst(classes) {
+			before := now.Add(-input.ClassLifetime)
+			if place >= store.MaxClasses {
+				before = now.Add(-input.UnlistedClassLifetime)
+			}
+			if c.Status.Backlog+c.Status.Held == 0 && c.UpdatedAt.Before(before) && c.KeepUntil.Before(before) {
+				delete(classes, c.Class)
+			}
+		}
 		if len(classes) == 0 {
 			delete(s.classes, tenant)
 		}
 	}
+}
+
+func listedFirst(classes map[string]*store.Tenant) []*store.Tenant {
+	busy := func(c *store.Tenant) int64 { return min(c.Status.Backlog+c.Status.Held, 1) }
+	return slices.SortedFunc(maps.Values(classes), func(a, b *store.Tenant) int {
+		return cmp.Or(cmp.Compare(busy(b), busy(a)), b.UpdatedAt.Compare(a.UpdatedAt), cmp.Compare(a.Class, b.Class))
+	})
 }
 
 func (s *Store) Classes(ctx context.Context, tenant string) (classes []store.Tenant, err error) {
@@ -52,10 +66,7 @@ func (s *Store) Classes(ctx context.Context, tenant string) (classes []store.Ten
 		return nil, err
 	}
 	defer s.mu.Unlock()
-	busy := func(c *store.Tenant) int64 { return min(c.Status.Backlog+c.Status.Held, 1) }
-	rows := slices.SortedFunc(maps.Values(s.classes[tenant]), func(a, b *store.Tenant) int {
-		return cmp.Or(cmp.Compare(busy(b), busy(a)), b.UpdatedAt.Compare(a.UpdatedAt), cmp.Compare(a.Class, b.Class))
-	})
+	rows := listedFirst(s.classes[tenant])
 	rows = rows[:min(len(rows), store.MaxClasses)]
 	slices.SortFunc(rows, func(a, b *store.Tenant) int { return cmp.Compare(a.Class, b.Class) })
 	for _, row := range rows {

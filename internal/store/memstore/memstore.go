@@ -119,7 +119,7 @@ func (s *Store) Prune(ctx context.Context, keep store.Retention) error {
 		s.history = slices.DeleteFunc(s.history, func(e edit) bool { return now.Sub(e.at) > keep.History })
 	}
 	s.dropOldSecrets(now)
-	s.pruneClasses(now.Add(-input.ClassLifetime))
+	s.pruneClasses(now)
 	s.orders = slices.DeleteFunc(s.orders, func(o *order) bool { return now.Sub(o.placedAt) > input.OrderLifetime })
 	maps.DeleteFunc(s.blobs, func(_ message.ID, b blob) bool { return b.forgotten(now) })
 	return nil

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -80,12 +81,28 @@ const (
 	fromClasses = ` FROM (SELECT *, updated_at AS failure_at FROM weir.classes) c`
 	// idleClass is the condition under which Prune removes a class that has not changed for long.
 	idleClass = `backlog + held = 0 AND coalesce(keep_until, '-infinity') < now() - $2::interval`
+	// unlistedClass is an idle class that Classes would not return, as when a rule reads an id for the class.
+	unlistedClass = idleClass + ` AND ctid = ANY (ARRAY(
+		SELECT ctid FROM (
+			SELECT ctid, backlog, held, keep_until, row_number() OVER (PARTITION BY tenant ORDER BY ` + listedFirst + `) AS place
+			FROM weir.classes WHERE pool = $1) c
+		WHERE place > %d AND ` + idleClass + ` LIMIT $3))`
+	listedFirst = `backlog + held = 0, updated_at DESC, class`
 )
 
 // hasClasses is false on a schema that a command meets before any new worker has migrated it.
 func (s *Store) hasClasses(ctx context.Context) (has bool, err error) {
 	err = s.db.QueryRow(ctx, `SELECT to_regclass('weir.classes') IS NOT NULL`).Scan(&has)
 	return has, failed("read the schema", err)
+}
+
+func (s *Store) pruneClasses(ctx context.Context) error {
+	if has, err := s.hasClasses(ctx); !has {
+		return err
+	}
+	old := expiry{table: "classes", time: "updated_at", condition: idleClass, age: input.ClassLifetime}
+	unlisted := expiry{table: "classes", time: "updated_at", condition: fmt.Sprintf(unlistedClass, store.MaxClasses), age: input.UnlistedClassLifetime}
+	return failed("prune classes", errors.Join(s.prune(ctx, old), s.prune(ctx, unlisted)))
 }
 
 func classStateFields(t *store.TenantState) []any { return append(stateFields(t), &t.Class) }
@@ -96,7 +113,7 @@ func (s *Store) Classes(ctx context.Context, tenant string) (classes []store.Ten
 	}
 	b := newBatch(beginSnapshot, useIndexes)
 	b.Queue(`SELECT `+tenantColumns+`, class FROM (SELECT *`+fromClasses+` WHERE pool = $1 AND tenant = $2
-		ORDER BY backlog + held = 0, updated_at DESC, class LIMIT $3) c ORDER BY class`, s.pool, tenant, store.MaxClasses).
+		ORDER BY `+listedFirst+` LIMIT $3) c ORDER BY class`, s.pool, tenant, store.MaxClasses).
 		Query(collect(&classes, func(t *store.Tenant) []any { return append(tenantFields(t), &t.Class) }))
 	err = b.commit(ctx, s.db)
 	return classes, failed("read a tenant's classes", err)

@@ -45,10 +45,7 @@ func (s *Store) Prune(ctx context.Context, keep store.Retention) error {
 	if err := s.dropOldSecrets(ctx); err != nil {
 		return err
 	}
-	if has, err := s.hasClasses(ctx); !has {
-		return err
-	}
-	return failed("prune classes", s.prune(ctx, expiry{table: "classes", time: "updated_at", condition: idleClass, age: input.ClassLifetime}))
+	return s.pruneClasses(ctx)
 }
 
 // moveHorizons records what is about to go. A longer retention brings nothing back, so they only move on.

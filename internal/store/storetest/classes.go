@@ -73,6 +73,13 @@ func manyClasses(f *fixture) {
 	rows := got(f.s.Classes(f.Context(), "acme")).must(f)
 	same(f, len(rows), store.MaxClasses)
 	same(f, each(rows[len(rows)-3:], func(t store.Tenant) string { return t.Class }), []string{"c01997", "c01999", "c02000"})
+
+	// The one that was left out is pruned long before the others, so it counts afresh.
+	w.Store(time.Now().Add(-time.Hour), withTenants(0, many...))
+	f.ok(f.s.Prune(f.Context(), store.Retention{}))
+	w.Store(time.Now(), withTenants(0, many[store.MaxClasses-2:store.MaxClasses]...))
+	rows = got(f.s.Classes(f.Context(), "acme")).must(f)
+	same(f, each(rows[len(rows)-3:], func(t store.Tenant) int64 { return t.Counters.Received }), []int64{3, 1, 2})
 }
 
 func classRuns(f *fixture) {
