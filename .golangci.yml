@@ -1,7 +1,6 @@
 version: "2"
 run:
   tests: true
-  timeout: 8m
 linters:
   default: standard
   enable:

@@ -76,6 +76,7 @@ type Scope = delivery.Scope
 // The scopes.
 const (
 	ScopeTenant Scope = delivery.ScopeTenant // the message's tenant
+	ScopeClass  Scope = delivery.ScopeClass  // its class, of all tenants, as under a limit for each model
 	ScopePool   Scope = delivery.ScopePool   // all tenants on all workers, as when they share one account
 )
 

@@ -25,7 +25,7 @@ func together(scope checker.Scope) checker.Scope {
 	return scope
 }
 
-// These are the rows of the table in docs/policies.md.
+// These are the rows of the table in docs/caps.md.
 func TestPromiseEachKindOfCapIsUsedAndKept(t *testing.T) {
 	for _, c := range []struct {
 		limit   checker.Limit

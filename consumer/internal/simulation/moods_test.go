@@ -110,7 +110,8 @@ func (m *mood) answer(latency time.Duration) (time.Duration, error) {
 		return latency, status(m.status, 0)
 	}
 	err := status(m.status, time.Until(m.until))
-	if r, _ := errors.AsType[reply](err); m.tenant == "" && m.status == 429 { // as an embedded sink says that it is the account
+	if m.tenant == "" && m.status == 429 { // as an embedded sink says that it is the account
+		r, _ := errors.AsType[reply](err)
 		busy, _ := errors.AsType[*sinks.BusyError](r.err)
 		if busy.Scope = delivery.ScopePool; m.class != "" {
 			busy.Scope = delivery.ScopeClass
