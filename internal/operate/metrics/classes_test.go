@@ -32,7 +32,7 @@ func TestClassSeriesAreFewAndPrivate(t *testing.T) {
 	m.census.refresh(t.Context())
 	m.want(`weir_tenant_classes_waiting{tenant="acme"} 100`, `weir_tenant_classes_crowded{tenant="acme"} 1`,
 		`weir_class_messages_received_total{class="otp",tenant="acme"} 3`, `weir_class_backlog_messages{class="ad-100",tenant="acme"} 100`,
-		`weir_class_limit_remaining{class="otp",limit="5/s",tenant="acme"} 5`)
+		`weir_class_limit_remaining{class="otp",limit="5/s burst=5",tenant="acme"} 5`)
 	families := m.families()
 	if n, tenants := len(families["weir_class_backlog_messages"].Metric), len(families["weir_tenant_classes_waiting"].Metric); n != topClasses || tenants != 1 {
 		t.Errorf("%d classes of %d tenants have series", n, tenants)
