@@ -23,8 +23,8 @@ type Config struct {
 	// DB is the program's own connection pool, in place of DatabaseURL. Weir never closes it.
 	DB          *pgxpool.Pool `json:"-"`
 	DatabaseURL string        `weir:"WEIR_DATABASE_URL" json:"-"`
-	// SecretsKeys encrypt the secrets of rules. The first is the current one.
-	SecretsKeys []string `weir:"WEIR_SECRETS_KEY" json:"-"`
+	// SecretsKey encrypts the secrets of rules. It may list several keys, the current one first.
+	SecretsKey string `weir:"WEIR_SECRETS_KEY" json:"-"`
 
 	// NATS is the program's own connection, in place of NATSURL. Weir never closes it.
 	NATS         *nats.Conn `json:"-"`

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"encoding/base64"
 	"bytes"
 	"fmt"
 	"log/slog"
@@ -35,12 +36,13 @@ func checked(t *testing.T, cfg Config) *settings.Settings {
 }
 
 func TestEveryFieldIsItsVariable(t *testing.T) {
+	key := base64.StdEncoding.EncodeToString([]byte("a key of thirty-two bytes, here."))
 	literal := Config{
 		Pool: "p", DatabaseURL: "postgres://db/weir", NATSURL: "nats://n", NATSStream: "S", NATSSubjects: []string{"a.*", "b"},
 		KafkaBrokers: []string{"k"}, KafkaTopics: []string{"t"}, Source: "nats", TenantFrom: "subject:2", CostFrom: "bytes", OrderBy: "header:K",
 		IDFrom: "json:id", DefaultLimit: "unlimited", DefaultConcurrency: 2, SinkTimeout: 1500 * time.Millisecond, MaxAttempts: 3, Slots: 1000, Shards: 5,
 		DrainTimeout: 90 * time.Second, HTTPAddr: "127.0.0.1:8080", AdminToken: "admin", ViewerToken: "viewer",
-		Receipts: "nats:receipts", ReceiptBody: "64KiB", BusyScope: "pool", ClassFrom: "header:Class",
+		Receipts: "nats:receipts", ReceiptBody: "64KiB", BusyScope: "pool", ClassFrom: "header:Class", SecretsKey: key,
 	}
 	for field, value := range reflect.ValueOf(literal).Fields() {
 		if name := field.Tag.Get("weir"); name != "" && (value.IsZero() || !slices.Contains(settings.Names(), name)) {
@@ -50,7 +52,7 @@ func TestEveryFieldIsItsVariable(t *testing.T) {
 	setenv(t, "POOL=p", "DATABASE_URL=postgres://db/weir", "NATS_URL=nats://n", "NATS_STREAM='S'", "NATS_SUBJECTS=a.*, b", "KAFKA_BROKERS=k",
 		"KAFKA_TOPICS=t", "SOURCE=nats", "TENANT_FROM=subject:2", "COST_FROM=bytes", "ORDER_BY=header:K", "DEFAULT_LIMIT=unlimited",
 		"DEFAULT_CONCURRENCY=2", "SINK_TIMEOUT=1.5 seconds", "MAX_ATTEMPTS=3", "SLOTS=1 000", "SHARDS=5", "DRAIN_TIMEOUT=90s",
-		"CLASS_FROM=header:Class",
+		"CLASS_FROM=header:Class", "SECRETS_KEY="+key,
 		"ID_FROM=json:id", "HTTP_ADDR=127.0.0.1:8080", "ADMIN_TOKEN=admin", "VIEWER_TOKEN=viewer", "RECEIPTS=nats:receipts", "RECEIPT_BODY=64KiB", "BUSY_SCOPE=pool")
 	read, err := ConfigFromEnv()
 	if read.environment = nil; err != nil || !reflect.DeepEqual(read, literal) {
@@ -61,6 +63,10 @@ func TestEveryFieldIsItsVariable(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	if keys := got.SecretsKeys(); len(keys) != 1 || !reflect.DeepEqual(keys, want.SecretsKeys()) {
+		t.Error("the literal and the environment give different keys")
+	}
+	got.SecretsKeys, want.SecretsKeys = nil, nil
 	log := slog.New(slog.DiscardHandler)
 	got.LogRenewals(log)
 	if want.LogRenewals(log); !reflect.DeepEqual(got, want) {
