@@ -219,8 +219,15 @@ func (w *Worker) Signal(signal syscall.Signal) {
 	Must(w.t, w.cmd.Process.Signal(signal))
 }
 
-// Freeze sends SIGSTOP.
-func (w *Worker) Freeze() { w.Signal(syscall.SIGSTOP) }
+// Freeze sends SIGSTOP, and waits until it has taken effect. Until then other threads go on sending.
+func (w *Worker) Freeze() {
+	w.t.Helper()
+	w.Signal(syscall.SIGSTOP)
+	Await(w.t, "the worker to stand still", func() error {
+		pid, err := syscall.Wait4(w.PID(), nil, syscall.WUNTRACED|syscall.WNOHANG, nil)
+		return Want(pid == w.PID(), "it has not stopped: %v", err)
+	})
+}
 
 // Thaw sends SIGCONT.
 func (w *Worker) Thaw() { w.Signal(syscall.SIGCONT) }
