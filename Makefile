@@ -9,14 +9,15 @@ LINT = bin/lint-$(LINT_VERSION)/bin/golangci-lint
 
 # These packages measure real time, so they run apart from the rest.
 TIMED = ./integration/...
-UNTIMED = $(filter-out $(shell go list $(TIMED)),$(shell go list ./...))
+SIMULATION = ./consumer/internal/simulation
+UNITS = $(filter-out $(shell go list $(TIMED) $(SIMULATION)),$(shell go list ./...))
 # Go's tools are a fifth quicker if they collect less garbage. The linter has vet's checks.
 ROOMY = GOGC=400
 GO_TEST = go test -vet=off
 # Go's test cache cannot see the binary change, hence -count=1.
 GO_TEST_TIMED = WEIR_TEST_BINARY='$(CURDIR)/bin/weir' $(GO_TEST) -count=1
-# These simulate so many messages that they run without the race detector.
-LONG = TestPromise|DoesNotPinAPartition|OverAMillionSteps
+# This takes so many steps that it runs without the race detector.
+LONG = OverAMillionSteps
 
 .PHONY: build demo test lint soak bench dist programs clean
 .NOTPARALLEL:
@@ -28,11 +29,12 @@ build:
 demo: build
 	bin/weir demo $(ARGS)
 
-# The race detector slows the simulation tenfold, so most seeds run without it. It cannot see into
-# the built binary, so the tests that drive it run without too, two packages at a time.
+# The race detector slows the simulation tenfold, so it watches ten seeds, and the orders that seeds lack.
+# It cannot see into the built binary, so the tests that drive it run without, two packages at a time.
 test: programs build
-	$(ROOMY) WEIR_TEST_SEEDS=10 $(GO_TEST) -p 3 -race -skip '$(LONG)' $(UNTIMED)
-	$(ROOMY) $(GO_TEST) -run 'Seeds|$(LONG)' ./consumer/internal/simulation ./throttle
+	$(ROOMY) $(GO_TEST) -p 3 -race -skip '$(LONG)' $(UNITS)
+	$(ROOMY) WEIR_TEST_SEEDS=10 $(GO_TEST) -race -run 'Seeds|Peek|Forgotten' $(SIMULATION)
+	$(ROOMY) $(GO_TEST) $(SIMULATION) ./throttle
 	$(GO_TEST_TIMED) -p 2 $(TIMED)
 
 # The full sizes and tight figures need an idle machine.
@@ -40,7 +42,7 @@ test: programs build
 SEEDS = 10000
 CHAOS = 20m
 soak: programs build
-	$(ROOMY) WEIR_TEST_SEEDS=$(SEEDS) $(GO_TEST) -count=1 -timeout 4h ./consumer/internal/simulation
+	$(ROOMY) WEIR_TEST_SEEDS=$(SEEDS) $(GO_TEST) -count=1 -timeout 4h $(SIMULATION)
 	WEIR_TEST_FULL=1 WEIR_TEST_CHAOS=$(CHAOS) $(GO_TEST_TIMED) -p 1 -v -timeout 4h ./integration/... $(ARGS)
 	WEIR_TEST_FULL=1 $(GO_TEST_TIMED) -v -timeout 4h -run '^$$' -bench . -benchtime=1x -p 1 ./integration ./integration/endpoints
 
