@@ -147,9 +147,14 @@ func (p *campaigns) wantCodesFirst() {
 	rig.Check(p.t, rig.Want(between < rig.Size(queuedCodes, 1), "the codes did not go first"))
 }
 
-// runCalmly starts once the codes have caught up, since until then the campaigns get no turn.
+// runCalmly starts once the codes have caught up, since until then the campaigns get no turn. On Kafka the shard
+// can move before the crashed worker's partition of the source does, so it first waits for the codes that are still there.
 func (p *campaigns) runCalmly() {
 	p.t.Helper()
+	p.mu.Lock()
+	published := queuedCodes + len(p.publishedAt)
+	p.mu.Unlock()
+	p.awaitMore(published-p.count(codes)+1, codes)
 	p.awaitMore(3, codes, kept, purged)
 	from := time.Now()
 	p.awaitMore(rig.Size(3, 55), codes, kept, purged)
