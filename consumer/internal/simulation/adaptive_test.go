@@ -14,6 +14,7 @@ import (
 
 // The endpoint secretly allows 50/s, a quarter of the limit. The first case is the one in docs/policies.md.
 func TestPromiseAnAdaptiveTenantFindsASecretLimit(t *testing.T) {
+	t.Parallel()
 	limit := bucket(200, 200)
 	for _, c := range []struct {
 		burst      int
@@ -46,6 +47,7 @@ func TestPromiseAnAdaptiveTenantFindsASecretLimit(t *testing.T) {
 }
 
 func TestAnAdaptiveTenantBacksOffOnlyWhenLatencyMoreThanDoubles(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.setRule(policy.Tenant, "acme", policy.Settings{Adaptive: new(true), Concurrency: new(100)})
 		p.answerIn(20 * time.Millisecond)

@@ -17,6 +17,7 @@ func onBoth(t *testing.T, limit string, script func(p *pool), changes ...func(*s
 }
 
 func TestOnlyWhatMustWaitIsDeferredAndOnlyOnce(t *testing.T) {
+	t.Parallel()
 	onBoth(t, "10/s", func(p *pool) {
 		p.work(1)
 		p.send("acme", 1000)
@@ -34,6 +35,7 @@ func TestOnlyWhatMustWaitIsDeferredAndOnlyOnce(t *testing.T) {
 }
 
 func TestALongWaitHoldsUpNobodyAndSurvivesARestart(t *testing.T) {
+	t.Parallel()
 	for _, end := range []func(*worker){(*worker).stop, (*worker).crash} {
 		onBoth(t, "1/2s", func(p *pool) {
 			p.setLimit("a", "1/min")
@@ -58,6 +60,7 @@ func TestALongWaitHoldsUpNobodyAndSurvivesARestart(t *testing.T) {
 }
 
 func TestSteadyTrafficLeavesTheDelayLogAgain(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.work(1)
 		p.send("acme", 600)
@@ -76,6 +79,7 @@ func TestSteadyTrafficLeavesTheDelayLogAgain(t *testing.T) {
 }
 
 func TestAPauseDefersWhatWasHeldAndKeepsItsPlace(t *testing.T) {
+	t.Parallel()
 	onBoth(t, "1/s", func(p *pool) {
 		w := p.work(1)[0]
 		p.send("acme", 5)
@@ -97,6 +101,7 @@ func TestAPauseDefersWhatWasHeldAndKeepsItsPlace(t *testing.T) {
 }
 
 func TestAPausedTenantDoesNotPinAPartition(t *testing.T) {
+	t.Parallel()
 	story(t, "500/s", func(p *pool) {
 		p.work(1)
 		p.pause("slow", true)
@@ -121,6 +126,7 @@ func TestAPausedTenantDoesNotPinAPartition(t *testing.T) {
 }
 
 func TestAFullDelayLogStopsIntakeAndSaysSo(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		w := p.work(1)[0]
 		p.pause("acme", true)
@@ -141,6 +147,7 @@ func TestAFullDelayLogStopsIntakeAndSaysSo(t *testing.T) {
 }
 
 func TestWhatOthersRemoveIsCountedAsLostAndNeverMisdelivered(t *testing.T) {
+	t.Parallel()
 	for name, remove := range map[string]func(p *pool){
 		"purged":    func(p *pool) { p.cluster.PurgeDelay() },
 		"recreated": func(p *pool) { p.cluster.RecreateDelay() },
@@ -167,6 +174,7 @@ func TestWhatOthersRemoveIsCountedAsLostAndNeverMisdelivered(t *testing.T) {
 }
 
 func TestAMessageTooLargeToWrapGoesByReference(t *testing.T) {
+	t.Parallel()
 	onBoth(t, "1/5s", func(p *pool) {
 		w := p.work(1)[0]
 		for range 3 {
@@ -192,6 +200,7 @@ func (p *pool) order(o store.Order) store.Answer {
 }
 
 func TestPeekShowsAndPurgeDropsWhatWaits(t *testing.T) {
+	t.Parallel()
 	onBoth(t, "1/h", func(p *pool) {
 		p.work(2)
 		p.send("acme", 5001)

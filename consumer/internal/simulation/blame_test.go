@@ -46,6 +46,7 @@ func (p *pool) requestsDuring(d time.Duration) int {
 }
 
 func TestProbesMovePastBadMessages(t *testing.T) {
+	t.Parallel()
 	for _, code := range []int{429, 500, 502} {
 		for bad, within := range map[int]time.Duration{1: 3 * time.Second, 20: 2 * time.Minute, 200: 3 * time.Hour} {
 			t.Run(fmt.Sprint(bad, " with ", code), func(t *testing.T) {
@@ -67,6 +68,7 @@ func TestProbesMovePastBadMessages(t *testing.T) {
 }
 
 func TestPromiseOnlyTheBadMessagesAreDeadLetters(t *testing.T) {
+	t.Parallel()
 	refusals := []error{status(502, 0), status(429, 0), status(429, time.Second), status(500, 0)}
 	for _, scope := range []delivery.Scope{delivery.ScopeTenant, delivery.ScopePool} {
 		t.Run(string(scope), func(t *testing.T) {
@@ -113,6 +115,7 @@ func secretLimit(every time.Duration, burst int, stated bool) func(*sinks.Messag
 }
 
 func TestPromiseARealRateLimitMakesNoDeadLetters(t *testing.T) {
+	t.Parallel()
 	type answer = func(*sinks.Message) (time.Duration, error)
 	atRandom := func(share float64) func(p *pool) answer {
 		return func(p *pool) answer {
@@ -145,6 +148,7 @@ func TestPromiseARealRateLimitMakesNoDeadLetters(t *testing.T) {
 }
 
 func TestAnEndpointThatRefusesEverythingKeepsItsBacklog(t *testing.T) {
+	t.Parallel()
 	for code, dead := range map[int]int{400: 9, 500: 0, 503: 0} {
 		t.Run(fmt.Sprint(code), func(t *testing.T) {
 			story(t, "100/s", func(p *pool) {
@@ -171,6 +175,7 @@ func TestAnEndpointThatRefusesEverythingKeepsItsBacklog(t *testing.T) {
 }
 
 func TestANewOwnerBlamesNoMessageForAnOutageThatItInherits(t *testing.T) {
+	t.Parallel()
 	for _, scope := range []delivery.Scope{delivery.ScopeTenant, delivery.ScopePool} {
 		t.Run(string(scope), func(t *testing.T) {
 			story(t, "10/s", func(p *pool) {
@@ -191,6 +196,7 @@ func TestANewOwnerBlamesNoMessageForAnOutageThatItInherits(t *testing.T) {
 }
 
 func TestAMessageThatFailsAsAnOutageBeginsIsNotBlamedForIt(t *testing.T) {
+	t.Parallel()
 	for _, scope := range []delivery.Scope{delivery.ScopeTenant, delivery.ScopePool} {
 		t.Run(string(scope), func(t *testing.T) {
 			story(t, "10/s", func(p *pool) {
@@ -211,6 +217,7 @@ func TestAMessageThatFailsAsAnOutageBeginsIsNotBlamedForIt(t *testing.T) {
 }
 
 func TestAWaitEndsWhenItsCauseChanges(t *testing.T) {
+	t.Parallel()
 	for name, change := range map[string]func(*pool){
 		"a new URL":    func(p *pool) { p.setRule(policy.Tenant, "acme", policy.Settings{URL: new("https://acme.example/new")}) },
 		"a new secret": func(p *pool) { p.setRule(policy.Tenant, "acme", policy.Settings{Secrets: []string{"whsec_c2VjcmV0"}}) },
@@ -236,6 +243,7 @@ func TestAWaitEndsWhenItsCauseChanges(t *testing.T) {
 }
 
 func TestAStrictLaneShowsWhatBlocksItUntilThatIsSkipped(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.setRule(policy.Tenant, "acme", policy.Settings{Concurrency: new(1)})
 		p.setAnswer(failing(status(502, 0), func(m *sinks.Message) bool { return idOf(m.Body) == 3 }))
@@ -258,6 +266,7 @@ func TestAStrictLaneShowsWhatBlocksItUntilThatIsSkipped(t *testing.T) {
 }
 
 func TestADeadSinkGetsAFewProbesHoweverManyWait(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		p.setAnswer(failing(errRefusedConnection, all))
 		p.work(1)
@@ -272,6 +281,7 @@ func TestADeadSinkGetsAFewProbesHoweverManyWait(t *testing.T) {
 }
 
 func TestTenantsOwnEndpointsSayNothingOfTheWorker(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		p.setRule(policy.Pattern, "t*", policy.Settings{URL: new("https://customer.example")})
 		p.setAnswer(failing(status(503, 0), all))
@@ -286,6 +296,7 @@ func TestTenantsOwnEndpointsSayNothingOfTheWorker(t *testing.T) {
 }
 
 func TestPromiseAThousandHangingEndpointsDelayNobodyElse(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		p.setRule(policy.Pattern, "hung*", policy.Settings{URL: new("https://customer.example")})
 		p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
@@ -309,6 +320,7 @@ func TestPromiseAThousandHangingEndpointsDelayNobodyElse(t *testing.T) {
 }
 
 func TestPromiseAnAccountThatIsBusyGetsOneProbeAtATime(t *testing.T) {
+	t.Parallel()
 	story(t, "5/s", func(p *pool) {
 		p.answerIn(200 * time.Millisecond)
 		p.work(3)

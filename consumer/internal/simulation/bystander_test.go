@@ -39,6 +39,7 @@ func (p *pool) tenantOn(shard int) string {
 }
 
 func TestLargeRequestsThatHangHoldUpNoNeighbour(t *testing.T) {
+	t.Parallel()
 	story(t, "50/s", func(p *pool) {
 		p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
 			if m.Tenant == "a" {
@@ -58,6 +59,7 @@ func TestLargeRequestsThatHangHoldUpNoNeighbour(t *testing.T) {
 }
 
 func TestADelayLogThatTakesNothingHoldsUpNoNeighbour(t *testing.T) {
+	t.Parallel()
 	for _, floods := range []int{1, 12} {
 		t.Run(fmt.Sprint(floods, " floods"), func(t *testing.T) {
 			story(t, "1/s", func(p *pool) {
@@ -118,6 +120,7 @@ func refusedShardStory(t *testing.T, script func(p *pool, w *worker, refusing *a
 }
 
 func TestAShardThatCannotBeStoredStopsNoOther(t *testing.T) {
+	t.Parallel()
 	refusedShardStory(t, func(p *pool, w *worker, refusing *atomic.Bool) {
 		time.Sleep(28 * time.Second)
 		for shard := 1; shard < 4; shard++ {
@@ -139,6 +142,7 @@ func TestAShardThatCannotBeStoredStopsNoOther(t *testing.T) {
 }
 
 func TestAShardThatCannotBeStoredIsHandedOverFromItsLastCommit(t *testing.T) {
+	t.Parallel()
 	for _, after := range []time.Duration{0, 5 * time.Second} {
 		refusedShardStory(t, func(p *pool, w *worker, refusing *atomic.Bool) {
 			time.Sleep(after)

@@ -49,6 +49,7 @@ func forTenantAndCap(t *testing.T, script func(p *pool, kind policy.Kind)) {
 }
 
 func TestDaysOf23And25Hours(t *testing.T) {
+	t.Parallel()
 	forTenantAndCap(t, func(p *pool, kind policy.Kind) {
 		p.setCalendar(kind, "10/day fixed", "America/New_York")
 		p.send("acme", 100)
@@ -62,6 +63,7 @@ func TestDaysOf23And25Hours(t *testing.T) {
 }
 
 func TestAMonthFollowsFebruary(t *testing.T) {
+	t.Parallel()
 	forTenantAndCap(t, func(p *pool, kind policy.Kind) {
 		p.setCalendar(kind, "10/month", "UTC")
 		p.send("acme", 100)
@@ -73,6 +75,7 @@ func TestAMonthFollowsFebruary(t *testing.T) {
 }
 
 func TestAChangeOfZoneInMidWindowGrantsNothing(t *testing.T) {
+	t.Parallel()
 	forTenantAndCap(t, func(p *pool, kind policy.Kind) {
 		p.setCalendar(kind, "10/day fixed", "UTC")
 		p.send("acme", 100)
@@ -93,6 +96,7 @@ func (p *pool) shown(tenant string) admin.Tenant {
 }
 
 func TestHoursThatCrossMidnight(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		p.setRule(policy.Tenant, "acme", policy.Settings{Timezone: new(calendar.Zone("Asia/Tokyo")), Hours: new(calendar.Hours("23:59-00:01"))})
 		opens := p.date("Jan 1 23:59 +09")
@@ -121,6 +125,7 @@ func TestHoursThatCrossMidnight(t *testing.T) {
 }
 
 func TestLiftingTheHoursSendsAtOnce(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.setRule(policy.Tenant, "acme", policy.Settings{Hours: new(calendar.Hours("09:00-17:00"))})
 		p.work(1)

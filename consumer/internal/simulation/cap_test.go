@@ -27,6 +27,7 @@ func together(scope checker.Scope) checker.Scope {
 
 // These are the rows of the table in docs/caps.md.
 func TestPromiseEachKindOfCapIsUsedAndKept(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		limit   checker.Limit
 		percent float64
@@ -73,6 +74,7 @@ func (p *pool) wantShares(limit checker.Limit, scope checker.Scope, parts ...flo
 }
 
 func TestPromiseACapIsDividedByWeightAcrossACrash(t *testing.T) {
+	t.Parallel()
 	limit := bucket(300, 300)
 	story(t, "unlimited", func(p *pool) {
 		p.setCap(spell(limit))
@@ -100,6 +102,7 @@ func TestPromiseACapIsDividedByWeightAcrossACrash(t *testing.T) {
 }
 
 func TestPromiseWhatOneTenantLeavesOfACapTheOthersUse(t *testing.T) {
+	t.Parallel()
 	limit := bucket(300, 300)
 	for _, workers := range []int{1, 3} {
 		t.Run(fmt.Sprint(workers, " workers"), func(t *testing.T) {
@@ -126,6 +129,7 @@ func TestPromiseWhatOneTenantLeavesOfACapTheOthersUse(t *testing.T) {
 }
 
 func TestPromiseTenantsDivideACapByWhatItCounts(t *testing.T) {
+	t.Parallel()
 	for _, limit := range []checker.Limit{bucket(600, 600), {Count: 200, Period: time.Second, Burst: 200, Messages: true}} {
 		t.Run(spell(limit), func(t *testing.T) {
 			story(t, "unlimited", func(p *pool) {
@@ -147,6 +151,7 @@ func TestPromiseTenantsDivideACapByWhatItCounts(t *testing.T) {
 
 // This is the contract at the top of docs/policies.md. All start at once, so that together they meet the cap.
 func TestPromiseAContractOfSeveralLimitsIsUsedInFull(t *testing.T) {
+	t.Parallel()
 	story(t, "500/min log requests + 90000/min log + 10000/day fixed requests", func(p *pool) {
 		limit := checker.Limit{Algorithm: checker.SlidingLog, Count: 2000, Period: time.Second, Messages: true}
 		p.setCap(spell(limit))
@@ -204,6 +209,7 @@ func (s farStore) UpdateCap(ctx context.Context, w store.WorkerID, update func([
 }
 
 func TestPromiseACapIsUsedWithPostgresFarAway(t *testing.T) {
+	t.Parallel()
 	limit := bucket(200, 200)
 	for _, workers := range []int{1, 3} {
 		for _, trip := range []time.Duration{25 * time.Millisecond, 50 * time.Millisecond, 100 * time.Millisecond} {
@@ -225,6 +231,7 @@ func TestPromiseACapIsUsedWithPostgresFarAway(t *testing.T) {
 }
 
 func TestPromiseACapOfRequestsAndTokensIsUsedUnderMixedCosts(t *testing.T) {
+	t.Parallel()
 	requests := checker.Limit{Count: 50, Period: time.Minute, Burst: 1, Messages: true}
 	tokens := checker.Limit{Count: 240_000, Period: time.Minute, Burst: 4000}
 	for name, c := range map[string]struct {

@@ -93,6 +93,7 @@ func (p *pool) longestWaitOf(class string) (longest time.Duration) {
 }
 
 func TestPromiseAModelsRateAndConcurrencyHoldThroughRestartsAndACrash(t *testing.T) {
+	t.Parallel()
 	limit := checker.Limit{Count: 500, Period: time.Minute, Burst: 9}
 	for name, c := range map[string]struct {
 		concurrency, each int
@@ -146,6 +147,7 @@ func TestPromiseAModelsRateAndConcurrencyHoldThroughRestartsAndACrash(t *testing
 }
 
 func TestPromiseAMessageFitsAllFourLevels(t *testing.T) {
+	t.Parallel()
 	for _, batches := range []bool{false, true} {
 		t.Run(fmt.Sprint("batches ", batches), func(t *testing.T) {
 			story(t, "40/s", func(p *pool) {
@@ -176,6 +178,7 @@ func TestPromiseAMessageFitsAllFourLevels(t *testing.T) {
 }
 
 func TestAMessageIsChargedToAllLevelsOrNone(t *testing.T) {
+	t.Parallel()
 	story(t, "30/day fixed", func(p *pool) {
 		p.shareCap("", "50/day fixed", 0)
 		p.shareCap("opus", "10/day fixed", 0)
@@ -200,6 +203,7 @@ func TestAMessageIsChargedToAllLevelsOrNone(t *testing.T) {
 }
 
 func TestAClassCapIsSettledAndOutlastsATemporaryRule(t *testing.T) {
+	t.Parallel()
 	story(t, "unlimited", func(p *pool) {
 		p.shareCap("opus", "1000/day fixed", 0)
 		p.setAnswer(func(*sinks.Message) (time.Duration, error) {
@@ -223,6 +227,7 @@ func TestAClassCapIsSettledAndOutlastsATemporaryRule(t *testing.T) {
 }
 
 func TestPromiseAClassCapIsDividedByWeightAndThenByPriority(t *testing.T) {
+	t.Parallel()
 	story(t, "unlimited", func(p *pool) {
 		p.shareCap("ad-*", "120/s", 0)
 		p.setClass("ad-urgent", policy.Settings{Priority: new(5)})
@@ -244,6 +249,7 @@ func TestPromiseAClassCapIsDividedByWeightAndThenByPriority(t *testing.T) {
 
 // The tenant's own bound and the cap have room at different times, and its other class takes all that it can.
 func TestACappedClassIsNotStarvedByItsTenantsOthers(t *testing.T) {
+	t.Parallel()
 	for name, s := range map[string]policy.Settings{
 		"a slow limit": {Limit: limits(t, "12/min")}, "a quick limit": {Limit: limits(t, "10/s")}, "one call at a time": {Concurrency: new(1)},
 	} {
@@ -268,6 +274,7 @@ func TestACappedClassIsNotStarvedByItsTenantsOthers(t *testing.T) {
 }
 
 func TestPromiseCheapMessagesOvertakeACostlyOneThatIsNotStarved(t *testing.T) {
+	t.Parallel()
 	const burst, costly = 6000, 3000 // which takes 30 s to save up
 	for _, class := range []string{"", "opus"} {
 		for _, workers := range []int{1, 2} {
@@ -297,6 +304,7 @@ func TestPromiseCheapMessagesOvertakeACostlyOneThatIsNotStarved(t *testing.T) {
 }
 
 func TestWhatIsTooLittleForACostlyMessageGoesToCheapOnes(t *testing.T) {
+	t.Parallel()
 	for _, workers := range []int{1, 2} {
 		t.Run(fmt.Sprint(workers, " workers"), func(t *testing.T) {
 			story(t, "unlimited", func(p *pool) {
@@ -319,6 +327,7 @@ func TestWhatIsTooLittleForACostlyMessageGoesToCheapOnes(t *testing.T) {
 }
 
 func TestPromiseAPoolsConcurrencyIsUsedAndDivided(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		concurrency int
 		least       float64
@@ -343,6 +352,7 @@ func TestPromiseAPoolsConcurrencyIsUsedAndDivided(t *testing.T) {
 }
 
 func TestTheCallsOfAWorkerThatIsCutOffStillCount(t *testing.T) {
+	t.Parallel()
 	story(t, "unlimited", func(p *pool) {
 		p.shareCap("", "", 10)
 		work := p.workFor(func(*sinks.Message) time.Duration { return 28 * time.Second })
@@ -363,6 +373,7 @@ func TestTheCallsOfAWorkerThatIsCutOffStillCount(t *testing.T) {
 
 // The provider secretly allows 60/s of that class, over all tenants.
 func TestPromiseAnAdaptiveCapFindsASecretLimit(t *testing.T) {
+	t.Parallel()
 	story(t, "unlimited", func(p *pool) {
 		p.edit(policy.Rule{Key: policy.Key{Kind: policy.Cap, Class: "opus"}, Settings: policy.Settings{Limit: limits(t, "200/s"), Adaptive: new(true)}})
 		secret := rate.NewLimiter(60, 60)
@@ -384,6 +395,7 @@ func TestPromiseAnAdaptiveCapFindsASecretLimit(t *testing.T) {
 }
 
 func TestAResetGivesBackWhatLimitsHaveCounted(t *testing.T) {
+	t.Parallel()
 	story(t, "10/day fixed", func(p *pool) {
 		p.setClass("ad", policy.Settings{Limit: limits(t, "4/day fixed")})
 		p.shareCap("", "27/day fixed", 0)
@@ -420,6 +432,7 @@ func TestAResetGivesBackWhatLimitsHaveCounted(t *testing.T) {
 }
 
 func TestClassesThatShareALaneDoNotEscapeACap(t *testing.T) {
+	t.Parallel()
 	story(t, "unlimited", func(p *pool) {
 		p.shareCap("ad-*", "5/day fixed", 0)
 		p.work(1)

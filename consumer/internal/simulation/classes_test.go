@@ -69,6 +69,7 @@ func (p *pool) class(tenant, class string) store.Tenant {
 }
 
 func TestPromiseCodesPassCampaignsInsideTheTenantsLimit(t *testing.T) {
+	t.Parallel()
 	onBoth(t, "20/s", func(p *pool) {
 		p.setClass("otp", policy.Settings{Priority: new(9)})
 		p.answerIn(30 * time.Millisecond)
@@ -114,6 +115,7 @@ func TestPromiseCodesPassCampaignsInsideTheTenantsLimit(t *testing.T) {
 }
 
 func TestAClassThatWaitsForACauseOfItsOwnHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
 	for cause, hold := range map[store.WaitingOn]func(p *pool){
 		store.WaitingOnLimit: func(p *pool) { p.setClass("held", policy.Settings{Limit: limits(p.t, "1/min"), Priority: new(9)}) },
 		store.WaitingOnHours: func(p *pool) {
@@ -141,6 +143,7 @@ func TestAClassThatWaitsForACauseOfItsOwnHoldsUpNoOther(t *testing.T) {
 }
 
 func TestQuotasOfATenantAndItsClassesOutlastHandOversAndCrashes(t *testing.T) {
+	t.Parallel()
 	onBoth(t, "20/s + 1000/day fixed", func(p *pool) {
 		p.setClass("campaign-*", policy.Settings{Limit: limits(p.t, "200/day fixed")})
 		p.work(2)
@@ -164,6 +167,7 @@ func TestQuotasOfATenantAndItsClassesOutlastHandOversAndCrashes(t *testing.T) {
 }
 
 func TestConcurrencyHoldsForEachClassAndForAllTogether(t *testing.T) {
+	t.Parallel()
 	story(t, "1000/s", func(p *pool) {
 		p.setRule(policy.Tenant, "acme", policy.Settings{Concurrency: new(5)})
 		p.setClass("narrow", policy.Settings{Concurrency: new(2), Priority: new(9)})
@@ -181,6 +185,7 @@ func TestConcurrencyHoldsForEachClassAndForAllTogether(t *testing.T) {
 }
 
 func TestACostlyClassIsNotStarvedByACheapOne(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.work(1)
 		p.sendClass("acme", "cheap", 2000)
@@ -194,6 +199,7 @@ func TestACostlyClassIsNotStarvedByACheapOne(t *testing.T) {
 }
 
 func TestPromiseClassesPastAThousandShareALane(t *testing.T) {
+	t.Parallel()
 	story(t, "200/s", func(p *pool) {
 		p.setClass("otp", policy.Settings{Priority: new(9)})
 		p.pause("acme", true)
@@ -225,6 +231,7 @@ func TestPromiseClassesPastAThousandShareALane(t *testing.T) {
 }
 
 func TestPromiseABusyAnswerCanHoldAClassOfAllTenants(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		tenants := names("t", 20)
 		p.work(3)
@@ -253,6 +260,7 @@ func TestPromiseABusyAnswerCanHoldAClassOfAllTenants(t *testing.T) {
 }
 
 func TestAPoolWithABacklogTakesOnClassesOnceItsOldWorkersHaveLeft(t *testing.T) {
+	t.Parallel()
 	onBoth(t, "20/s", func(p *pool) {
 		p.setRule(policy.Tenant, "acme", policy.Settings{Concurrency: new(1)})
 		classes := map[string]int{}
@@ -281,6 +289,7 @@ func TestAPoolWithABacklogTakesOnClassesOnceItsOldWorkersHaveLeft(t *testing.T) 
 }
 
 func TestPeekAndDeadLettersKnowClasses(t *testing.T) {
+	t.Parallel()
 	onBoth(t, "1/h", func(p *pool) {
 		p.setClass("b", policy.Settings{Priority: new(1)})
 		p.setAnswer(failing(errRejected, func(*sinks.Message) bool { return true }))
@@ -303,6 +312,7 @@ func TestPeekAndDeadLettersKnowClasses(t *testing.T) {
 }
 
 func TestPromiseACrowdedTenantsClassesKeepTheirLanesThroughAHandOver(t *testing.T) {
+	t.Parallel()
 	story(t, "1000/s", func(p *pool) {
 		p.setClass("c*", policy.Settings{Limit: limits(t, "1/day fixed")})
 		first := p.work(1)[0]

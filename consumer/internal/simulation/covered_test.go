@@ -15,6 +15,7 @@ func (p *pool) cover(key policy.Key, limit string, d time.Duration) {
 }
 
 func TestACoveredWindowStaysUsedUp(t *testing.T) {
+	t.Parallel()
 	tenant, plan, shared := policy.Key{Kind: policy.Tenant, Name: "acme"}, policy.Key{Kind: policy.Plan, Name: "gold"}, policy.Key{Kind: policy.Cap}
 	for _, c := range []struct{ lasting, cover policy.Key }{
 		{tenant, tenant},
@@ -43,6 +44,7 @@ func TestACoveredWindowStaysUsedUp(t *testing.T) {
 }
 
 func TestACoveredWindowGoesOnCounting(t *testing.T) {
+	t.Parallel()
 	forTenantAndCap(t, func(p *pool, kind policy.Kind) {
 		key := policy.Key{Kind: kind, Name: map[policy.Kind]string{policy.Tenant: "acme"}[kind]}
 		p.setRule(key.Kind, key.Name, policy.Settings{Limit: limits(t, "1000/day fixed")})

@@ -118,6 +118,7 @@ func etaStories() map[string]etaStory {
 
 // The ETA is read every 3 s, and each reading is held against the time at which the last message started.
 func TestPromiseEveryETAIsExactOrALowerBoundOrAbsent(t *testing.T) {
+	t.Parallel()
 	for name, c := range etaStories() {
 		t.Run(name, func(t *testing.T) {
 			story(t, c.limit, c.run, oneShard, func(s *setup) {

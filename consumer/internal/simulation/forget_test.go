@@ -37,6 +37,7 @@ func (p *pool) wantForgotten() {
 }
 
 func TestAForgottenTenantStaysForgotten(t *testing.T) {
+	t.Parallel()
 	answerLeaver := func(p *pool, answer func(*sinks.Message) (time.Duration, error)) {
 		p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
 			if m.Tenant == leaver {
@@ -108,6 +109,7 @@ func TestAForgottenTenantStaysForgotten(t *testing.T) {
 }
 
 func TestATenantThatKeepsSendingKeepsItsRules(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.pause(leaver, true)
 		p.work(1)
@@ -122,6 +124,7 @@ func TestATenantThatKeepsSendingKeepsItsRules(t *testing.T) {
 }
 
 func TestAWorkerThatSleptThroughAForgetLearnsOfIt(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.setRule(policy.Tenant, leaver, policy.Settings{Limit: limits(t, "1/day")})
 		p.setLimit("kept", "1/day")

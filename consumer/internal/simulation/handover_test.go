@@ -49,6 +49,7 @@ func (p busyPool) wantPause(since time.Time, least, most time.Duration) {
 }
 
 func TestPromiseAHandOverPausesUnderASecondAndRepeatsNothing(t *testing.T) {
+	t.Parallel()
 	onABusyPool(t, func(p busyPool) {
 		began := time.Now()
 		for _, w := range slices.Clone(p.workers) {
@@ -65,6 +66,7 @@ func TestPromiseAHandOverPausesUnderASecondAndRepeatsNothing(t *testing.T) {
 
 // The lead is the worst to lose, since on NATS it reads the source for all.
 func TestPromiseACrashPausesForALeaseAndRepeatsOnlyTheLastMoment(t *testing.T) {
+	t.Parallel()
 	for name, strike := range map[string]func(*worker){
 		"crash": (*worker).crash, "freeze": func(w *worker) { w.freeze(12 * time.Second) },
 	} {
@@ -96,6 +98,7 @@ func TestPromiseACrashPausesForALeaseAndRepeatsOnlyTheLastMoment(t *testing.T) {
 }
 
 func TestPromiseACrashForfeitsLittleOfAQuota(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		limit string
 		// forfeit is 4% of the quota or one message, whichever is more.
@@ -125,6 +128,7 @@ func TestPromiseACrashForfeitsLittleOfAQuota(t *testing.T) {
 }
 
 func TestACleanStopForfeitsNothing(t *testing.T) {
+	t.Parallel()
 	story(t, "1000/day fixed", func(p *pool) {
 		for range 5 {
 			w := p.work(1)[0]

@@ -15,6 +15,7 @@ func (w *worker) problems() string { return strings.Join(w.health.Problems(), "\
 
 // Each call is one that the backlog's way depends on. A call that hangs is given up after 15 s.
 func TestPromiseAWorkerThatIsStuckSaysWhyAndRecovers(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"Inbox.Append", "Delay.Append", "Delay.Read", "Runs", "Commit", "Rules", "UpdateCap"} {
 		for fault, within := range map[error]time.Duration{errLost: 3 * time.Second, errHang: 18 * time.Second} {
 			t.Run(fmt.Sprint(name, ": ", fault), func(t *testing.T) {
@@ -49,6 +50,7 @@ func TestPromiseAWorkerThatIsStuckSaysWhyAndRecovers(t *testing.T) {
 }
 
 func TestPromiseTheSinkIsDownWhenThreeTenantsHaveFailedForTenSeconds(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		p.setAnswer(failing(errBusy, func(m *sinks.Message) bool { return m.Tenant != "well" }))
 		w := p.work(1)[0]
@@ -68,6 +70,7 @@ func TestPromiseTheSinkIsDownWhenThreeTenantsHaveFailedForTenSeconds(t *testing.
 }
 
 func TestAProblemWithDeferringEndsWhenNothingIsLeftToDefer(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		w := p.work(1)[0]
 		p.breakCalls("Delay.Append", errLost)
@@ -81,6 +84,7 @@ func TestAProblemWithDeferringEndsWhenNothingIsLeftToDefer(t *testing.T) {
 }
 
 func TestAProblemWithReadingEndsWithAPurge(t *testing.T) {
+	t.Parallel()
 	story(t, "1/s", func(p *pool) {
 		w := p.work(1)[0]
 		p.send("acme", 50)
@@ -95,6 +99,7 @@ func TestAProblemWithReadingEndsWithAPurge(t *testing.T) {
 }
 
 func TestAProblemWithTheCapEndsWithTheCap(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		p.setCap("300/s")
 		w := p.work(1)[0]

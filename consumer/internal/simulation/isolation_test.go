@@ -15,6 +15,7 @@ const noWait = 50 * time.Millisecond
 // The flood is many times the buffer, and is on the quiet tenants' shard. The source gives it up in about a second,
 // the delay log needs 10 s to take it, and its limit 100 s to send it. Quiet tenants may wait for the first of these only.
 func TestPromiseAFloodDelaysOthersOnlyWhileTheSourceIsRead(t *testing.T) {
+	t.Parallel()
 	const flood = 10_000
 	limit, quiet := bucket(100, 100), names("quiet", 4)
 	floods := map[string]func(p *pool){
@@ -77,6 +78,7 @@ func (p *pool) sourceLag() int64 {
 }
 
 func TestPromiseATenantsTroubleIsItsOwn(t *testing.T) {
+	t.Parallel()
 	troubled, quiet, steady := names("troubled", 100), names("quiet", 4), bucket(50, 50)
 	answering := func(latency time.Duration, err error) func(*pool) {
 		return func(p *pool) {
@@ -120,6 +122,7 @@ func TestPromiseATenantsTroubleIsItsOwn(t *testing.T) {
 }
 
 func TestPromiseMemoryDoesNotFollowTheBacklog(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		p.work(1)
 		inMemory := func(backlog int) int64 {

@@ -9,6 +9,7 @@ import (
 )
 
 func TestAWorkerThatCannotFinishJoiningLeavesNoSession(t *testing.T) {
+	t.Parallel()
 	var refused atomic.Bool
 	refused.Store(true)
 	story(t, "10/s", func(p *pool) {

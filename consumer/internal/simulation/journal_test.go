@@ -12,6 +12,7 @@ import (
 func fewRows(s *setup) { s.engine.RowRate = 10 }
 
 func TestTheRowsOfManyQuietTenantsCatchUpExactly(t *testing.T) {
+	t.Parallel()
 	const tenants, rounds = 400, 5
 	for name, end := range map[string]func(*worker){"stop": (*worker).stop, "crash": (*worker).crash} {
 		t.Run(name, func(t *testing.T) {
@@ -41,6 +42,7 @@ func TestTheRowsOfManyQuietTenantsCatchUpExactly(t *testing.T) {
 }
 
 func TestOpenMessagesThatOnlyTheJournalKnowsAreCountedAsLost(t *testing.T) {
+	t.Parallel()
 	const tenants = 100
 	story(t, "100/s", func(p *pool) {
 		w := p.work(1)[0]

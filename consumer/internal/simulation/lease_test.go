@@ -8,6 +8,7 @@ import (
 )
 
 func TestAWorkerCutOffFromTheStoreStopsAndIsFenced(t *testing.T) {
+	t.Parallel()
 	onBoth(t, "10/s", func(p *pool) {
 		old := p.work(1)[0]
 		p.work(1)
@@ -33,6 +34,7 @@ func TestAWorkerCutOffFromTheStoreStopsAndIsFenced(t *testing.T) {
 }
 
 func TestAStoreOutageCostsAPauseAndNoDuplicates(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		workers := p.work(3)
 		for i := range 8 {
@@ -52,6 +54,7 @@ func TestAStoreOutageCostsAPauseAndNoDuplicates(t *testing.T) {
 }
 
 func TestShardsAreSpreadEvenlyAndMoveOnlyWhenNeeded(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		p.work(3)
 		before := p.view()
@@ -68,6 +71,7 @@ func TestShardsAreSpreadEvenlyAndMoveOnlyWhenNeeded(t *testing.T) {
 }
 
 func TestAStopCutsOffWhatOutlastsTheDrainTimeout(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		w := p.work(1)[0]
 		p.setAnswer(hang)

@@ -54,6 +54,7 @@ func (d newerDelay) Read(ctx context.Context, shard int, tenant string, offsets 
 }
 
 func TestARecordOfANewerFormatIsWaitedForAndNeverSkipped(t *testing.T) {
+	t.Parallel()
 	for log, sentMeanwhile := range map[string]int{"inbox": 0, "delay": 20} {
 		t.Run(log, func(t *testing.T) {
 			newer := map[string]*atomic.Bool{"inbox": {}, "delay": {}}
@@ -94,6 +95,7 @@ func TestARecordOfANewerFormatIsWaitedForAndNeverSkipped(t *testing.T) {
 }
 
 func TestAnInboxRecordThatWeirDidNotWriteIsSkipped(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		w := p.work(1)[0]
 		for _, junk := range []string{`{"hello": "world"}`, "\x01\xff", "\n"} {

@@ -13,6 +13,7 @@ import (
 
 // Purges, peeks, overflow, shadow mode and order keys, among hand-overs, must account for every message.
 func TestSeedsOfOperatorsOrders(t *testing.T) {
+	t.Parallel()
 	first, end := seeds(t)
 	for seed := first / 20; seed < end/20; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {

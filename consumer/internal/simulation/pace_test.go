@@ -9,6 +9,7 @@ import (
 )
 
 func TestTheSameFloodIsASurgeOnlyToADelayLogThatItWouldKeepBusy(t *testing.T) {
+	t.Parallel()
 	for latency, deferred := range map[time.Duration][2]int{0: {2500, 4000}, 30 * time.Millisecond: {100, 1500}} {
 		story(t, "10/s", func(p *pool) {
 			p.work(1)
@@ -40,6 +41,7 @@ func (p *pool) takeForEach(d time.Duration) {
 }
 
 func TestLargeMessagesDoNotMakeASlowSinkWorthWaitingFor(t *testing.T) {
+	t.Parallel()
 	story(t, "unlimited", func(p *pool) {
 		p.takeForEach(100 * time.Millisecond) // 32 tenants get 320 a second
 		p.work(1)
@@ -55,6 +57,7 @@ func TestLargeMessagesDoNotMakeASlowSinkWorthWaitingFor(t *testing.T) {
 }
 
 func TestABatchSinkIsWaitedForOnlyWhileItGetsThroughWhatIsHeld(t *testing.T) {
+	t.Parallel()
 	// 16 slots send 320 a second: 2,000 messages in 6 s, and 8,000 in 25.
 	for n, defers := range map[int]bool{2000: false, 8000: true} {
 		story(t, "unlimited", func(p *pool) {

@@ -37,6 +37,7 @@ func (s trapBatchSink) SendBatch(ctx context.Context, batch []sinks.Message) (in
 }
 
 func TestASinkThatPanicsFailsOneMessageAndNoOther(t *testing.T) {
+	t.Parallel()
 	for name, trap := range map[string]func() error{
 		"panic":     func() error { panic("no such customer") },
 		"exit":      func() error { runtime.Goexit(); return nil },

@@ -82,6 +82,7 @@ func TestPromiseAnEndpointThatIsDownForAWeekendGetsEveryEvent(t *testing.T) {
 }
 
 func TestAnEndpointThatKeepsFailingIsPausedAfterItsTime(t *testing.T) {
+	t.Parallel()
 	for name, answer := range map[string]func(*sinks.Message) (time.Duration, error){
 		"closed": failing(errRefusedConnection, all), "503": failing(status(503, 0), all), "500": failing(status(500, 0), all), "hung": hang,
 	} {
@@ -120,6 +121,7 @@ func TestAnEndpointThatKeepsFailingIsPausedAfterItsTime(t *testing.T) {
 }
 
 func TestBadMessagesAmongDeliveriesPauseNobody(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		p.setRule(policy.Pattern, "*", policy.Settings{PauseAfterSeconds: seconds(time.Minute), MaxAttempts: new(policy.UnlimitedAttempts)})
 		codes := map[string]int{"a": 500, "b": 502}
@@ -138,6 +140,7 @@ func TestBadMessagesAmongDeliveriesPauseNobody(t *testing.T) {
 }
 
 func TestAGoneEndpointIsPausedOnceTheStoreTakesTheRule(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.setAnswer(failing(status(410, 0), func(m *sinks.Message) bool { return m.Tenant == "gone" }))
 		p.breakCalls("EditRules", errLost)
@@ -156,6 +159,7 @@ func TestAGoneEndpointIsPausedOnceTheStoreTakesTheRule(t *testing.T) {
 }
 
 func TestAWorkerIsReadyAgainWhenAPauseThatFailedIsNoLongerNeeded(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.setAnswer(failing(status(410, 0), all))
 		p.breakCalls("EditRules", errLost)
@@ -171,6 +175,7 @@ func TestAWorkerIsReadyAgainWhenAPauseThatFailedIsNoLongerNeeded(t *testing.T) {
 }
 
 func TestPromiseNothingIsSentPastItsTimeToLive(t *testing.T) {
+	t.Parallel()
 	const ttl = 30 * time.Second
 	for name, hold := range map[string]func(p *pool){
 		"the limit": func(*pool) {},

@@ -7,6 +7,7 @@ import (
 )
 
 func TestAWaitingBacklogCausesNoReadsOrRows(t *testing.T) {
+	t.Parallel()
 	story(t, "1/day", func(p *pool) {
 		p.work(1)
 		for i := range 300 {
@@ -21,6 +22,7 @@ func TestAWaitingBacklogCausesNoReadsOrRows(t *testing.T) {
 }
 
 func TestASpentCapCausesNoReadsOrRows(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.setCap("100/day fixed")
 		p.work(1)
@@ -42,6 +44,7 @@ func TestASpentCapCausesNoReadsOrRows(t *testing.T) {
 }
 
 func TestAnIdleBacklogIsNotMovedAgainAndAgain(t *testing.T) {
+	t.Parallel()
 	story(t, "15/day fixed", func(p *pool) {
 		p.work(1)
 		for i := range 200 {
@@ -68,6 +71,7 @@ func TestAnIdleBacklogIsNotMovedAgainAndAgain(t *testing.T) {
 }
 
 func TestParkedLargeMessagesAreNotAllLoadedAtOnce(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.work(1)
 		p.pause("acme", true)

@@ -12,6 +12,7 @@ import (
 )
 
 func TestACostlyMessageGoesInItsTurnOrIsRefused(t *testing.T) {
+	t.Parallel()
 	story(t, "2/s + 50/min log", func(p *pool) {
 		p.work(1)
 		for _, cost := range []int64{1, 1, 5, 1, 51, 1} {
@@ -25,6 +26,7 @@ func TestACostlyMessageGoesInItsTurnOrIsRefused(t *testing.T) {
 }
 
 func TestOverflow(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		settings      policy.Settings
 		dead, dropped int64
@@ -53,6 +55,7 @@ func TestOverflow(t *testing.T) {
 }
 
 func TestAMessageOverflowsAtItsMaximumAge(t *testing.T) {
+	t.Parallel()
 	story(t, "1/h", func(p *pool) {
 		p.setRule(policy.Tenant, "acme", policy.Settings{MaxAgeSeconds: new(int64(60))})
 		p.work(1)
@@ -64,6 +67,7 @@ func TestAMessageOverflowsAtItsMaximumAge(t *testing.T) {
 }
 
 func TestALoweredMaximumCutsAWaitingBacklog(t *testing.T) {
+	t.Parallel()
 	story(t, "1/h", func(p *pool) {
 		p.work(1)
 		p.send("acme", 1001)
@@ -76,6 +80,7 @@ func TestALoweredMaximumCutsAWaitingBacklog(t *testing.T) {
 }
 
 func TestShadowModeDeliversAtOnceAndCounts(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		p.setRule(policy.Tenant, "acme", policy.Settings{Shadow: new(true)})
 		p.work(1)
@@ -86,6 +91,7 @@ func TestShadowModeDeliversAtOnceAndCounts(t *testing.T) {
 }
 
 func TestAKeyWaitsOnlyForItself(t *testing.T) {
+	t.Parallel()
 	story(t, "unlimited", func(p *pool) {
 		p.setAnswer(failing(errFailed, func(m *sinks.Message) bool { return idOf(m.Body) == 0 && m.Attempt < 3 }))
 		p.work(1)
@@ -105,6 +111,7 @@ func TestAKeyWaitsOnlyForItself(t *testing.T) {
 }
 
 func TestOtherKeysPassUpTo1024WaitingMessages(t *testing.T) {
+	t.Parallel()
 	for waiting, passed := range map[int]int{1023: 1, 1025: 0} {
 		story(t, "unlimited", func(p *pool) {
 			p.setAnswer(failing(errFailed, func(m *sinks.Message) bool { return idOf(m.Body) == 0 }))
@@ -120,6 +127,7 @@ func TestOtherKeysPassUpTo1024WaitingMessages(t *testing.T) {
 }
 
 func TestKeysPassEachOtherInABacklogToo(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.setAnswer(failing(errFailed, func(m *sinks.Message) bool { return idOf(m.Body) == 0 }))
 		p.work(1)
@@ -139,6 +147,7 @@ func TestKeysPassEachOtherInABacklogToo(t *testing.T) {
 }
 
 func TestShadowModeIgnoresTheCap(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.setCap("10/day fixed")
 		p.setRule(policy.Tenant, "shadow", policy.Settings{Shadow: new(true)})
@@ -155,6 +164,7 @@ func TestShadowModeIgnoresTheCap(t *testing.T) {
 }
 
 func TestAMaximumLoweredWhileNobodyRunsIsApplied(t *testing.T) {
+	t.Parallel()
 	story(t, "1/h", func(p *pool) {
 		w := p.work(1)[0]
 		p.send("acme", 1001)
@@ -169,6 +179,7 @@ func TestAMaximumLoweredWhileNobodyRunsIsApplied(t *testing.T) {
 
 // Virtual time stands still while the loop spins, so a failure here is a hang.
 func TestAnExpiredMessageBehindAnUnreadOneDoesNotSpinTheLoop(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.setAnswer(failing(errFailed, func(m *sinks.Message) bool { return idOf(m.Body) == 0 }))
 		p.work(1)

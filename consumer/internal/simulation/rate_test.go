@@ -14,6 +14,7 @@ import (
 func sixteenShards(s *setup) { s.broker.Shards = 16 }
 
 func TestPromiseThirtyTenantsOnThreeWorkersUseTheirLimits(t *testing.T) {
+	t.Parallel()
 	limit := bucket(20, 5)
 	onBoth(t, spell(limit), func(p *pool) {
 		p.setRule(policy.Pattern, "t*", policy.Settings{Concurrency: new(1)})
@@ -39,6 +40,7 @@ func (p *pool) wantEachOnceInOrder() {
 
 // The first limit of each case binds. The checker knows that a sliding window is due one less than its count.
 func TestPromiseEachAlgorithmIsUsedAndKept(t *testing.T) {
+	t.Parallel()
 	daily := checker.Limit{Algorithm: checker.FixedWindow, Count: 1_000_000, Period: 24 * time.Hour}
 	for _, c := range []struct {
 		limits []checker.Limit
@@ -80,6 +82,7 @@ func TestPromiseEachAlgorithmIsUsedAndKept(t *testing.T) {
 }
 
 func TestTheStricterOfTwoLimitsHolds(t *testing.T) {
+	t.Parallel()
 	story(t, "20/s + 500/h log", func(p *pool) {
 		p.work(1)
 		p.send("acme", 600)
@@ -91,6 +94,7 @@ func TestTheStricterOfTwoLimitsHolds(t *testing.T) {
 
 // Each change comes at another point between two commits, whose answers tell a worker of it.
 func TestPromiseANewLimitReachesTheBacklogInASecondWithNoFreshBurst(t *testing.T) {
+	t.Parallel()
 	slow, fast := bucket(10, 10), bucket(150, 150)
 	onBoth(t, spell(slow), func(p *pool) {
 		p.work(3)
@@ -114,6 +118,7 @@ func TestPromiseANewLimitReachesTheBacklogInASecondWithNoFreshBurst(t *testing.T
 
 // Each change turns the backlog on or off.
 func TestPromiseEveryKindOfRuleReachesTheBacklogInASecond(t *testing.T) {
+	t.Parallel()
 	const tenant, off = "acme:sms", "1/week"
 	on := bucket(50, 50)
 	story(t, off, func(p *pool) {
@@ -163,6 +168,7 @@ func TestPromiseEveryKindOfRuleReachesTheBacklogInASecond(t *testing.T) {
 }
 
 func TestPromiseTheETAIsWhenTheLastMessageStarts(t *testing.T) {
+	t.Parallel()
 	byLimit := func(limit string) func(*pool) { return func(p *pool) { p.setLimit("acme", limit) } }
 	for name, c := range map[string]struct {
 		slow func(p *pool)

@@ -29,6 +29,7 @@ func (p *pool) outcomes() map[int][]receipt.Outcome {
 }
 
 func TestEveryOutcomeLeavesAReceipt(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		p.setRule(policy.Tenant, "acme", policy.Settings{Concurrency: new(1)})
 		answers := []error{
@@ -57,6 +58,7 @@ func TestEveryOutcomeLeavesAReceipt(t *testing.T) {
 }
 
 func TestPromiseWhileReceiptsCannotBeStoredNothingIsSentOrRepeated(t *testing.T) {
+	t.Parallel()
 	for fault, stopsIn := range map[error]time.Duration{errLost: 100 * time.Millisecond, errHang: 2100 * time.Millisecond} {
 		t.Run(fault.Error(), func(t *testing.T) {
 			story(t, "100/s", func(p *pool) {
@@ -83,6 +85,7 @@ func TestPromiseWhileReceiptsCannotBeStoredNothingIsSentOrRepeated(t *testing.T)
 }
 
 func TestACrashRepeatsACallRatherThanLoseItsAnswer(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.answerIn(time.Second)
 		w := p.work(1)[0]
@@ -101,6 +104,7 @@ func TestACrashRepeatsACallRatherThanLoseItsAnswer(t *testing.T) {
 }
 
 func TestACallThatIsCutOffLeavesAReceipt(t *testing.T) {
+	t.Parallel()
 	for name, successors := range map[string]int{"its own": 0, "lent": 1} {
 		t.Run(name, func(t *testing.T) {
 			story(t, "10/s", func(p *pool) {
@@ -119,6 +123,7 @@ func TestACallThatIsCutOffLeavesAReceipt(t *testing.T) {
 }
 
 func TestAnEndpointThatIsGoneIsPaused(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.setAnswer(failing(status(410, 0), all))
 		p.work(1)

@@ -26,6 +26,7 @@ func replayInto(p *pool, rule policy.Settings) {
 }
 
 func TestAReplayNeitherOverflowsNorCrowdsOutNewMessages(t *testing.T) {
+	t.Parallel()
 	story(t, "5/s", func(p *pool) {
 		replayInto(p, policy.Settings{MaxBacklog: new(int64(10))})
 		p.send("acme", 30)
@@ -39,6 +40,7 @@ func TestAReplayNeitherOverflowsNorCrowdsOutNewMessages(t *testing.T) {
 }
 
 func TestAReplayThatGrowsTooOldIsADeadLetterAgain(t *testing.T) {
+	t.Parallel()
 	story(t, "5/s", func(p *pool) {
 		replayInto(p, policy.Settings{MaxAgeSeconds: new(int64(10))})
 		time.Sleep(time.Minute)

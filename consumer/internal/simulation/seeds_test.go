@@ -36,6 +36,7 @@ func seeds(t *testing.T) (first, end uint64) {
 
 // TestSeeds also fails if a kind of situation has become rare, since the seeds would then pass without testing it.
 func TestSeeds(t *testing.T) {
+	t.Parallel()
 	const oneIn = 50
 	var mu sync.Mutex
 	ran, reached := 0, map[string]int{}

@@ -56,6 +56,7 @@ func (p *pool) wantEachUsed(tenants []string, used map[string]int64, allowed, bu
 }
 
 func TestPromiseTenantsGetTheCallsThatTheirBudgetsAllow(t *testing.T) {
+	t.Parallel()
 	story(t, "100000/day fixed delivered", func(p *pool) {
 		tenants := names("t", 200)
 		if !fullSize() {
@@ -70,6 +71,7 @@ func TestPromiseTenantsGetTheCallsThatTheirBudgetsAllow(t *testing.T) {
 }
 
 func TestPromiseARateOfTokensIsUsedAsTheySettle(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		limit   string
 		latency time.Duration
@@ -98,6 +100,7 @@ func TestPromiseARateOfTokensIsUsedAsTheySettle(t *testing.T) {
 
 // Each round of calls uses a twentieth of what a window has left, so a window needs 60 rounds to reach 95%.
 func TestPromiseACapOfTokensIsUsedAsTheySettle(t *testing.T) {
+	t.Parallel()
 	for limit, latency := range map[string]time.Duration{"600000/min burst=600000": time.Second, "600000/min fixed": 300 * time.Millisecond} {
 		t.Run(limit, func(t *testing.T) {
 			story(t, "unlimited", func(p *pool) {
@@ -127,6 +130,7 @@ func ownOrShared(t *testing.T, limit string, script func(p *pool)) {
 var errNoConnection = reply{&sinks.BusyError{Err: errors.New("connection refused")}, delivery.Answer{Unsent: true}}
 
 func TestRefusedConnectionsSpendNothing(t *testing.T) {
+	t.Parallel()
 	ownOrShared(t, "10/day fixed", func(p *pool) {
 		p.setAnswer(failing(errNoConnection, func(*sinks.Message) bool { return true }))
 		p.work(2)
@@ -141,6 +145,7 @@ func TestRefusedConnectionsSpendNothing(t *testing.T) {
 }
 
 func TestOneTenantsRefusedConnectionsLeaveTheCapToOthers(t *testing.T) {
+	t.Parallel()
 	story(t, "unlimited", func(p *pool) {
 		p.setCap("10/day fixed")
 		p.setRule(policy.Default, "", policy.Settings{Limit: limits(t, "unlimited"), Concurrency: new(10)})
@@ -164,6 +169,7 @@ func TestOneTenantsRefusedConnectionsLeaveTheCapToOthers(t *testing.T) {
 }
 
 func TestRefusalsSpendALimitAndNotABudget(t *testing.T) {
+	t.Parallel()
 	overloaded := reply{&sinks.BusyError{Err: errors.New("status 529")}, delivery.Answer{Status: 529}}
 	for limit, delivered := range map[string]int{"20000/day fixed": 0, "20000/day fixed delivered": 5} {
 		t.Run(limit, func(t *testing.T) {
@@ -181,6 +187,7 @@ func TestRefusalsSpendALimitAndNotABudget(t *testing.T) {
 }
 
 func TestADebtOutlastsItsWorker(t *testing.T) {
+	t.Parallel()
 	for name, end := range map[string]func(*worker){"stop": (*worker).stop, "crash": (*worker).crash} {
 		t.Run(name, func(t *testing.T) {
 			ownOrShared(t, "1000/day fixed", func(p *pool) {
@@ -204,6 +211,7 @@ func TestADebtOutlastsItsWorker(t *testing.T) {
 
 // The calls that a crash cuts off stay spent at their estimates, and so does what was prepaid.
 func TestACrashKeepsWhatWasSettled(t *testing.T) {
+	t.Parallel()
 	ownOrShared(t, "200000/day fixed delivered", func(p *pool) {
 		const inFlight, prepaid = 4, 4
 		p.setRule(policy.Tenant, "acme", policy.Settings{Concurrency: new(inFlight)})
@@ -220,6 +228,7 @@ func TestACrashKeepsWhatWasSettled(t *testing.T) {
 
 // What comes back late was refilled long ago, so it must not add to the next burst.
 func TestALateRefundAllowsNoSecondBurst(t *testing.T) {
+	t.Parallel()
 	limit := checker.Limit{Count: 2, Period: time.Second, Burst: 10}
 	ownOrShared(t, spell(limit)+" delivered", func(p *pool) {
 		p.setRule(policy.Tenant, "acme", policy.Settings{Concurrency: new(100), MaxAttempts: new(policy.Attempts(1))})
@@ -245,6 +254,7 @@ func fullSize() bool { return os.Getenv("WEIR_TEST_FULL") != "" }
 
 // What is left of the budget would cover what the last prompts will use, but not what each must reserve.
 func TestTheETAWaitsForRoomForAnEstimate(t *testing.T) {
+	t.Parallel()
 	story(t, "5000/min log delivered", func(p *pool) {
 		p.complete(100 * time.Millisecond)
 		p.work(1)

@@ -40,6 +40,7 @@ func (p *pool) countRequests() int {
 }
 
 func TestConcurrencyOneKeepsOrderThroughRetries(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.setRule(policy.Tenant, "acme", policy.Settings{Concurrency: new(1)})
 		p.setAnswer(failing(errFailed, func(m *sinks.Message) bool { return idOf(m.Body) == 2 && m.Attempt < 4 }))
@@ -54,6 +55,7 @@ func TestConcurrencyOneKeepsOrderThroughRetries(t *testing.T) {
 }
 
 func TestABadMessageDoesNotHoldUpItsLane(t *testing.T) {
+	t.Parallel()
 	story(t, "50/s", func(p *pool) {
 		p.setAnswer(failing(errFailed, func(m *sinks.Message) bool { return idOf(m.Body)%100 == 0 }))
 		w := p.work(1)[0]
@@ -72,6 +74,7 @@ func TestABadMessageDoesNotHoldUpItsLane(t *testing.T) {
 
 // Ten attempts have 243 s of waits between them, each give or take a quarter.
 func TestAFailingMessageIsADeadLetterAfterAboutFourMinutes(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		p.setAnswer(failing(errFailed, func(*sinks.Message) bool { return true }))
 		p.work(1)
@@ -84,6 +87,7 @@ func TestAFailingMessageIsADeadLetterAfterAboutFourMinutes(t *testing.T) {
 }
 
 func TestAHangingRequestFreesItsSlotAtTheTimeOut(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		p.setAnswer(hang)
 		p.work(1)
@@ -97,6 +101,7 @@ func TestAHangingRequestFreesItsSlotAtTheTimeOut(t *testing.T) {
 }
 
 func TestARejectedMessageIsADeadLetterAndReplaysAtTheTail(t *testing.T) {
+	t.Parallel()
 	story(t, "1/s", func(p *pool) {
 		p.setAnswer(failing(errRejected, func(m *sinks.Message) bool { return idOf(m.Body) == 0 }))
 		p.work(2)
@@ -115,6 +120,7 @@ func TestARejectedMessageIsADeadLetterAndReplaysAtTheTail(t *testing.T) {
 }
 
 func TestRetryAfterIsObeyedAcrossAHandOver(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		w := p.work(1)[0]
 		p.setAnswer(failing(&sinks.BusyError{Err: errFailed, RetryAfter: 30 * time.Second}, func(*sinks.Message) bool { return true }))
@@ -132,6 +138,7 @@ func TestRetryAfterIsObeyedAcrossAHandOver(t *testing.T) {
 }
 
 func TestASinkThatIsDownGetsOnlyProbesAndMakesNoDeadLetters(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		w := p.work(1)[0]
 		p.setAnswer(failing(errBusy, func(*sinks.Message) bool { return true }))
@@ -158,6 +165,7 @@ func TestASinkThatIsDownGetsOnlyProbesAndMakesNoDeadLetters(t *testing.T) {
 }
 
 func TestSlotsAreSharedByWeight(t *testing.T) {
+	t.Parallel()
 	story(t, "unlimited", func(p *pool) {
 		p.setRule(policy.Tenant, "heavy", policy.Settings{Weight: new(3)})
 		p.setAnswer(func(*sinks.Message) (time.Duration, error) {
@@ -173,6 +181,7 @@ func TestSlotsAreSharedByWeight(t *testing.T) {
 }
 
 func TestABatchThatFailsMidwayKeepsOrder(t *testing.T) {
+	t.Parallel()
 	story(t, "unlimited", func(p *pool) {
 		p.setAnswer(failing(errFailed, func(m *sinks.Message) bool { return idOf(m.Body)%70 == 5 && m.Attempt == 1 }))
 		p.work(1)
@@ -184,6 +193,7 @@ func TestABatchThatFailsMidwayKeepsOrder(t *testing.T) {
 }
 
 func TestOneRefusalDoesNotQueueALaneBehindHangingProbes(t *testing.T) {
+	t.Parallel()
 	story(t, "20/s", func(p *pool) {
 		var refuse atomic.Bool
 		p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
@@ -211,6 +221,7 @@ func TestOneRefusalDoesNotQueueALaneBehindHangingProbes(t *testing.T) {
 }
 
 func TestHangingLargeMessagesLeaveMemoryForOthers(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
 			if m.Tenant == "well" {
@@ -233,6 +244,7 @@ func TestHangingLargeMessagesLeaveMemoryForOthers(t *testing.T) {
 }
 
 func TestAWorkerThatIsMerelyBehindDefersNothing(t *testing.T) {
+	t.Parallel()
 	story(t, "unlimited", func(p *pool) {
 		// A batch takes 5 ms a message, so 32 slots send 6,400 a second.
 		var tenant string

@@ -39,6 +39,7 @@ func (p *pool) mostAtOnce(counts func(r request) bool) (most int) {
 }
 
 func TestPromiseAHandOverDuringSlowCallsRepeatsNoneAndStallsNoBystander(t *testing.T) {
+	t.Parallel()
 	for name, change := range map[string]func(p *pool, workers []*worker){
 		"a worker is added": func(p *pool, _ []*worker) { p.work(1) },
 		"one is stopped":    func(_ *pool, workers []*worker) { workers[0].stop() },
@@ -84,6 +85,7 @@ func TestPromiseAHandOverDuringSlowCallsRepeatsNoneAndStallsNoBystander(t *testi
 }
 
 func TestALentCallIsMadeAgainIfItsWorkerDiesOrCutsItOff(t *testing.T) {
+	t.Parallel()
 	for name, end := range map[string]func(*worker){"dies": (*worker).crash, "cuts it off": (*worker).stop} {
 		t.Run(name, func(t *testing.T) {
 			story(t, "10/s", func(p *pool) {
@@ -105,6 +107,7 @@ func TestALentCallIsMadeAgainIfItsWorkerDiesOrCutsItOff(t *testing.T) {
 }
 
 func TestALentCallIsSettledAndItsStatedWaitObeyed(t *testing.T) {
+	t.Parallel()
 	story(t, "100/day fixed", func(p *pool) {
 		p.setRule(policy.Tenant, "cheap", policy.Settings{Concurrency: new(1)})
 		p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
@@ -130,6 +133,7 @@ func TestALentCallIsSettledAndItsStatedWaitObeyed(t *testing.T) {
 }
 
 func TestALoanEndsThoughAnEarlierMessageOfItsLaneWaits(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
 			if idOf(m.Body) == 0 {
@@ -151,6 +155,7 @@ func TestALoanEndsThoughAnEarlierMessageOfItsLaneWaits(t *testing.T) {
 
 // The second may be stopped before the first has lent its calls, before it has taken them on, or after.
 func TestTheLastWorkersFinishTheirCallsThemselves(t *testing.T) {
+	t.Parallel()
 	for apart := 100 * time.Millisecond; apart < 1500*time.Millisecond; apart += 110 * time.Millisecond {
 		t.Run(apart.String(), func(t *testing.T) {
 			story(t, "10/s", func(p *pool) {

@@ -9,6 +9,7 @@ import (
 )
 
 func TestATenantWithoutAURLWaitsForOne(t *testing.T) {
+	t.Parallel()
 	story(t, "100/s", func(p *pool) {
 		p.work(2)
 		p.send("acme", 5)

@@ -35,6 +35,7 @@ func (p *pool) waitingOn(cause store.WaitingOn) int64 {
 }
 
 func TestTheVerdictFollowsThePool(t *testing.T) {
+	t.Parallel()
 	story(t, "1/s", func(p *pool) {
 		p.wantVerdict("trouble workers")
 		p.work(2)
@@ -62,6 +63,7 @@ func TestTheVerdictFollowsThePool(t *testing.T) {
 }
 
 func TestASlowOrRefusingEndpointNeedsALook(t *testing.T) {
+	t.Parallel()
 	story(t, "50/s", func(p *pool) {
 		p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
 			switch m.Tenant {
@@ -80,6 +82,7 @@ func TestASlowOrRefusingEndpointNeedsALook(t *testing.T) {
 }
 
 func TestLagHasAHistoryThatNobodyHasToWatch(t *testing.T) {
+	t.Parallel()
 	story(t, "unlimited", func(p *pool) {
 		service := admin.New(p.store)
 		ctx, cancel := context.WithCancel(p.t.Context())

@@ -34,6 +34,7 @@ func (s distantStore) Orders(ctx context.Context) ([]store.Order, error) {
 }
 
 func TestAWorkerResumesWhileRulesKeepChanging(t *testing.T) {
+	t.Parallel()
 	story(t, "10/s", func(p *pool) {
 		w := p.work(1)[0]
 		p.send("acme", 1000)
@@ -57,6 +58,7 @@ func TestAWorkerResumesWhileRulesKeepChanging(t *testing.T) {
 }
 
 func TestAMachineThatWasSuspendedPastItsLeaseSendsNothing(t *testing.T) {
+	t.Parallel()
 	// A suspended machine's monotonic clock stands still. Only its wall clock is set right when it wakes.
 	var asleep atomic.Int64
 	story(t, "10/s", func(p *pool) {
