@@ -1,8 +1,8 @@
 package consumer
 
 import (
-	"encoding/base64"
 	"bytes"
+	"encoding/base64"
 	"fmt"
 	"log/slog"
 	"os"

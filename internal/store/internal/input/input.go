@@ -22,8 +22,9 @@ const (
 	// FreedBlobLifetime is how long a freed blob's ID is remembered.
 	FreedBlobLifetime = 7 * 24 * time.Hour
 	// ClassLifetime is how long Prune keeps the row of a class that is idle and past its KeepUntil.
+	ClassLifetime = 7 * 24 * time.Hour
 	// UnlistedClassLifetime is the same past a tenant's first store.MaxClasses.
-	ClassLifetime, UnlistedClassLifetime = 7 * 24 * time.Hour, time.Minute
+	UnlistedClassLifetime = time.Minute
 	// MaxReplays is the most that one call of Replays returns.
 	MaxReplays = 1000
 
