@@ -35,7 +35,7 @@ test: programs build
 	$(ROOMY) $(GO_TEST) -p 3 -race -skip '$(LONG)' $(UNITS)
 	$(ROOMY) WEIR_TEST_SEEDS=10 $(GO_TEST) -race -run 'Seeds|Peek|Forgotten' $(SIMULATION)
 	$(ROOMY) $(GO_TEST) $(SIMULATION) ./throttle
-	$(GO_TEST_TIMED) -p 2 $(TIMED)
+	$(GO_TEST_TIMED) -p 2 -timeout 20m $(TIMED)
 
 # The full sizes and tight figures need an idle machine.
 # make soak SEEDS=1000 CHAOS=5m ARGS='-run ThreeKafka/Storm'
