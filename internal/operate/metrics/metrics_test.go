@@ -394,6 +394,7 @@ func TestDocsListEveryMetric(t *testing.T) {
 		limit := &throttle.Limits{{Count: 1, Period: time.Second}}
 		rules := []policy.Rule{
 			{Key: policy.Key{Kind: policy.Default}, Settings: policy.Settings{Limit: limit}},
+			{Key: policy.Key{Kind: policy.Default, Class: "otp"}, Settings: policy.Settings{Limit: limit}},
 			{Key: policy.Key{Kind: policy.Cap}, Settings: policy.Settings{Limit: limit, Concurrency: new(1)}},
 		}
 		if err := s.EditRules(t.Context(), "test", rules); err != nil {

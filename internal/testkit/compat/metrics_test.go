@@ -34,7 +34,8 @@ func busyStore(t *testing.T) store.Store {
 	})
 	rule := policy.Rule{Key: policy.Key{Kind: policy.Default}, Settings: policy.Settings{Limit: new(limits(t, "1/s"))}}
 	shared := policy.Rule{Key: policy.Key{Kind: policy.Cap, Class: "otp"}, Settings: policy.Settings{Limit: rule.Settings.Limit, Concurrency: new(1)}}
-	ok(t, s.EditRules(t.Context(), "test", []policy.Rule{rule, shared}))
+	class := policy.Rule{Key: policy.Key{Kind: policy.Default, Class: "otp"}, Settings: rule.Settings}
+	ok(t, s.EditRules(t.Context(), "test", []policy.Rule{rule, shared, class}))
 	return s
 }
 
