@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -52,7 +53,7 @@ func Start(t testing.TB) *Cluster {
 // StartFake starts three kfake brokers. It is for tests that need Fake, Stop or Restart.
 func StartFake(t testing.TB, opts ...kfake.Opt) *Cluster {
 	t.Helper()
-	opts = append([]kfake.Opt{kfake.DataDir(t.TempDir())}, opts...)
+	opts = append([]kfake.Opt{kfake.DataDir(t.TempDir()), kfake.ListenFn(listenApart)}, opts...)
 	fake, err := kfake.NewCluster(opts...)
 	if err != nil {
 		t.Fatalf("start kfake: %v", err)
@@ -65,6 +66,14 @@ func StartFake(t testing.TB, opts ...kfake.Opt) *Cluster {
 	c.fake, c.opts, c.own = fake, append(opts, kfake.Ports(ports...)), true
 	t.Cleanup(c.Stop)
 	return c
+}
+
+// listenApart avoids the system's choice of ports. It gives those of a stopped fake to another test's, which would answer in its place.
+func listenApart(network, address string) (net.Listener, error) {
+	if strings.HasSuffix(address, ":0") {
+		address = freeAddress()
+	}
+	return net.Listen(network, address)
 }
 
 func attach(t testing.TB, brokers []string) *Cluster {
@@ -107,7 +116,7 @@ func (c *Cluster) Restart() {
 		c.t.Fatal("only kfake can be restarted: use StartFake")
 	}
 	c.Stop()
-	// Another process's outgoing connection may hold one of the ports for a moment.
+	// Another process may hold one of the ports for a moment.
 	c.until("restart kfake", func() (err error) {
 		c.fake, err = kfake.NewCluster(c.opts...)
 		return err
