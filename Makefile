@@ -46,11 +46,12 @@ soak: programs build
 	WEIR_TEST_FULL=1 WEIR_TEST_CHAOS=$(CHAOS) $(GO_TEST_TIMED) -p 1 -v -timeout 4h ./integration/... $(ARGS)
 	WEIR_TEST_FULL=1 $(GO_TEST_TIMED) -v -timeout 4h -run '^$$' -bench . -benchtime=1x -p 1 ./integration ./integration/endpoints
 
-# Needs an idle Linux machine. WEIR_BENCH_SCALE scales the message counts, and WEIR_BENCH_PROFILE names a directory for profiles.
-# make bench BENCH='Defer|Drain' ARGS='-skip Kafka'
+# Needs an idle Linux machine. WEIR_BENCH_SCALE scales the message counts, WEIR_BENCH_RUNS replaces the three runs
+# of each figure, and WEIR_BENCH_PROFILE names a directory for profiles.
+# WEIR_BENCH_RUNS=1 make bench BENCH='Defer|Drain' ARGS='-skip Kafka'
 BENCH ?= .
 bench: programs build
-	go test -run '^$$' -bench Contended ./throttle
+	$(if $(filter .,$(BENCH)),$(GO_TEST) -run '^$$' -bench Contended ./throttle)
 	WEIR_BENCH_PROFILE='$(abspath $(WEIR_BENCH_PROFILE))' \
 		$(GO_TEST_TIMED) -run '^$$' -bench '$(BENCH)' -benchtime=1x -timeout 2h ./integration/bench $(ARGS)
 

@@ -3,6 +3,8 @@ package bench
 import (
 	"context"
 	"errors"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -10,8 +12,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/integration/internal/rig"
@@ -35,9 +35,13 @@ type broker interface {
 	server() process
 	env() []string
 	producer() producer
-	// appended returns how many records the log was ever given: 0 if it does not exist yet.
+	// filler is the cheapest producer, for a source that nobody else publishes to meanwhile.
+	filler() producer
+	// appended returns how many records the log was ever given. A record of the delay log may hold many messages.
 	appended(log) int
-	// read visits what the log holds. Only NATS knows when it was stored.
+	// diskBytes returns the size of the files that hold the log's records.
+	diskBytes(log) int64
+	// read visits what a target holds.
 	read(l log, visit func(body []byte, stored time.Time))
 	// startBaseline starts the "copy" of n messages, or the "throttle" at n a second, into baselineLog.
 	startBaseline(role string, n int) actor
@@ -51,12 +55,19 @@ type producer struct {
 
 type natsBroker struct {
 	b     *testing.B
+	dir   string
 	actor actor
 	js    jetstream.JetStream
 }
 
-func startNATS(b *testing.B) broker {
-	n := &natsBroker{b: b, actor: startActor(b, "nats-server", b.TempDir())}
+// brokers gives each run a broker.
+type brokers func(*testing.B) broker
+
+func onNATS(b *testing.B) broker { return startNATS(b) }
+
+func startNATS(b *testing.B) *natsBroker {
+	n := &natsBroker{b: b, dir: b.TempDir()}
+	n.actor = startActor(b, "nats-server", n.dir)
 	n.js = n.connect()
 	for _, l := range []log{sourceLog, targetLog, baselineLog} {
 		_, err := n.js.CreateStream(b.Context(), jetstream.StreamConfig{
@@ -106,6 +117,32 @@ func (n *natsBroker) producer() producer {
 	}
 }
 
+// filler asks for one reply in each thousand publishes, which bounds what the server has queued. It would not hear of a
+// refusal of the others, so it counts what the source gained.
+func (n *natsBroker) filler() producer {
+	const replyEvery, repliesAhead = 1000, 8
+	js, want := n.connect(jetstream.WithPublishAsyncMaxPending(repliesAhead)), n.appended(sourceLog)
+	m := nats.NewMsg(string(sourceLog))
+	return producer{
+		publish: func(tenant string, body []byte) error {
+			if want++; want%replyEvery != 0 {
+				m.Header[rig.TenantHeader], m.Data = append(m.Header[rig.TenantHeader][:0], tenant), body
+				return js.Conn().PublishMsg(m)
+			}
+			answered := &nats.Msg{Subject: m.Subject, Header: nats.Header{rig.TenantHeader: {tenant}}, Data: body}
+			_, err := js.PublishMsgAsync(answered, jetstream.WithStallWait(rig.Patience()))
+			return err
+		},
+		flush: func() error {
+			rig.Await(n.b, "the source to fill", func() error {
+				has := n.appended(sourceLog)
+				return rig.Want(has == want, "it has %d of %d messages", has, want)
+			})
+			return nil
+		},
+	}
+}
+
 // offer keeps the first error.
 func offer(first chan<- error, err error) {
 	select {
@@ -114,25 +151,34 @@ func offer(first chan<- error, err error) {
 	}
 }
 
-func (n *natsBroker) stream(l log) (jetstream.Stream, error) {
+func (n *natsBroker) stream(l log) jetstream.Stream {
 	if l == delayLog {
 		l = rig.DelayStream
 	}
-	return n.js.Stream(n.b.Context(), string(l))
+	stream, err := n.js.Stream(n.b.Context(), string(l))
+	rig.Must(n.b, err)
+	return stream
 }
 
-func (n *natsBroker) appended(l log) int {
-	stream, err := n.stream(l)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		return 0
+func (n *natsBroker) appended(l log) int { return int(n.stream(l).CachedInfo().State.LastSeq) }
+
+func (n *natsBroker) diskBytes(l log) int64 {
+	return fileBytes(n.b, filepath.Join(n.dir, "jetstream", "*", "streams", n.stream(l).CachedInfo().Config.Name, "msgs", "*.blk"))
+}
+
+func fileBytes(b *testing.B, pattern string) (sum int64) {
+	paths, err := filepath.Glob(pattern)
+	rig.Must(b, rig.Want(len(paths) > 0, "no file matches %s (%v)", pattern, err))
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		rig.Must(b, err)
+		sum += info.Size()
 	}
-	rig.Must(n.b, err)
-	return int(stream.CachedInfo().State.LastSeq)
+	return sum
 }
 
 func (n *natsBroker) read(l log, visit func([]byte, time.Time)) {
-	stream, err := n.stream(l)
-	rig.Must(n.b, err)
+	stream := n.stream(l)
 	consumer, err := stream.CreateConsumer(n.b.Context(), jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true})
 	rig.Must(n.b, err)
 	messages, err := consumer.Messages(jetstream.PullMaxMessages(8192))
@@ -159,21 +205,31 @@ func (n *natsBroker) startBaseline(role string, count int) actor {
 type kafkaBroker struct {
 	b      *testing.B
 	source *rig.KafkaBroker
+	pid    int
+	dir    string
 	topics map[log]string
 }
 
-func startKafka(b *testing.B) broker {
-	cluster := kafkatest.StartApache(b, kafkatest.Apache{FullSpeed: true})
-	source := rig.NewKafka(b, cluster, rig.KafkaKeyed)
-	return &kafkaBroker{b, source, map[log]string{
-		sourceLog: source.Topic, delayLog: source.DelayTopic,
-		targetLog: cluster.Topic(rig.Partitions), baselineLog: cluster.Topic(rig.Partitions),
-	}}
+// onKafka starts one broker for all of a benchmark's runs, and gives each its own topics.
+func onKafka(b *testing.B) brokers {
+	shared := kafkatest.StartApache(b, kafkatest.Apache{FullSpeed: true})
+	start := func(b *testing.B) broker {
+		const stamped = "message.timestamp.type=LogAppendTime"
+		cluster := shared.For(b)
+		source := rig.NewKafka(b, cluster, rig.KafkaKeyed)
+		return &kafkaBroker{b, source, shared.Pid(0), shared.DataDir(0), map[log]string{
+			sourceLog: source.Topic, delayLog: source.DelayTopic,
+			targetLog: cluster.Topic(rig.Partitions, stamped), baselineLog: cluster.Topic(rig.Partitions, stamped),
+		}}
+	}
+	// Java compiles as it runs. A cold broker would slow the first baseline, and so flatter Weir.
+	b.Run("warm-up", func(b *testing.B) { prefill(b, start(b), 1000, scaled(b, 500_000)) })
+	return start
 }
 
 func (k *kafkaBroker) label() string { return ", on Apache Kafka" }
 
-func (k *kafkaBroker) server() process { return process{"Kafka", k.source.Cluster.Pid(0)} }
+func (k *kafkaBroker) server() process { return process{"Kafka", k.pid} }
 
 func (k *kafkaBroker) env() []string {
 	return append(k.source.Env(), "WEIR_SINK=kafka:"+k.topics[targetLog])
@@ -192,29 +248,23 @@ func (k *kafkaBroker) producer() producer {
 	}
 }
 
-func (k *kafkaBroker) sum(offsets kadm.ListedOffsets, err error) (n int) {
-	// A topic that the worker has only just created has no leaders yet.
-	if err = errors.Join(err, offsets.Error()); errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.LeaderNotAvailable) {
-		return 0
-	}
-	rig.Must(k.b, err)
-	offsets.Each(func(o kadm.ListedOffset) { n += int(o.Offset) })
-	return n
-}
+func (k *kafkaBroker) filler() producer { return k.producer() }
 
-func (k *kafkaBroker) appended(l log) int {
-	return k.sum(k.source.Cluster.Admin().ListEndOffsets(k.b.Context(), k.topics[l]))
+func (k *kafkaBroker) appended(l log) int { return rig.EndOffsets(k.b, k.source.Cluster, k.topics[l]) }
+
+func (k *kafkaBroker) diskBytes(l log) int64 {
+	return fileBytes(k.b, filepath.Join(k.dir, k.topics[l]+"-*", "*.log"))
 }
 
 func (k *kafkaBroker) read(l log, visit func([]byte, time.Time)) {
 	client := k.source.Cluster.NewClient(kgo.ConsumeTopics(k.topics[l]))
 	defer client.Close()
-	for left := k.appended(l) - k.sum(k.source.Cluster.Admin().ListStartOffsets(k.b.Context(), k.topics[l])); left > 0; {
+	for left := k.appended(l); left > 0; {
 		ctx, cancel := context.WithTimeout(k.b.Context(), rig.Patience())
 		fetches := client.PollFetches(ctx)
 		cancel()
 		rig.Must(k.b, fetches.Err())
-		fetches.EachRecord(func(r *kgo.Record) { visit(r.Value, time.Time{}) })
+		fetches.EachRecord(func(r *kgo.Record) { visit(r.Value, r.Timestamp) })
 		left -= fetches.NumRecords()
 	}
 }

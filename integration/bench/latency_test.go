@@ -11,7 +11,9 @@ import (
 	"github.com/weir/weir/internal/message"
 )
 
-func BenchmarkIdleLatency(b *testing.B) {
+func BenchmarkIdleLatency(b *testing.B) { once(b, idleLatency) }
+
+func idleLatency(b *testing.B) []row {
 	on := startNATS(b)
 	t := newTraffic(rig.Tenants("tenant", 64))
 	span := scaledTime(b, 8*time.Second)
@@ -47,12 +49,11 @@ func BenchmarkIdleLatency(b *testing.B) {
 	on.read(baselineLog, func(body []byte, stored time.Time) { tally.inOrder(body); visit(body, stored) })
 	tally.want(b, t.total())
 	added := ours.p99() - bare.p99()
-	report(b, row{
+	return []row{{
 		work:     fmt.Sprintf("Added latency when idle, publish to stored, %s messages at 100/s", count(len(ours))),
 		figure:   fmt.Sprintf("p99 %s, so %s added", milliseconds(ours.p99()), milliseconds(added)),
 		baseline: "bare copy p99 " + milliseconds(bare.p99()),
-		target:   "under 10 ms added", met: added < 10*time.Millisecond,
-	})
+	}}
 }
 
 // In the quiet tenants' row, tenant 0 floods, the next few are its neighbours, and the rest are on other shards.
@@ -64,7 +65,6 @@ const (
 )
 
 func floodAndQuiet() *traffic {
-	const shards = 16
 	var near, far []string
 	for _, name := range rig.Tenants("quiet", 1000) {
 		if message.ShardOf(name, shards) == message.ShardOf("flood", shards) {
@@ -85,60 +85,96 @@ func (q *quiet) add(tenant int, latency time.Duration) {
 	}
 }
 
-func (q *quiet) under(bound time.Duration) bool { return max(q.all.p99(), q.neighbours.p99()) < bound }
-
 func (q *quiet) String() string {
 	return fmt.Sprintf("p99 %s of %s; the %d on its shard %s", milliseconds(q.all.p99()), count(len(q.all)), neighbours, milliseconds(q.neighbours.p99()))
 }
 
 func BenchmarkQuietTenants(b *testing.B) {
-	n := scaled(b, 1_000_000)
-	var homeMade string
-	b.Run("home-made", func(b *testing.B) { homeMade = quietHomeMade(b, n) })
-	b.Run("weir", func(b *testing.B) { quietWeir(b, n, homeMade) })
+	n, settle := scaled(b, 1_000_000), scaledTime(b, 10*time.Second)
+	homeMade := part(b, "home-made", func(b *testing.B) string { return quietHomeMade(b, n) })
+	median(b, func(b *testing.B) []row {
+		f := besideFlood(b, startNATS(b), n, settle, scaledTime(b, 15*time.Second))
+		during := f.duringRow()
+		during.baseline += "; " + homeMade
+		return []row{during, {
+			work:     fmt.Sprintf("The same, from %v after the dump, for %.0f s; it was all deferred %v after", settle, f.watched.Seconds(), seconds(f.deferred)),
+			figure:   f.after.String(),
+			baseline: "before the dump " + f.before.String(),
+			rank:     rank{f.after.all.p99().Seconds() * 1000, "%.1f ms"},
+		}}
+	})
 }
 
-func quietWeir(b *testing.B, n int, baseline string) {
-	on, t := startNATS(b), floodAndQuiet()
+func BenchmarkKafkaQuietTenants(b *testing.B) {
+	start := onKafka(b)
+	median(b, func(b *testing.B) []row {
+		f := besideFlood(b, start(b), scaled(b, 1_000_000), 0, 0)
+		return []row{f.duringRow()}
+	})
+}
+
+// flooded is how the quiet tenants fared, by when their messages were published.
+type flooded struct {
+	work                  string
+	dump                  time.Duration
+	deferred              time.Duration // from the dump's end
+	watched               time.Duration // the span of after
+	before, during, after quiet
+	peak                  int64
+}
+
+func (f *flooded) duringRow() row {
+	share := times(float64(f.during.all.p99()) / float64(f.dump))
+	return row{f.work, fmt.Sprintf("%v the dump: %s; %s", share, &f.during, megabytes(f.peak)), "the dump took " + seconds(f.dump).String(), share}
+}
+
+// besideFlood has one tenant dump n messages. The time after that starts once settle has passed, and ends
+// when the flood has also been deferred for linger.
+func besideFlood(b *testing.B, on broker, n int, settle, linger time.Duration) flooded {
+	t := floodAndQuiet()
+	f := flooded{work: fmt.Sprintf("%d quiet tenants while another dumps %s%s", quietTenants, count(n), on.label())}
 	p := newPool(b, on, fmt.Sprint(floodLimit, "/s"))
 	w := p.Start(1)[0]
+	t.fill(b, on, len(t.tenants))
+	awaitCount(b, t.total(), func() int { return on.appended(targetLog) }) // so that no figure includes start-up
+	warm, source := time.Now(), on.producer()
 	endMeter, endQuiet := p.meter("Weir"), t.trickle(b, on, 1, quietEvery)
+	time.Sleep(2 * time.Second)
 	began := time.Now()
-	t.dump(b.Context(), b, on, 1, n)
-	dump := time.Since(began)
-	// The flood's first few hundred are sent from memory, so the delay log shows only that the end is near.
-	awaitCount(b, n-10*floodLimit, func() int { return on.appended(delayLog) })
-	rig.Await(b, "the flood to be deferred", func() error {
-		var done int
-		err := p.db.QueryRow(b.Context(), `SELECT coalesce(sum(backlog + (counters).delivered), 0) FROM weir.tenants WHERE tenant = 'flood'`).Scan(&done)
-		return rig.Want(err == nil && done >= n, "%d of %d are deferred or delivered (%v)", done, n, err)
+	t.dump(b.Context(), b, source, 1, n)
+	ended := time.Now()
+	// Some of the flood is sent and never deferred. The little that is both counts twice.
+	awaitCount(b, n, func() (done int) {
+		rig.Must(b, p.db.QueryRow(b.Context(), `SELECT coalesce(sum((counters).deferred + (counters).delivered), 0)
+			FROM weir.tenants WHERE tenant = 'flood'`).Scan(&done))
+		return done
 	})
-	deferred := time.Now()
-	time.Sleep(scaledTime(b, time.Minute)) // long enough for a trim of the flood's subject
+	f.dump, f.deferred = ended.Sub(began), time.Since(ended)
+	time.Sleep(max(settle-f.deferred, 0) + linger)
 	endQuiet()
+	f.watched = time.Since(ended) - settle
 	endMeter()
-	rig.Await(b, "the quiet tenants' messages", func() error {
-		var done int
-		err := p.db.QueryRow(b.Context(), `SELECT coalesce(sum((counters).delivered), 0) FROM weir.tenants WHERE tenant <> 'flood'`).Scan(&done)
-		return rig.Want(err == nil && done == t.total()-n, "%d of %d are delivered (%v)", done, t.total()-n, err)
+	quietTotal := t.total() - t.published[0]
+	rig.Await(b, "all to be read, and the quiet tenants' messages sent", func() error {
+		var sent int
+		err := p.db.QueryRow(b.Context(), `SELECT coalesce(sum((counters).delivered), 0) FROM weir.tenants WHERE tenant <> 'flood'`).Scan(&sent)
+		read := p.counted("received")
+		return rig.Want(err == nil && sent == quietTotal && read == t.total(), "%d of %d are read, and %d of %d sent (%v)", read, t.total(), sent, quietTotal, err)
 	})
-	peak := w.PeakRSS()
+	f.peak = w.PeakRSS()
 
-	var during, after quiet
 	p.verify(t, true, func(body []byte, stored time.Time) {
-		if s := stampOf(body); s.tenant > 0 && s.published.Before(deferred) {
-			during.add(s.tenant, stored.Sub(s.published))
-		} else if s.tenant > 0 {
-			after.add(s.tenant, stored.Sub(s.published))
+		switch s := stampOf(body); {
+		case s.tenant == 0 || s.published.Before(warm):
+		case s.published.Before(began):
+			f.before.add(s.tenant, stored.Sub(s.published))
+		case s.published.Before(ended):
+			f.during.add(s.tenant, stored.Sub(s.published))
+		case s.published.Sub(ended) >= settle:
+			f.after.add(s.tenant, stored.Sub(s.published))
 		}
 	})
-	work := fmt.Sprintf("%d quiet tenants while another dumps %s", quietTenants, count(n))
-	report(b, row{
-		work:     fmt.Sprintf("%s in %.1f s, until it is deferred at %.1f s", work, dump.Seconds(), deferred.Sub(began).Seconds()),
-		figure:   fmt.Sprintf("%s; %s", &during, megabytes(peak)),
-		baseline: baseline, target: "a quarter of the dump: " + milliseconds(dump/4), met: during.under(dump / 4),
-	})
-	report(b, row{work: work + ", once it is deferred", figure: after.String(), target: "25 ms", met: after.under(25 * time.Millisecond)})
+	return f
 }
 
 // quietHomeMade is bounded in time, since the throttle may never get to the quiet tenants. It promises no order.
@@ -150,7 +186,7 @@ func quietHomeMade(b *testing.B, n int) (result string) {
 	defer cancel()
 	endMeter := meterCPU(b, "the home-made throttle", process{"throttle", throttle.pid}, on.server())
 	endQuiet := t.trickle(b, on, 1, quietEvery)
-	t.dump(ctx, b, on, 1, n)
+	t.dump(ctx, b, on.producer(), 1, n)
 	<-ctx.Done()
 	endQuiet()
 	time.Sleep(time.Second)

@@ -1,10 +1,11 @@
 // Package bench measures the built binary beside baselines from the same run, and prints a Markdown table.
 //
-// Run it with `make bench`, on an idle Linux machine. Each benchmark is one whole run, so it needs
-// -benchtime=1x. A missed target is reported in its row; a lost, repeated or reordered message fails.
+// Run it with `make bench`, on an idle Linux machine. Each benchmark repeats its own runs, so it needs
+// -benchtime=1x. No figure fails it; a lost, repeated or reordered message does.
 //
-// WEIR_BENCH_SCALE multiplies message counts and durations. WEIR_TEST_BINARY names the binary, so that two can be
-// compared. WEIR_BENCH_PROFILE names a directory for the CPU and heap profiles of each worker and NATS server;
+// WEIR_BENCH_SCALE multiplies message counts and durations. WEIR_BENCH_RUNS replaces the three runs of which a row is
+// the median. WEIR_TEST_BINARY names the binary, so that two can be compared.
+// WEIR_BENCH_PROFILE names a directory for the CPU and heap profiles of each worker and NATS server;
 // the workers are then built from this checkout.
 package bench
 
@@ -29,7 +30,6 @@ import (
 )
 
 var (
-	table      []string
 	programDir string
 	profileDir = os.Getenv("WEIR_BENCH_PROFILE")
 )
@@ -40,7 +40,7 @@ func TestMain(m *testing.M) {
 		os.RemoveAll(programDir)
 	}
 	if len(table) > 0 {
-		fmt.Printf("\n%s\n\n| Work | Weir | Baseline | Target | Met |\n|---|---|---|---|---|\n%s\n\n", hardware(), strings.Join(table, "\n"))
+		fmt.Printf("\n%s\n\n| Work | Weir | Baseline | Runs |\n|---|---|---|---|\n%s\n\n", hardware(), strings.Join(table, "\n"))
 	}
 }
 
@@ -55,25 +55,6 @@ func hardware() string {
 	}
 	return fmt.Sprintf("%s, %d cores shared by all processes, %s memory, %s/%s, %s, nats-server %s, Postgres %s with fsync on.",
 		model, runtime.NumCPU(), memory, runtime.GOOS, runtime.GOARCH, runtime.Version(), server.VERSION, postgresVersion)
-}
-
-// row is a line of the table.
-type row struct {
-	work, figure, baseline, target string
-	met                            bool
-}
-
-// report prints the row now, and again in the table at the end.
-func report(b *testing.B, r row) {
-	verdict := "no"
-	if b.Failed() {
-		verdict = "run failed"
-	} else if r.met {
-		verdict = "yes"
-	}
-	line := fmt.Sprintf("| %s | %s | %s | %s | %s |", r.work, r.figure, cmp.Or(r.baseline, "none"), r.target, verdict)
-	table = append(table, line)
-	fmt.Println(line)
 }
 
 var buildPrograms = sync.OnceValue(func() (err error) {

@@ -81,7 +81,7 @@ func (p *pool) meter(what string) (end func() map[string]float64) {
 	return meterCPU(p.b, what, append(processes, p.broker.server(), p.postgres)...)
 }
 
-// restartProfiles leaves what the server and the ready workers have done so far out of their CPU profiles.
+// restartProfiles has the server and the ready workers begin their next CPU profiles.
 func (p *pool) restartProfiles() {
 	if profileDir == "" {
 		return
@@ -99,37 +99,76 @@ func (p *pool) signalServer(signal syscall.Signal) {
 	}
 }
 
-// await waits until the log has been given n records, and returns the rate at which they came.
-func (p *pool) await(what string, l log, n int) (perSecond float64) {
+// awaitSent waits until the target has n messages, and returns the rate at which they came.
+func (p *pool) awaitSent(what string, n int) (perSecond float64) {
 	defer p.meter(what)()
-	return awaitCount(p.b, n, func() int { return p.broker.appended(l) })
+	return awaitCount(p.b, n, func() int { return p.broker.appended(targetLog) })
+}
+
+// counted returns one of the pool's totals as of the last commits. It costs far less than Overview.
+func (p *pool) counted(counter string) (n int) {
+	rig.Must(p.b, p.db.QueryRow(p.b.Context(), `SELECT coalesce(sum((counters).`+counter+`), 0) FROM weir.shard_totals`).Scan(&n))
+	return n
+}
+
+// awaitDeferred waits until a pool with the closed limit has put all that it cannot send in backlogs, and returns the
+// rate at which it did. The clock starts with the first message sent, so it covers any reading before the first deferral.
+func (p *pool) awaitDeferred(t *traffic) (perSecond float64) {
+	end := p.meter("deferring")
+	perSecond = awaitCount(p.b, t.total(), func() int {
+		sent := p.broker.appended(targetLog)
+		if sent == 0 {
+			return 0 // the tables may not exist yet
+		}
+		return sent + p.counted("deferred")
+	})
+	end()
+	rig.Await(p.b, "the backlog to be committed", func() error {
+		backlog, waiting := p.Overview().Backlog, t.total()-len(t.tenants)
+		return rig.Want(backlog == int64(waiting), "it has %d of %d messages", backlog, waiting)
+	})
+	return perSecond
+}
+
+// drain lifts the closed limit, and returns the rate at which the backlog is sent.
+func (p *pool) drain(t *traffic) (perSecond float64) {
+	p.restartProfiles()
+	p.Run("limit", "set", "--default", ample)
+	return p.awaitSent("draining", t.total())
 }
 
 // verify stops the pool. It expects each tenant's messages once and in order in the target, and
-// if some may wait, the rest once in the delay log. Each delivered message is passed to visit, if any.
+// if some may wait, the pool to count the rest. Each delivered message is passed to visit, if any.
 func (p *pool) verify(t *traffic, mayWait bool, visit func(body []byte, stored time.Time)) {
-	p.signalServer(syscall.SIGTERM) // it only ends the profile
-	p.Stop()
+	p.stop()
 	tally := t.tally()
 	p.broker.read(targetLog, func(body []byte, stored time.Time) {
 		if tally.inOrder(body); visit != nil && tally.err == nil {
 			visit(body, stored)
 		}
 	})
-	delivered := int64(tally.count)
 	if mayWait {
-		p.broker.read(delayLog, func(body []byte, _ time.Time) { tally.once(body) })
+		rig.Check(p.b, tally.err)
+	} else {
+		tally.want(p.b, t.total())
 	}
-	tally.want(p.b, t.total())
 	// A NATS target drops a repeated message, so only Weir's counters would show one.
-	o := p.Overview()
-	rig.Check(p.b, rig.Want(o.Totals.Delivered == delivered && o.Totals.Retried == 0 && o.Backlog == int64(t.total())-delivered,
-		"the target has %d of %d messages, but the pool has a backlog of %d and counts %+v", delivered, t.total(), o.Backlog, o.Totals))
+	o, delivered := p.Overview(), int64(tally.count)
+	rig.Check(p.b, rig.Want(o.Totals.Delivered == delivered && o.Totals.Retried == 0 && o.Backlog+o.Held == int64(t.total())-delivered,
+		"the target has %d of %d messages, but the pool has a backlog of %d, holds %d and counts %+v", delivered, t.total(), o.Backlog, o.Held, o.Totals))
+}
+
+func (p *pool) stop() {
+	p.signalServer(syscall.SIGTERM) // it only ends the profile
+	p.Stop()
 }
 
 // bareCopy returns the rate at which the baseline copies the start of a filled source.
 func bareCopy(b *testing.B, on broker, t *traffic) (perSecond float64) {
-	n := min(t.total(), scaled(b, 500_000))
+	n := t.total()
+	if _, slow := on.(*natsBroker); slow {
+		n = min(n, scaled(b, 200_000)) // a few seconds' worth
+	}
 	copier := on.startBaseline("copy", n)
 	end := meterCPU(b, "the bare copy", process{"copy", copier.pid}, on.server())
 	perSecond = awaitCount(b, n, func() int { return on.appended(baselineLog) })

@@ -17,16 +17,14 @@ func BenchmarkThreeWorkers(b *testing.B) {
 	const latency = 500 * time.Millisecond
 	// Enough for about 8 s, on 512 slots a worker.
 	n := scaled(b, 8000)
-	var one float64
-	b.Run("one", func(b *testing.B) { one = slowEndpoint(b, 1, n, latency) })
-	b.Run("three", func(b *testing.B) {
-		rig.Must(b, rig.Want(one > 0, "the figure for one worker is missing"))
-		three := slowEndpoint(b, 3, 3*n, latency)
-		report(b, row{
+	once(b, func(b *testing.B) []row {
+		one := part(b, "one", func(b *testing.B) float64 { return slowEndpoint(b, 1, n, latency) })
+		three := part(b, "three", func(b *testing.B) float64 { return slowEndpoint(b, 3, 3*n, latency) })
+		return []row{{
 			work:     fmt.Sprintf("Three workers against one, on an endpoint that takes %v, %s messages a worker", latency, count(n)),
-			figure:   fmt.Sprintf("%s/s, %.2f ×", count(three), three/one),
-			baseline: fmt.Sprintf("one worker %s/s", count(one)), target: "2.5 ×", met: three >= 2.5*one,
-		})
+			figure:   fmt.Sprintf("%s/s, %v", count(three), times(three/one)),
+			baseline: fmt.Sprintf("one worker %s/s", count(one)),
+		}}
 	})
 }
 
@@ -73,7 +71,9 @@ func slowEndpoint(b *testing.B, workers, n int, latency time.Duration) (perSecon
 	return float64(within) / span.Seconds()
 }
 
-func BenchmarkPostgres(b *testing.B) {
+func BenchmarkPostgres(b *testing.B) { once(b, postgresUse) }
+
+func postgresUse(b *testing.B) []row {
 	const samples, batch, ahead = 6, 5000, 20_000
 	on, t := startNATS(b), newTraffic(rig.Tenants("tenant", 1000))
 	p := newPool(b, on, ample)
@@ -96,28 +96,23 @@ func BenchmarkPostgres(b *testing.B) {
 	end, start, delivered := p.meter("Weir"), time.Now(), on.appended(targetLog)
 	before, _ := p.databaseUse()
 	var transactions int64
-	var sizes []int64
 	var shown []string
 	for range samples {
 		load(scaledTime(b, 4*time.Minute) / samples) // autovacuum comes once a minute
 		after, size := p.databaseUse()
-		transactions, sizes, shown = after-before, append(sizes, size), append(shown, fmt.Sprintf("%.1f", float64(size)/1e6))
+		transactions, shown = after-before, append(shown, fmt.Sprintf("%.1f", float64(size)/1e6))
 	}
-	seconds := time.Since(start).Seconds()
-	rate := float64(on.appended(targetLog)-delivered) / seconds
+	elapsed := time.Since(start).Seconds()
+	rate := float64(on.appended(targetLog)-delivered) / elapsed
 	end()
 	rig.Must(b, source.flush())
 	awaitCount(b, published, func() int { return on.appended(targetLog) })
 	p.logTables()
 	p.verify(t, false, nil)
-	// Each minute adds a row of counters for each tenant.
-	steady := sizes[samples-1] <= sizes[samples/2-1]*11/10+500e3
-	report(b, row{
-		work:   fmt.Sprintf("Postgres, one worker at %s messages/s of 1,000 tenants for %.0f s", count(rate), seconds),
-		figure: fmt.Sprintf("%.1f transactions/s; tables %s MB", float64(transactions)/seconds, strings.Join(shown, ", ")),
-		target: "under 50/s; in the second half, tables grow by under 10% + 0.5 MB",
-		met:    float64(transactions) < 50*seconds && steady,
-	})
+	return []row{{
+		work:   fmt.Sprintf("Postgres, one worker at %s messages/s of 1,000 tenants for %.0f s", count(rate), elapsed),
+		figure: fmt.Sprintf("%.1f transactions/s; tables %s MB", float64(transactions)/elapsed, strings.Join(shown, ", ")),
+	}}
 }
 
 // databaseUse returns the transactions so far, reads included, and the size of Weir's tables and indexes.
@@ -137,7 +132,9 @@ func (p *pool) logTables() {
 	fmt.Printf("%s: %s\n", p.b.Name(), tables)
 }
 
-func BenchmarkWaitingBacklog(b *testing.B) {
+func BenchmarkWaitingBacklog(b *testing.B) { once(b, waitingBacklog) }
+
+func waitingBacklog(b *testing.B) []row {
 	n := scaled(b, 300_000)
 	on, t := startNATS(b), newTraffic(rig.Tenants("tenant", 1000))
 	t.fill(b, on, n)
@@ -150,10 +147,9 @@ func BenchmarkWaitingBacklog(b *testing.B) {
 	time.Sleep(scaledTime(b, 10*time.Second))
 	shares := end()
 	p.verify(t, true, nil)
-	report(b, row{
+	return []row{{
 		work: fmt.Sprintf("A waiting backlog of %s, 1,000 tenants", count(n)),
 		figure: fmt.Sprintf("%.1f%% of a core (nats-server %.1f%%, Postgres %.1f%%)",
 			100*shares["worker"], 100*shares[on.server().name], 100*shares[p.postgres.name]),
-		target: "under 2%", met: shares["worker"] < 0.02,
-	})
+	}}
 }

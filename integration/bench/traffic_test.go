@@ -72,9 +72,8 @@ func (t *traffic) total() (n int) {
 	return n
 }
 
-// dump publishes n messages round the first few tenants, as fast as the source takes them or until ctx ends.
-func (t *traffic) dump(ctx context.Context, b *testing.B, to broker, tenants, n int) {
-	p := to.producer()
+// dump publishes n messages round the first few tenants, as fast as the producer takes them or until ctx ends.
+func (t *traffic) dump(ctx context.Context, b *testing.B, p producer, tenants, n int) {
 	for i := 0; i < n && (i%1000 != 0 || ctx.Err() == nil); i++ {
 		t.publish(b, p, i%tenants)
 	}
@@ -82,7 +81,9 @@ func (t *traffic) dump(ctx context.Context, b *testing.B, to broker, tenants, n 
 }
 
 // fill publishes n messages round all tenants.
-func (t *traffic) fill(b *testing.B, to broker, n int) { t.dump(b.Context(), b, to, len(t.tenants), n) }
+func (t *traffic) fill(b *testing.B, to broker, n int) {
+	t.dump(b.Context(), b, to.filler(), len(t.tenants), n)
+}
 
 // trickle publishes evenly spaced messages round the tenants from first on, until end is called.
 func (t *traffic) trickle(b *testing.B, to broker, first int, every time.Duration) (end func()) {
@@ -135,11 +136,10 @@ func (t *tally) identify(body []byte) (s stamp, ok bool) {
 	return s, false
 }
 
-// once counts a message that may come in any order. A copy of one that inOrder has counted is
-// passed over, since the delay log keeps delivered messages until it is trimmed.
+// once counts a message that may come in any order.
 func (t *tally) once(body []byte) {
 	s, ok := t.identify(body)
-	if !ok || s.number < t.delivered[s.tenant] {
+	if !ok {
 		return
 	}
 	if t.seen[s.tenant][s.number] {

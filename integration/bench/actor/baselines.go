@@ -1,8 +1,11 @@
 package main
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"math/rand/v2"
+	"net/http"
 	"strings"
 	"time"
 
@@ -25,13 +28,18 @@ type publish struct {
 	stored jetstream.PubAckFuture
 }
 
-func newRelay(url, source, target string, policy jetstream.AckPolicy) *relay {
+func pull(url, source string, policy jetstream.AckPolicy) (jetstream.JetStream, jetstream.MessagesContext) {
 	js := must(jetstream.New(must(nats.Connect(url)), jetstream.WithPublishAsyncMaxPending(2*window)))
 	// With the default of 1,000 pending, that many waiting messages would stop every tenant.
 	consumer := must(js.CreateConsumer(context.Background(), source, jetstream.ConsumerConfig{
 		Durable: "baseline", AckPolicy: policy, MaxAckPending: -1, AckWait: 5 * time.Minute,
 	}))
-	r := &relay{js, must(consumer.Messages(jetstream.PullMaxMessages(window))), target, make(chan publish, window)}
+	return js, must(consumer.Messages(jetstream.PullMaxMessages(window)))
+}
+
+func newRelay(url, source, target string, policy jetstream.AckPolicy) *relay {
+	js, messages := pull(url, source, policy)
+	r := &relay{js, messages, target, make(chan publish, window)}
 	go r.acknowledge(policy)
 	return r
 }
@@ -62,6 +70,32 @@ func copyNATS(url, source, target string, count int) {
 	}
 }
 
+// forwardNATS is the bare forwarder. It posts each message with its headers, and acknowledges it once it is accepted.
+func forwardNATS(url, source, endpoint string, count int) {
+	const atOnce = 256
+	_, messages := pull(url, source, jetstream.AckExplicitPolicy)
+	client := http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: atOnce}}
+	work := make(chan jetstream.Msg, atOnce)
+	for range atOnce {
+		go func() {
+			for m := range work {
+				request := must(http.NewRequest(http.MethodPost, endpoint, bytes.NewReader(m.Data())))
+				request.Header = http.Header(m.Headers())
+				response, err := client.Do(request)
+				check(err)
+				check(response.Body.Close())
+				if response.StatusCode != http.StatusOK {
+					check(errors.New(response.Status))
+				}
+				check(m.Ack())
+			}
+		}()
+	}
+	for range count {
+		work <- must(messages.Next())
+	}
+}
+
 // throttleNATS is the usual home-made throttle. It backs off from 1 s to 32 s, with jitter: asking
 // again at the next token would only have the whole flood redelivered without a pause.
 func throttleNATS(url, source, target string, perSecond int) {
@@ -82,11 +116,12 @@ func throttleNATS(url, source, target string, perSecond int) {
 	}
 }
 
-// copyKafka is the bare copy on Kafka. Its producer is idempotent, and waits for all replicas.
+// copyKafka is the bare copy on Kafka. Like Weir, it is idempotent, waits for all replicas, and commits only what the
+// target has stored. Unlike Weir by default, it does not compress.
 func copyKafka(brokers, source, target string, count int) {
 	client := must(kgo.NewClient(kgo.SeedBrokers(strings.Split(brokers, ",")...),
 		kgo.ConsumerGroup(target), kgo.ConsumeTopics(source), kgo.AutoCommitMarks(), kgo.AutoCommitInterval(time.Second),
-		kgo.MaxBufferedRecords(4*window), kgo.ProducerBatchCompression(kgo.NoCompression())))
+		kgo.RequiredAcks(kgo.AllISRAcks()), kgo.MaxBufferedRecords(4*window), kgo.ProducerBatchCompression(kgo.NoCompression())))
 	for ctx := context.Background(); count > 0; {
 		fetches := client.PollRecords(ctx, count)
 		check(fetches.Err())

@@ -2,6 +2,7 @@
 //
 //	actor nats-server DIR
 //	actor nats-copy URL SOURCE TARGET COUNT | kafka-copy BROKERS SOURCE TARGET COUNT
+//	actor nats-forward URL SOURCE ENDPOINT COUNT
 //	actor nats-throttle URL SOURCE TARGET RATE
 //
 // It prints one line when it is ready, with a server's address, and ends when its input closes.
@@ -26,7 +27,7 @@ const window = 4096
 
 func main() {
 	baselines := map[string]func(address, source, target string, n int){
-		"nats-copy": copyNATS, "kafka-copy": copyKafka, "nats-throttle": throttleNATS,
+		"nats-copy": copyNATS, "kafka-copy": copyKafka, "nats-forward": forwardNATS, "nats-throttle": throttleNATS,
 	}
 	switch args := os.Args[1:]; {
 	case len(args) == 2 && args[0] == "nats-server":

@@ -12,8 +12,8 @@ import (
 	"syscall"
 )
 
-// Start profiles the process into PREFIX-PID.cpu.prof and .heap.prof. SIGUSR1 starts the CPU
-// profile anew. SIGTERM ends both, and then done is called: so the heap is still a working one's.
+// Start profiles the process into PREFIX-PID.1.cpu.prof and PREFIX-PID.heap.prof. SIGUSR1 ends the CPU profile and
+// begins the next, .2.cpu.prof. SIGTERM ends both, and then done is called: so the heap is still a working one's.
 func Start(prefix string, done func()) {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGUSR1, syscall.SIGTERM, os.Interrupt)
@@ -26,8 +26,8 @@ func Start(prefix string, done func()) {
 }
 
 func write(prefix string, signals <-chan os.Signal) error {
-	for again := true; again; {
-		cpu, err := os.Create(prefix + ".cpu.prof")
+	for number, again := 1, true; again; number++ {
+		cpu, err := os.Create(fmt.Sprintf("%s.%d.cpu.prof", prefix, number))
 		if err != nil {
 			return err
 		}
