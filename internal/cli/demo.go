@@ -160,13 +160,7 @@ func printTallies(o *output, tallies []demo.Tally) {
 }
 
 func waited(t demo.Tally, seconds float64) string {
-	switch {
-	case t.Timed == 0:
-		return ""
-	case seconds < 1:
-		return fmt.Sprintf("%.0fms", 1000*seconds)
-	}
-	return span(seconds)
+	return when(t.Timed > 0, brief(seconds))
 }
 
 func demoTrafficCommand() *cobra.Command {

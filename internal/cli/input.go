@@ -118,7 +118,7 @@ func addYesFlag(cmd *cobra.Command) { cmd.Flags().BoolP("yes", "y", false, "do n
 
 // confirm returns nil if --yes was given, or someone at a terminal agrees to the action.
 func (c *call) confirm(action string) error {
-	if yes, _ := c.cmd.Flags().GetBool("yes"); yes {
+	if c.confirmed() {
 		return nil
 	}
 	terminal, ok := c.cmd.InOrStdin().(*os.File)
@@ -139,4 +139,10 @@ func (c *call) confirm(action string) error {
 	case <-c.ctx.Done():
 	}
 	return cmp.Or(c.ctx.Err(), errors.New("not confirmed; nothing was changed"))
+}
+
+// confirmed reports whether --yes was given.
+func (c *call) confirmed() bool {
+	yes, _ := c.cmd.Flags().GetBool("yes")
+	return yes
 }

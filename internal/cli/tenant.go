@@ -72,6 +72,22 @@ func rate(perSecond float64) string { return humanize.CommafWithDigits(perSecond
 
 func oldest(t admin.Tenant) string { return when(t.Backlog+t.Held > 0, span(t.OldestSeconds)) }
 
+func percentiles(w *admin.Wait) string {
+	if w == nil {
+		return ""
+	}
+	return fmt.Sprintf("median %s, p90 %s, p99 %s, over the last %s",
+		brief(w.P50Seconds), brief(w.P90Seconds), brief(w.P99Seconds), count(int64(w.Messages), "message"))
+}
+
+// brief is span, with milliseconds for less than a second.
+func brief(seconds float64) string {
+	if seconds < 1 {
+		return fmt.Sprintf("%.0fms", 1000*seconds)
+	}
+	return span(seconds)
+}
+
 func eta(t admin.Tenant) string {
 	switch {
 	case t.Backlog+t.Held == 0:
@@ -111,6 +127,7 @@ func printTenant(o *output, t admin.Tenant) {
 		"Backlog", number(t.Backlog),
 		"Held", number(t.Held),
 		"Oldest", oldest(t),
+		"Waited", percentiles(t.Wait),
 		"Waiting on", string(t.WaitingOn),
 		"Paused by", holds(t.PausedBy),
 		"Failing since", moment(t.FailingSince),
@@ -211,15 +228,17 @@ It needs a running worker.`,
 		Args:    oneTenant,
 		RunE: operate(func(c *call) error {
 			req := admin.Purge{Tenant: c.args[0], Class: class, DryRun: true, TimeoutSeconds: timeout.Seconds()}
-			waiting, err := c.op.Purge(c.ctx, req)
-			if err != nil {
-				return err
-			}
-			if dryRun {
-				return showCount(c, waiting, "Would drop %s.", "message")
-			}
-			if err := c.confirm(fmt.Sprintf("drop all waiting messages of %stenant %q (now %s)", ofClass(class), req.Tenant, number(waiting.Count))); err != nil {
-				return err
+			if dryRun || !c.confirmed() {
+				waiting, err := c.op.Purge(c.ctx, req)
+				if err != nil {
+					return err
+				}
+				if dryRun {
+					return showCount(c, waiting, "Would drop %s.", "message")
+				}
+				if err := c.confirm(fmt.Sprintf("drop all waiting messages of %stenant %q (now %s)", ofClass(class), req.Tenant, number(waiting.Count))); err != nil {
+					return err
+				}
 			}
 			req.DryRun = false
 			dropped, err := c.op.Purge(c.ctx, req)

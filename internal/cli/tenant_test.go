@@ -138,7 +138,10 @@ func (p *pool) nextOrder() store.Order {
 func TestPeekAndPurge(t *testing.T) {
 	bothWays(t, func(t *testing.T, p *pool) {
 		p.join()
-		p.commitShard(store.ShardCommit{Tenants: []store.TenantCommit{waiting("acme", 42)}})
+		acme := waiting("acme", 30)
+		acme.Status.Held, acme.Waits = 12, store.Waits(nil).With(64*time.Millisecond).With(131*time.Second)
+		p.commitShard(store.ShardCommit{Tenants: []store.TenantCommit{acme}})
+		contains(t, p.ok("tenant show acme"), "median 64ms, p90 2m11s, p99 2m11s, over the last 2 messages")
 		small := &message.Message{Tenant: "acme", Subject: "events.sms", Body: []byte("hello\x1b")}
 		large := &message.Message{Tenant: "acme", Origin: message.Origin{Offset: 2}, Body: []byte{0xff, 0}, ByReference: true}
 		if err := p.db.PutBlob(t.Context(), large.Origin.ID(), message.Marshal(large)); err != nil {
@@ -150,8 +153,13 @@ func TestPeekAndPurge(t *testing.T) {
 		p.commitShard(store.ShardCommit{Answers: []store.Answer{{Order: order.ID, Count: 2, Messages: message.Pack(message.Pack(nil, small), large)}}})
 		contains(t, peek().stdout, "events.sms", `hello\x1b`, "(base64) /wA=")
 
-		contains(t, p.ok("tenant purge acme --dry-run"), "Would drop 42 messages")
-		p.fails("--yes", "tenant purge acme")
+		dryRun := p.background("tenant purge acme --dry-run --timeout 1m")
+		order = p.nextOrder()
+		equal(t, "kind", order.Kind, store.Count)
+		p.commitShard(store.ShardCommit{Answers: []store.Answer{{Order: order.ID, Count: 40}}})
+		contains(t, dryRun().stdout, "Would drop 40 messages")
+		contains(t, p.ok("tenant purge acme --dry-run --timeout 1ms"), "Would drop 42 messages")
+		p.fails("--yes", "tenant purge acme --timeout 1ms")
 		equal(t, "orders", len(p.orders()), 0)
 		purge := p.background("tenant purge acme --yes --timeout 1m")
 		order = p.nextOrder()

@@ -58,6 +58,12 @@ type Admin interface {
 	// Minutes returns the minutes that had traffic in [from, to), oldest first: the tenant's,
 	// or the pool's if tenant is empty.
 	Minutes(ctx context.Context, tenant string, from, to time.Time) ([]Minute, error)
+	// PutLag adds a sample to the pool's history of lag, unless it has one of that time. It needs a
+	// defined pool, and removes the samples that are more than LagLifetime older.
+	PutLag(ctx context.Context, sample LagSample) error
+	// LagSamples returns those from a time on, oldest first. It merges the samples of each step,
+	// counted from the Unix epoch in whole seconds, into their last time and their peaks.
+	LagSamples(ctx context.Context, from time.Time, step time.Duration) ([]LagSample, error)
 	// Usage adds up each tenant's minutes and days that start in the span.
 	Usage(ctx context.Context, q UsageQuery) ([]Usage, error)
 	// UsageKept says what pruning has left.
@@ -118,6 +124,8 @@ type Tenant struct {
 	Counters    Counters
 	LastError   string
 	LastErrorAt time.Time
+	// Waits are the latest that were committed, up to MaxWaits.
+	Waits Waits
 	// UpdatedAt is the Status.Clock of the last commit that named the tenant.
 	UpdatedAt time.Time
 }
@@ -163,6 +171,15 @@ type Minute struct {
 	At time.Time
 	Counters
 }
+
+// LagSample is the pool's lag at one time.
+type LagSample struct {
+	At                                 time.Time
+	Source, InboxRecords, ReadyTenants int64
+}
+
+// LagLifetime is how long a LagSample is kept.
+const LagLifetime = 7 * Day
 
 // Day is the unit of usage that is older than the minutes. Days are in UTC, as Time.Truncate makes them.
 const Day = 24 * time.Hour

@@ -138,6 +138,8 @@ type TenantCommit struct {
 	// LastError replaces the stored one unless it is empty. It may hold any bytes.
 	LastError   string
 	LastErrorAt time.Time
+	// Waits follow the stored ones. A class has none.
+	Waits Waits
 }
 
 // WaitingOn says why a tenant's next message has not been sent.
@@ -248,6 +250,7 @@ const (
 	Skip  OrderKind = "skip"  // make a dead letter of the first message that was refused; the answer counts it
 	Wake  OrderKind = "wake"  // end the waits that the sink caused
 	Reset OrderKind = "reset" // give back what the limits have counted; the answer counts those that had
+	Count OrderKind = "count" // count what a purge would drop
 
 	// Forget purges, and drops all that the owner remembers. The answer counts 0 if that is done, and
 	// otherwise comes within seconds: the order has to be placed again.

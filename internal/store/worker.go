@@ -274,6 +274,8 @@ type ShardSummary struct {
 	Ready int64 `json:"ready"`
 	// Stalled asks intake to stop, since the owner cannot read on.
 	Stalled bool `json:"stalled,omitempty"`
+	// RowsBehind says that the journal holds more than one commit writes to rows.
+	RowsBehind bool `json:"rows_behind,omitempty"`
 	// Loans counts those whose ending has not been stored yet.
 	Loans int `json:"loans,omitempty"`
 }

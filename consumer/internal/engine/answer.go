@@ -79,6 +79,7 @@ func (l *lane) delivered(c *call, out *errand.Outcome) {
 		gained.Cost = max(out.Answer.Cost, 0)
 	}
 	l.settle(c, items, quota.Delivered, gained.Cost)
+	l.shard.waits.note(l.tenant, items, c.at)
 	l.endpoint.Delivered(s.now, c.retry, l.sharedAccount(), items[0].Seq(), len(items))
 	for i, it := range items {
 		if s.keepsReceipts() {

@@ -64,6 +64,8 @@ func (o *order) start() {
 			l.wake()
 		case o.Kind == store.Reset:
 			o.answer.Count += l.reset()
+		case o.Kind == store.Count:
+			o.answer.Count += l.queue.Waiting().Count
 		case l.queue.Count().Len() == 0:
 		case o.Kind == store.Skip:
 			o.answer.Count += l.skip()

@@ -213,7 +213,7 @@ func (l *lane) save(set *changeSet) store.TenantCommit {
 		TenantState: store.TenantState{
 			Tenant: l.tenant, Class: l.class, Limiter: limiter, State: state.Encode(l.s.keeper.Format()), KeepUntil: forever, Status: l.status(),
 		},
-		Add: l.row.gained, LastError: l.row.lastError, LastErrorAt: l.row.lastErrorAt.Time(),
+		Add: l.row.gained, LastError: l.row.lastError, LastErrorAt: l.row.lastErrorAt.Time(), Waits: l.shard.waits.take(l.name()),
 	}
 	t.Add.Add(l.shard.journal.Settle(l.name()))
 	if account.Prepaid != nil {

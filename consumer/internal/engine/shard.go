@@ -43,6 +43,7 @@ type shard struct {
 
 	inbox     inbox.Progress
 	journal   journal.Journal
+	waits     waits
 	trims     trim.Planner
 	admission admission
 	parking   parking

@@ -23,6 +23,7 @@ func (sh *shard) summarize() store.ShardSummary {
 		InboxLog: sh.admission.cursor.Log, InboxOffset: sh.admission.cursor.Offset,
 		Backlog: sh.books.Backlog(), Held: sh.books.Held().Count, Bytes: sh.books.Total().Bytes,
 	}
+	summary.RowsBehind = sh.journal.Len() > len(sh.saving.dirty)
 	borrowed, _ := sh.loans()
 	summary.Loans = borrowed + len(sh.lent.loans)
 	if now := sh.s.now; sh.phase == running {

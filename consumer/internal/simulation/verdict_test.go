@@ -27,6 +27,15 @@ func (p *pool) wantVerdict(wanted string) {
 	}
 }
 
+func (p *pool) wantFinding(text string) {
+	p.t.Helper()
+	v, err := admin.New(p.store).Verdict(p.t.Context())
+	p.must(err)
+	if !strings.Contains(fmt.Sprint(v.Findings), text) {
+		p.t.Errorf("no finding says %q: %+v", text, v.Findings)
+	}
+}
+
 func (p *pool) waitingOn(cause store.WaitingOn) int64 {
 	p.t.Helper()
 	page, err := admin.New(p.store).ListTenants(p.t.Context(), admin.TenantQuery{WaitingOn: cause})
@@ -62,6 +71,39 @@ func TestTheVerdictFollowsThePool(t *testing.T) {
 	})
 }
 
+func TestLostMessagesAreTroubleForAnHour(t *testing.T) {
+	t.Parallel()
+	story(t, "100/s", func(p *pool) {
+		w := p.work(1)[0]
+		p.answerIn(20 * time.Second)
+		p.send("acme", 3)
+		time.Sleep(time.Second)
+		w.crash()
+		p.cluster.PurgeInboxes()
+		p.work(1)
+		time.Sleep(11 * time.Minute)
+		p.wantVerdict("trouble lost")
+		p.wantFinding("3 waiting messages vanished")
+		time.Sleep(51 * time.Minute)
+		p.wantVerdict("fine")
+	}, oneShard)
+}
+
+func TestASlowHandOverNeedsALook(t *testing.T) {
+	t.Parallel()
+	story(t, "100/s", func(p *pool) {
+		w := p.work(1)[0]
+		p.answerIn(8 * time.Second)
+		p.send("acme", 3)
+		time.Sleep(time.Second)
+		p.wantVerdict("fine")
+		p.running.Go(w.stop)
+		time.Sleep(3 * time.Second)
+		p.wantVerdict("attention hand-over lag") // no other worker can measure it
+		p.wantFinding("handing over 1 shard, with 3 calls to finish")
+	}, oneShard)
+}
+
 func TestASlowOrRefusingEndpointNeedsALook(t *testing.T) {
 	t.Parallel()
 	story(t, "50/s", func(p *pool) {
@@ -84,23 +126,24 @@ func TestASlowOrRefusingEndpointNeedsALook(t *testing.T) {
 func TestLagHasAHistoryThatNobodyHasToWatch(t *testing.T) {
 	t.Parallel()
 	story(t, "unlimited", func(p *pool) {
-		service := admin.New(p.store)
 		ctx, cancel := context.WithCancel(p.t.Context())
 		defer cancel()
-		p.running.Go(func() { service.WatchLag(ctx) })
+		for range 2 {
+			p.running.Go(func() { admin.New(p.store).WatchLag(ctx) })
+		}
 		p.answerIn(time.Second)
 		p.work(1)
 		p.dump(15, "a", "b", "c") // which share one slot
 		time.Sleep(3 * time.Minute)
 		history := func(minutes int) (samples int, peak int64) {
-			all, err := service.LagHistory(ctx, admin.LagQuery{Minutes: minutes})
+			all, err := admin.New(p.store).LagHistory(ctx, admin.LagQuery{Minutes: minutes}) // as after a restart
 			p.must(err)
 			for _, s := range all {
 				peak = max(peak, s.ReadyTenants)
 			}
 			return len(all), peak
 		}
-		for minutes, wanted := range map[int][2]int64{1: {7, 0}, 5: {18, 3}, 1440: {1, 3}} {
+		for minutes, wanted := range map[int][2]int64{1: {6, 0}, 5: {18, 3}, 1440: {1, 3}} {
 			samples, peak := history(minutes)
 			want(p, fmt.Sprint("the samples and peak of ", minutes, " minutes"), [2]int64{int64(samples), peak}, wanted)
 		}

@@ -73,7 +73,7 @@ type Reports interface {
 	Overview(context.Context) (Overview, error)
 	// Traffic returns one element per minute, quiet ones too, oldest first.
 	Traffic(context.Context, TrafficQuery) ([]Minute, error)
-	// LagHistory returns what the answering worker has seen, oldest first.
+	// LagHistory returns samples of the pool's lag, oldest first.
 	LagHistory(context.Context, LagQuery) ([]LagSample, error)
 	Usage(context.Context, UsageQuery) ([]Usage, error)
 }
@@ -82,8 +82,6 @@ type Reports interface {
 type Service struct {
 	store store.Store
 	keys  func() seal.Keys
-
-	lag lagLog
 
 	// editing keeps this process's read-change-write cycles on rules apart.
 	editing sync.Mutex

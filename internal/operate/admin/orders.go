@@ -93,11 +93,26 @@ func (s *Service) withBlobs(ctx context.Context, messages []*message.Message) ([
 
 func (s *Service) Purge(ctx context.Context, req Purge) (Count, error) {
 	t, err := s.lane(ctx, req.Tenant, req.Class)
-	if err != nil || req.DryRun {
-		return Count{t.Backlog + t.Held}, err
+	if err != nil {
+		return Count{}, err
+	}
+	if req.DryRun {
+		return s.countWaiting(ctx, req, t)
 	}
 	answer, err := s.ask(ctx, store.Order{Kind: store.Purge, Tenant: req.Tenant, Class: req.Class}, req.TimeoutSeconds)
 	return Count{answer.Count}, err
+}
+
+// countWaiting asks the owner if some messages may be in flight, which a purge would leave. Without
+// an owner that answers, it counts those too.
+func (s *Service) countWaiting(ctx context.Context, req Purge, t Tenant) (Count, error) {
+	if t.Held > 0 && t.WaitingOn != WaitingOnOwner {
+		waiting, err := s.askNewer(ctx, store.Order{Kind: store.Count, Tenant: req.Tenant, Class: req.Class}, "count messages", req.TimeoutSeconds)
+		if refusal, ok := errors.AsType[*Error](err); !ok || refusal.Cause != Unanswered && refusal.Cause != Conflict {
+			return waiting, err
+		}
+	}
+	return Count{t.Backlog + t.Held}, nil
 }
 
 func (s *Service) Skip(ctx context.Context, req Skip) (Count, error) {

@@ -17,6 +17,9 @@ import (
 // WaitingOnOwner is the one reason to wait that no worker can report: the shard has no live owner.
 const WaitingOnOwner store.WaitingOn = "owner"
 
+// A tenant has stopped once it has been quiet this long, and its rate would have given this many deliveries.
+const quietAfter, missedDeliveries = 2 * time.Second, 3
+
 // TenantName names one tenant.
 type TenantName struct {
 	Tenant string `query:"tenant" required:"true"`
@@ -43,6 +46,7 @@ type Tenant struct {
 	Rate          float64         `json:"rate" doc:"Deliveries per second over the last few seconds."`
 	AllowedRate   *float64        `json:"allowed_rate" doc:"Deliveries per second that its limit of the shortest period allows, at its mean cost. Null if it has none."`
 	Throttle      float64         `json:"throttle" doc:"The share of its limit that an adaptive tenant is using, else 1."`
+	Wait          *Wait           `json:"wait,omitempty" doc:"Absent until a message has been delivered."`
 
 	FailingSince time.Time `json:"failing_since,omitzero" doc:"When the sink first refused a message that still waits, if it has taken none since."`
 	LastStatus   int       `json:"last_status,omitempty" doc:"The HTTP status of the last such refusal."`
@@ -226,10 +230,12 @@ func newTenant(row store.Tenant, p *policy.Policy, view store.View, ahead outloo
 	}
 	t.AllowedRate = allowedRate(p.Limits, row.Counters)
 	t.Limits = quotasOf(row.Limiter, p.Limits, view.Now)
-	owned := false
+	t.Wait = waitOf(row.Waits)
+	owned, rowsBehind := false, false
 	if len(view.Shards) > 0 {
 		t.Shard = message.ShardOf(row.Tenant, len(view.Shards))
 		_, owned = liveWorker(view, view.Shards[t.Shard].Owner)
+		rowsBehind = view.Shards[t.Shard].RowsBehind
 	}
 	if view.Now.Sub(row.UpdatedAt) <= store.RateLifetime {
 		t.Rate = status.Rate
@@ -239,7 +245,22 @@ func newTenant(row store.Tenant, p *policy.Policy, view store.View, ahead outloo
 	}
 	t.WaitingOn = waitingOn(status, p.Paused, owned, p.Hours.Opens(view.Now).After(view.Now))
 	t.ETASeconds, t.ETABound = ahead.eta(t, row, p)
+	if t.stopped(view.Now.Sub(row.UpdatedAt), rowsBehind) {
+		t.Rate = 0
+	}
 	return t
+}
+
+// stopped reports whether deliveries have ended since the row, of that age, gave their rate. Each
+// delivery has the row written, unless the journal stands in for it. Slow calls end in waves.
+func (t *Tenant) stopped(age time.Duration, rowsBehind bool) bool {
+	switch t.WaitingOn {
+	case store.WaitingOnPause, store.WaitingOnHours, store.WaitingOnURL, WaitingOnOwner:
+		return true
+	case store.WaitingOnConcurrency:
+		return false
+	}
+	return !rowsBehind && age > quietAfter && age.Seconds()*t.Rate > missedDeliveries
 }
 
 // allowedRate is what a rate over a few seconds can be held against; a daily quota says little about that.

@@ -141,6 +141,7 @@ var (
 	tenantBacklog   = gauge("weir_tenant_backlog_messages", "The tenant's messages in the delay log.", "tenant")
 	tenantOldest    = gauge("weir_tenant_oldest_seconds", "The age of the tenant's oldest waiting message.", "tenant")
 	tenantETA       = gauge("weir_tenant_eta_seconds", "The time until the tenant's last waiting message can start.", "tenant")
+	tenantETAExact  = gauge("weir_tenant_eta_exact", "1 if the tenant's ETA is within a tenth, 0 if it is only a lower bound.", "tenant")
 )
 
 func (c *census) report(out *samples, withTenants bool) {
@@ -169,6 +170,7 @@ func (c *census) report(out *samples, withTenants bool) {
 		reportQuotas(out, tenantRemaining, tenantResets, t.Limits, t.Tenant)
 		if t.ETASeconds != nil {
 			out.add(tenantETA, *t.ETASeconds, t.Tenant)
+			out.add(tenantETAExact, truth(t.ETABound == admin.Exact), t.Tenant)
 		}
 	}
 }

@@ -155,7 +155,7 @@ func TestPoolSeries(t *testing.T) {
 			`weir_pool_workers 1`, `weir_pool_shards{state="owned"} 3`, `weir_pool_shards{state="unowned"} 1`, `weir_pool_shards_stalled 1`,
 			`weir_tenant_messages_received_total{tenant="acme"} 1`, `weir_tenant_messages_delivered_total{tenant="acme"} 2`,
 			`weir_tenant_messages_dead_total{tenant="acme"} 4`, `weir_tenant_backlog_messages{tenant="acme"} 30`,
-			`weir_tenant_oldest_seconds{tenant="acme"} 30`, `weir_tenant_eta_seconds{tenant="c"} 0`)
+			`weir_tenant_oldest_seconds{tenant="acme"} 30`, `weir_tenant_eta_seconds{tenant="c"} 0`, `weir_tenant_eta_exact{tenant="c"} 1`)
 
 		if _, err := m.cfg.Admin.Pause(t.Context(), admin.Target{All: true}); err != nil {
 			t.Fatal(err)

@@ -47,6 +47,7 @@ type rows struct {
 	tenants map[string]*tenant
 	totals  store.Counters
 	minutes minutes
+	lag     []store.LagSample // in order of At
 	kept    store.Kept
 	classes map[string]map[string]*store.Tenant // by tenant and class
 	runs    map[lane][]run                      // in order of First, never empty

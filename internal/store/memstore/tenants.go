@@ -33,7 +33,7 @@ func clonePage(p store.JournalPage) store.JournalPage {
 
 func (t *tenant) clone() store.Tenant {
 	c := t.row
-	c.TenantState = cloneState(c.TenantState)
+	c.TenantState, c.Waits = cloneState(c.TenantState), slices.Clone(c.Waits)
 	return c
 }
 
@@ -44,6 +44,7 @@ func (s *Store) putTenant(shard int, c *store.TenantCommit, clock time.Time) {
 		s.tenants[c.Tenant] = t
 	}
 	t.TenantState, t.Shard, t.UpdatedAt = cloneState(c.TenantState), shard, clock
+	t.Waits = append(t.Waits, c.Waits...).Latest()
 	if c.LastError != "" {
 		t.LastError, t.LastErrorAt = c.LastError, c.LastErrorAt
 	}

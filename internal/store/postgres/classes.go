@@ -78,7 +78,7 @@ func kindField(k *policy.Key) *storedKind { return (*storedKind)(k) }
 
 const (
 	// fromClasses has the columns of weir.tenants. Every commit of a class says whether it is failing.
-	fromClasses = ` FROM (SELECT *, updated_at AS failure_at FROM weir.classes) c`
+	fromClasses = ` FROM (SELECT *, updated_at AS failure_at, NULL::bytea AS waits FROM weir.classes) c`
 	// idleClass is the condition under which Prune removes a class that has not changed for long.
 	idleClass = `backlog + held = 0 AND coalesce(keep_until, '-infinity') < now() - $2::interval`
 	// unlistedClass is an idle class that Classes would not return, as when a rule reads an id for the class.

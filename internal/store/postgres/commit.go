@@ -109,12 +109,17 @@ func (st *statement) putTenants(c *store.Commit) {
 	if len(ts) == 0 {
 		return
 	}
-	st.call("put_tenants", append([]any{
+	args := append([]any{
 		c.Status.Clock, c.Status.Clock.Truncate(time.Minute), addsOf(ts),
 		column(ts, func(t row) string { return t.Tenant }),
 		column(ts, func(t row) string { return input.Fold(t.Tenant) }),
 		shards,
-	}, stateArrays(ts)...)...)
+	}, stateArrays(ts)...)
+	if slices.ContainsFunc(ts, func(t row) bool { return len(t.Waits) > 0 }) {
+		st.call("put_tenants_and_waits", append(args, column(ts, func(t row) []byte { return t.Waits }), store.MaxWaits)...)
+	} else {
+		st.call("put_tenants", args...)
+	}
 
 	ts = slices.DeleteFunc(ts, func(t row) bool {
 		return t.Status.FailingSince.IsZero() && t.Status.LastStatus == 0 && t.Status.Blocker == ""

@@ -31,6 +31,6 @@ func olderWorkers(err error) (older []store.WorkerInfo) {
 func withLaterColumns(query string) string {
 	return `SELECT found.* FROM (
 		SELECT NULL::timestamptz AS failure_at, NULL::timestamptz AS failing_since, 0 AS last_status, NULL::bytea AS blocker,
-			NULL::bigint AS version, '' AS class) later,
+			NULL::bigint AS version, '' AS class, NULL::bytea AS waits) later,
 		LATERAL (` + query + `) found`
 }

@@ -16,7 +16,7 @@ const (
 		CASE WHEN failure_at = updated_at THEN failing_since END,
 		CASE WHEN failure_at = updated_at THEN last_status ELSE 0 END,
 		CASE WHEN failure_at = updated_at THEN blocker END`
-	tenantColumns = stateColumns + `, shard, last_error, last_error_at, updated_at, (counters).*`
+	tenantColumns = stateColumns + `, shard, last_error, last_error_at, updated_at, waits, (counters).*`
 )
 
 func stateFields(t *store.TenantState) []any {
@@ -29,7 +29,7 @@ func stateFields(t *store.TenantState) []any {
 }
 
 func tenantFields(t *store.Tenant) []any {
-	own := []any{&t.Shard, (*rawText)(&t.LastError), optional(&t.LastErrorAt), &t.UpdatedAt}
+	own := []any{&t.Shard, (*rawText)(&t.LastError), optional(&t.LastErrorAt), &t.UpdatedAt, (*[]byte)(&t.Waits)}
 	return slices.Concat(stateFields(&t.TenantState), own, counterFields(&t.Counters))
 }
 

@@ -18,6 +18,8 @@ func Run(t *testing.T, open Builds) {
 	RunFirstFormat(t, known)
 	t.Run("SumsSaturate", func(t *testing.T) { sumsSaturate(&fixture{T: t, s: known(t)}) })
 	t.Run("Failures", func(t *testing.T) { failures(&fixture{T: t, s: known(t)}) })
+	t.Run("Waits", func(t *testing.T) { waits(&fixture{T: t, s: known(t)}) })
+	t.Run("LagSamples", func(t *testing.T) { lagSamples(&fixture{T: t, s: known(t)}) })
 	t.Run("Undoable", func(t *testing.T) { undoable(&fixture{T: t, s: known(t)}) })
 	t.Run("RewriteSecrets", func(t *testing.T) { rewriteSecrets(&fixture{T: t, s: known(t)}) })
 	t.Run("ForgetTenant", func(t *testing.T) { forgetTenant(&fixture{T: t, s: known(t)}) })

@@ -60,7 +60,7 @@ func CheckDefinition(d store.Definition) error {
 
 // CheckOrder refuses an order that no owner could carry out.
 func CheckOrder(o store.Order) error {
-	if !slices.Contains([]store.OrderKind{store.Purge, store.Peek, store.Skip, store.Wake, store.Reset, store.Forget}, o.Kind) {
+	if !slices.Contains([]store.OrderKind{store.Purge, store.Peek, store.Skip, store.Wake, store.Reset, store.Count, store.Forget}, o.Kind) {
 		return fmt.Errorf("unknown kind of order %q", o.Kind)
 	}
 	if err := message.CheckClass(o.Class); err != nil {
