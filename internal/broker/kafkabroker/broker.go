@@ -66,15 +66,18 @@ func Open(ctx context.Context, cfg Config) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	room, err := b.provision(ctx)
-	if err == nil {
-		b.setRoom(room)
-		err = b.source.pinStart(ctx, cfg.StartLatest)
-	}
+	var room int
+	err = outlastCreation(ctx, func() (err error) {
+		if room, err = b.provision(ctx); err != nil {
+			return err
+		}
+		return b.source.pinStart(ctx, cfg.StartLatest)
+	})
 	if err != nil {
 		b.Close()
 		return nil, b.cluster.ExplainHangUp(err)
 	}
+	b.setRoom(room)
 	return b, nil
 }
 

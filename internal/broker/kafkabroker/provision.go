@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/describeconfigs"
@@ -17,6 +18,7 @@ import (
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/broker/kafkawire"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/wait"
 )
 
 const (
@@ -24,6 +26,8 @@ const (
 	wrapping = broker.MaxEnvelope/3 + message.MaxTenantBytes + 256
 	// minMessageBytes leaves room for the largest envelope.
 	minMessageBytes = 64 << 10
+	// creationPatience is how long the brokers may take to serve a topic that the controller has created.
+	creationPatience = 30 * time.Second
 
 	maxMessage      = "max.message.bytes"
 	segmentSize     = "segment.bytes"
@@ -61,6 +65,18 @@ func (b *Broker) provision(ctx context.Context) (room int, err error) {
 	return room, nil
 }
 
+// outlastCreation repeats try while it fails only because a topic is new: one of Weir's, or the one that a cluster creates
+// for its first group. A busy cluster takes longer over that than the few seconds for which each call of try persists.
+func outlastCreation(ctx context.Context, try func() error) error {
+	for deadline := time.Now().Add(creationPatience); ; {
+		err := try()
+		isNew := kafkawire.IsAny(err, kafka.UnknownTopicOrPartition, kafka.LeaderNotAvailable, kafka.GroupCoordinatorNotAvailable, kafka.GroupLoadInProgress)
+		if !isNew || kafkawire.IsSetup(err) || time.Now().After(deadline) || !wait.For(ctx, kafkawire.RetryPause) {
+			return err
+		}
+	}
+}
+
 // replicas is the replication factor for Weir's topics.
 func (b *Broker) replicas(sources layout) int {
 	most := 1
@@ -71,6 +87,7 @@ func (b *Broker) replicas(sources layout) int {
 }
 
 func (b *Broker) ensure(ctx context.Context, topic string, replicas int) error {
+	created := false
 	return persist(ctx, kafkawire.Passing, func() error {
 		now, err := b.cluster.describeOnce(ctx, layoutAge, topic)
 		if err != nil {
@@ -80,8 +97,13 @@ func (b *Broker) ensure(ctx context.Context, topic string, replicas int) error {
 			return b.checkPartitions(topic, info)
 		}
 		defer b.cluster.Forget(topic)
-		// Once it is created, the next try finds it.
-		return cmp.Or(b.create(ctx, topic, replicas, false), fmt.Errorf("topic %q: %w", topic, kafka.UnknownTopicOrPartition))
+		if !created {
+			if err := b.create(ctx, topic, replicas, false); err != nil {
+				return err
+			}
+			created = true
+		}
+		return fmt.Errorf("the brokers do not serve the new topic %q yet: %w", topic, kafka.UnknownTopicOrPartition)
 	})
 }
 

@@ -42,6 +42,30 @@ func (r *rig) wantRefused(parts ...string) error {
 	return err
 }
 
+func TestOpenWaitsForWhatASlowClusterIsCreating(t *testing.T) {
+	t.Parallel()
+	for name, slow := range map[string]func(Config) kfake.Fault{
+		"its topic": func(cfg Config) kfake.Fault {
+			return kfake.Fault{Keys: []kmsg.Key{kmsg.Metadata}, Topic: cfg.DelayTopic, Err: kerr.UnknownTopicOrPartition}
+		},
+		"the groups' topic": func(Config) kfake.Fault {
+			return kfake.Fault{Keys: []kmsg.Key{kmsg.FindCoordinator}, Err: kerr.CoordinatorNotAvailable}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, kafkatest.StartFake(t), 1)
+			fault := slow(r.cfg)
+			fault.Count = 45 // more tries than one call makes
+			injected := r.Fake().Fault(fault)
+			r.open()
+			if injected.Hits() != fault.Count {
+				t.Errorf("%d of %d answers were slow", injected.Hits(), fault.Count)
+			}
+		})
+	}
+}
+
 func TestOpenRefusesMistakes(t *testing.T) {
 	t.Parallel()
 	delayWith := func(partitions int, configs ...string) func(*rig) {
