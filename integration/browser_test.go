@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	cdpbrowser "github.com/chromedp/cdproto/browser"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
@@ -21,6 +22,8 @@ import (
 type browser struct {
 	t   *testing.T
 	ctx context.Context
+	// close ends the tab before the test does.
+	close func()
 }
 
 func findChromium(t *testing.T) string {
@@ -40,9 +43,20 @@ func openBrowser(t *testing.T, url string) *browser {
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0)) // as root it does not start with one
 	ctx, endProcess := chromedp.NewExecAllocator(context.Background(), options...)
+	t.Cleanup(endProcess)
+	return openTab(ctx, t, url)
+}
+
+// newTab is a second operator's view of the same dashboard.
+func (b *browser) newTab(address string) *browser {
+	return openTab(b.ctx, b.t, evaluate[string](b, `location.origin + location.pathname`)+address)
+}
+
+func openTab(ctx context.Context, t *testing.T, url string) *browser {
 	ctx, endTab := chromedp.NewContext(ctx)
 	var watching sync.WaitGroup
-	t.Cleanup(func() { endTab(); endProcess(); watching.Wait() })
+	b := &browser{t, ctx, func() { endTab(); watching.Wait() }}
+	t.Cleanup(b.close)
 	rig.Must(t, chromedp.Do(ctx))
 
 	console := chromedp.Console(ctx)
@@ -54,7 +68,6 @@ func openBrowser(t *testing.T, url string) *browser {
 			}
 		}
 	})
-	b := &browser{t, ctx}
 	b.do(chromedp.Navigate(url))
 	return b
 }
@@ -101,6 +114,25 @@ func (b *browser) press(within, label string) {
 	b.do(chromedp.KeyEvent(kb.Enter))
 }
 
+// download presses a button, and returns the file that the browser then saves.
+func (b *browser) download(within, label string) (content []byte) {
+	b.t.Helper()
+	dir := b.t.TempDir()
+	_, err := chromedp.Call(b.ctx, cdpbrowser.SetDownloadBehavior,
+		cdpbrowser.SetDownloadBehaviorParams{Behavior: cdpbrowser.SetDownloadBehaviorBehaviorAllow, DownloadPath: dir})
+	rig.Must(b.t, err)
+	b.press(within, label)
+	rig.Await(b.t, "the download", func() error {
+		// A file has another ending until it is whole.
+		files, err := filepath.Glob(filepath.Join(dir, "*.bin"))
+		if err == nil && len(files) == 1 {
+			content, err = os.ReadFile(files[0])
+		}
+		return cmp.Or(err, rig.Want(len(content) > 0, "the files are %q", files))
+	})
+	return content
+}
+
 // fill types over what the input holds.
 func (b *browser) fill(selector, text string) {
 	b.t.Helper()
@@ -130,8 +162,8 @@ func (b *browser) awaitNoDialog() {
 	b.awaitTrue(`!document.querySelector('dialog')`)
 }
 
-// fitsAPhone checks that no cell or control is off a screen 390 px wide. With WEIR_TEST_SCREENSHOTS
-// set, it also leaves pictures of the page in that directory: narrow and dark, and wide and light.
+// fitsAPhone checks that no cell or control is off a screen 390 px wide, and no name is cut short.
+// With WEIR_TEST_SCREENSHOTS set, it also leaves pictures of the page in that directory: narrow and dark, and wide and light.
 func (b *browser) fitsAPhone(name string) {
 	b.t.Helper()
 	look := func(width int64, theme string) {
@@ -145,7 +177,7 @@ func (b *browser) fitsAPhone(name string) {
 	}
 	look(390, "dark")
 	outside := evaluate[string](b, `[...document.querySelectorAll('td, a, button, input, select, dd, .stat')]
-		.filter(e => e.getBoundingClientRect().right > 390).map(e => e.outerHTML).join('\n')`)
+		.filter(e => e.getBoundingClientRect().right > 390 || e.matches('.tenant') && e.scrollWidth > e.clientWidth).map(e => e.outerHTML).join('\n')`)
 	rig.Check(b.t, rig.Want(outside == "", "on %s, these are off the screen:\n%s", name, outside))
 	look(1280, "light")
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
+	"github.com/dustin/go-humanize"
 
 	"github.com/weir/weir/integration/internal/rig"
 	"github.com/weir/weir/internal/operate/admin"
@@ -100,6 +101,7 @@ func findTheNoisyTenant(b *browser) {
 	b.awaitText("footer", "1–1 of 1")
 	b.press("main", "noisy")
 	b.awaitText(".why", "Limit")
+	b.awaitText("[data-stat=Waited]", "p99")
 }
 
 func raiseItsLimit(b *browser, p *rig.Pool) {
@@ -318,10 +320,12 @@ func pausePeekAndPurge(b *browser, p *rig.Pool) {
 	b.press("main", "Peek")
 	b.awaitText("dialog", `{"id":"`)
 	b.press("dialog", "Close")
+	p.Run("tenant", "pause", "noisy", "--wait")
+	still := p.AwaitTenant("noisy", "have nothing in flight", func(t admin.Tenant) bool { return t.Backlog+t.Delivered == 5000 })
 	b.press("main", "Purge…")
-	b.awaitText("dialog", "A dry run found 4,")
+	b.awaitText("dialog", "A dry run found "+humanize.Comma(still.Backlog))
 	rig.Check(b.t, rig.Want(p.Tenant("noisy").Dropped == 0, "the dry run dropped messages"))
 	b.press("dialog", "Drop those that wait")
-	b.awaitText("#toast", "Dropped 4,")
+	b.awaitText("#toast", "Dropped "+humanize.Comma(still.Backlog))
 	p.AwaitTenant("noisy", "be empty", func(t admin.Tenant) bool { return t.Backlog == 0 && t.Dropped+t.Delivered == 5000 })
 }

@@ -34,7 +34,7 @@ type Peek struct {
 type Purge struct {
 	Tenant         string  `json:"tenant"`
 	Class          string  `json:"class,omitempty" doc:"Only this class."`
-	DryRun         bool    `json:"dry_run,omitempty" doc:"Only count them."`
+	DryRun         bool    `json:"dry_run,omitempty" doc:"Only count them. If the owner does not answer, those in flight are counted too."`
 	TimeoutSeconds float64 `json:"timeout_seconds,omitempty" doc:"How long to wait for the owner: 10 unless given, 60 at most."`
 }
 

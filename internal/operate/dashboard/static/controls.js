@@ -63,11 +63,11 @@ async function purge(app, lane) {
   }
   const run = async () => {
     const dropped = await post('tenant/purge', lane);
-    toast(`Dropped ${format.count(dropped.count, 'message')}.${dropped.count < count ? ' The others had been sent, or are still in flight.' : ''}`);
+    toast(`Dropped ${format.count(dropped.count, 'message')}.${dropped.count < count ? ' The others were sent meanwhile.' : ''}`);
     app.refresh();
   };
   dialog(lane.class ? 'Purge this class?' : 'Purge this tenant?', [
-    h('p', 'A dry run found ', h('b', format.count(count, 'message')), ' of ', name(lane.tenant), lane.class && [' in class ', name(lane.class)], ', waiting or in flight.'),
+    h('p', 'A dry run found ', h('b', format.count(count, 'waiting message')), ' of ', name(lane.tenant), lane.class && [' in class ', name(lane.class)], '.'),
     h('p', 'Purging drops those that wait for good, with any that have come since. They do not become dead letters. Requests in flight are left to finish.'),
   ], [{ label: 'Drop those that wait', class: 'danger', run }]);
 }

@@ -29,6 +29,9 @@ export function span(seconds) {
   return `${number(Math.floor(s / 86400))}d ${two(s % 86400 / 3600)}h`;
 }
 
+// brief is span, with milliseconds for less than a second.
+export const brief = seconds => (seconds < 1 ? `${Math.round(seconds * 1000)}ms` : span(seconds));
+
 const date = { month: 'short', day: 'numeric' };
 const minute = { hour: '2-digit', minute: '2-digit', hourCycle: 'h23' };
 const second = { ...minute, second: '2-digit' };

@@ -1,5 +1,5 @@
 // The points of the charts. The store keeps counters by the minute; what is finer than that
-// is sampled while the page is open. The worker keeps samples of the pool's lag.
+// is sampled while the page is open. It also keeps samples of the pool's lag.
 
 import { get } from './api.js';
 

@@ -74,8 +74,15 @@ function stats(app, t, kept) {
     stat('Rate', format.rate(t.rate), `of ${t.limit || 'no limit yet'}${adapted}`),
     stat('Backlog', format.number(t.backlog), `and ${format.number(t.held)} held or in flight`),
     stat('Oldest', oldest(t), 'age of its first waiting message'),
+    waited(t),
     stat('ETA', eta(t), drains ? `what waits now is sent by ${writeTime(Date.parse(app.pool.now) + t.eta_seconds * 1000)}` : 'until what waits now is sent'),
     stat('Dead letters', format.number(kept), kept > 0 ? h('a', { href: link('dead', { tenant: t.tenant }) }, 'Inspect and replay') : 'None kept'));
+}
+
+function waited({ wait }) {
+  if (!wait) return stat('Waited', format.none, 'nothing is delivered yet');
+  return stat('Waited', [format.brief(wait.p50_seconds), h('small', ' median')],
+    `p90 ${format.brief(wait.p90_seconds)}, p99 ${format.brief(wait.p99_seconds)}, over its last ${format.count(wait.messages, 'message')}`);
 }
 
 function lastError(app, t) {
