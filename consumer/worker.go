@@ -215,7 +215,7 @@ func (w *Worker) engineConfig() engine.Config {
 		Health: w.health, Observer: w.metrics, Log: w.parts.Log, Joined: w.storeDefault,
 		Receipts: w.receipts, BusyScope: s.BusyScope, MaxCalls: s.MaxCalls,
 		Slots: s.Slots, Buffer: s.Buffer, Hold: s.Hold, SinkTimeout: s.SinkTimeout, MaxAttempts: s.MaxAttempts,
-		DrainTimeout: s.DrainTimeout, DelayMaxBytes: s.DelayMaxBytes, RowRate: engine.DefaultRowRate,
+		DrainTimeout: s.DrainTimeout, DelayMaxBytes: s.DelayMaxBytes, RowRate: engine.DefaultRowRate, ManyLanes: engine.DefaultManyLanes,
 		NeedURL:   s.Sink.Webhooks,
 		Retention: store.Retention{Minutes: s.CounterRetention, Days: s.UsageRetention, History: s.HistoryRetention, DeadLetters: s.DeadLetterRetention},
 	}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -39,9 +40,11 @@ type Eviction struct {
 // StoredShard is what a shard's next owner starts from.
 type StoredShard struct {
 	ShardState
-	// Tenants are in order of name and then class, and Journal in order of number.
+	// Tenants are in the order of TenantState.Compare, and Journal in order of number.
 	Tenants []TenantState
 	Journal []JournalPage
+	// HasClasses says that the row of some class is still kept, be it among Tenants or dormant.
+	HasClasses bool
 }
 
 // ShardState is a shard's own row. It is zero for a new shard.
@@ -124,9 +127,17 @@ type TenantState struct {
 	Limiter []byte
 	// State is the owner's own versioned format, or nil.
 	State []byte
-	// KeepUntil is when the next owner stops needing this. It may be zero, or the year 9999.
+	// KeepUntil is when the next owner stops needing this. It may be zero, or Forever.
 	KeepUntil time.Time
 	Status    TenantStatus
+}
+
+// Forever is the KeepUntil of a row that tells of messages, or of units that may have been spent.
+var Forever = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// Compare orders rows by tenant and then class.
+func (t TenantState) Compare(o TenantState) int {
+	return cmp.Or(cmp.Compare(t.Tenant, o.Tenant), cmp.Compare(t.Class, o.Class))
 }
 
 // TenantCommit replaces a tenant's state and adds to its counters: the totals, and those of the

@@ -43,8 +43,15 @@ type Worker interface {
 	// one applied, it only renews. It fails with ErrFenced if the session has ended, and with
 	// ErrRefused, which names no shard, if repeating c is of no use.
 	Commit(ctx context.Context, c *Commit) (View, error)
-	// LoadShard returns the shard, with those of its tenants and classes whose KeepUntil is after now.
+	// LoadShard returns the shard, with the rows of tenants and classes that its owner needs at once:
+	// those kept Forever, and those whose KeepUntil and Status.NotBefore are both after now.
 	LoadShard(ctx context.Context, shard int, now time.Time) (StoredShard, error)
+	// ListDormant calls each for the shard's dormant rows, of tenants and of classes, in no order.
+	// A row is dormant if its KeepUntil is after now and before Forever.
+	ListDormant(ctx context.Context, shard int, now time.Time, each func(tenant string, until time.Time)) error
+	// LoadDormant returns the dormant rows of those tenants and of their classes, in the order of
+	// TenantState.Compare. No tenant may be named twice.
+	LoadDormant(ctx context.Context, tenants []string, now time.Time) ([]TenantState, error)
 	// Runs returns, for each query, the first runs of its tenant and class after the given one, in order: up to
 	// and including the run that brings their Count to entries.
 	Runs(ctx context.Context, after []RunKey, entries int) ([][]Run, error)

@@ -1,13 +1,16 @@
 package engine
 
 import (
+	"cmp"
 	"math"
 	"time"
 
 	"github.com/weir/weir/consumer/internal/engine/errand"
 	"github.com/weir/weir/consumer/internal/engine/fifo"
+	"github.com/weir/weir/consumer/internal/engine/index"
 	"github.com/weir/weir/consumer/internal/engine/when"
 	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/leaky"
 	"github.com/weir/weir/throttle"
 )
 
@@ -22,11 +25,24 @@ const (
 
 // admission is where a shard is in reading its inbox.
 type admission struct {
-	// cursor is the next record to read, and offer that record, once the reader has it.
+	// cursor is the next record to admit, and offer the one that the reader has ready.
 	cursor broker.Position
 	offer  *errand.Offer
+	// ahead has the records that were read while the first of them waited for dormant tenants, so
+	// that one query serves them all. aheadBytes adds up their messages.
+	ahead      leaky.Queue[*pendingRecord]
+	aheadBytes int64
 	// behindAt is when a record was last found older than stallAfter.
 	behindAt when.Instant
+}
+
+// pendingRecord has been read from the inbox, and not admitted yet.
+type pendingRecord struct {
+	*errand.Offer
+	bytes int64
+	// asked are the recalls that were made for it, and awaited is one that it still needs.
+	asked   []*recall
+	awaited *recall
 }
 
 // admit takes in what the inbox readers have ready, as far as memory allows.
@@ -36,24 +52,66 @@ func (sh *shard) admit() {
 		return
 	}
 	sh.unpark()
-	o := a.offer
-	if o == nil || sh.phase != running {
-		return
+	for sh.phase == running && (a.ahead.Len() > 0 || a.offer != nil) {
+		o := a.offer
+		if a.ahead.Len() > 0 {
+			o = a.ahead.At(0).Offer
+		}
+		if len(o.Messages) > 0 && s.now.Sub(when.Instant(o.Messages[0].Received)) > stallAfter {
+			a.behindAt = s.now
+		}
+		full := s.commitIsFull()
+		if s.commits.urgent = s.commits.urgent || full; full || s.crowded() || len(sh.inbox.Records()) >= maxOpenRecords {
+			s.awaitRoom()
+			return
+		}
+		if a.ahead.Len() == 0 {
+			sh.readAhead()
+		}
+		if sh.awaitsRecalls(a.ahead.At(0)) {
+			if a.offer != nil && a.aheadBytes < s.cfg.Buffer/int64(8*len(s.shards)) {
+				sh.awaitsRecalls(sh.readAhead())
+			}
+			return
+		}
+		p := a.ahead.Pop()
+		a.aheadBytes -= p.bytes
+		sh.admitRecord(o)
+		for _, r := range p.asked {
+			r.release()
+		}
 	}
-	if len(o.Messages) > 0 && s.now.Sub(when.Instant(o.Messages[0].Received)) > stallAfter {
-		a.behindAt = s.now
+}
+
+// readAhead takes the reader's offer, and lets it read on.
+func (sh *shard) readAhead() *pendingRecord {
+	a := &sh.admission
+	p := &pendingRecord{Offer: a.offer, bytes: fifo.Overhead}
+	for _, m := range p.Messages {
+		p.bytes += index.SizeOf(m) + fifo.Overhead
 	}
-	full := s.commitIsFull()
-	if s.commits.urgent = s.commits.urgent || full; full || s.crowded() || len(sh.inbox.Records()) >= maxOpenRecords {
-		s.awaitRoom()
-		return
+	a.ahead.Push(p)
+	a.offer, a.aheadBytes = nil, a.aheadBytes+p.bytes
+	p.Take()
+	return p
+}
+
+// awaitsRecalls asks for those of the record's tenants that may be dormant, and reports whether an
+// answer is lacking. A tenant may go dormant at any time, so a "no" holds only for this step.
+func (sh *shard) awaitsRecalls(p *pendingRecord) bool {
+	if p.awaited != nil && !p.awaited.answered {
+		return true
 	}
-	if a.cursor != (broker.Position{}) && (o.At.Log != a.cursor.Log || o.At.Offset < a.cursor.Offset) {
-		s.cfg.Log.Error("the inbox was recreated or cut short: whatever it held unread is lost", "shard", sh.number)
+	if p.awaited = nil; !sh.hasDormant() {
+		return false
 	}
-	a.offer, a.cursor, sh.saving.changed = nil, broker.Position{Log: o.At.Log, Offset: o.At.Offset + 1}, true
-	sh.admitRecord(o)
-	o.Take()
+	for _, m := range p.Messages {
+		r, isNew := sh.recall(m.Tenant)
+		if p.awaited = cmp.Or(r, p.awaited); isNew {
+			p.asked = append(p.asked, r)
+		}
+	}
+	return p.awaited != nil
 }
 
 // crowded reports whether the worker has enough in memory to be going on with.
@@ -65,6 +123,12 @@ func (s *session) crowded() bool {
 func (s *session) awaitRoom() { s.await(s.now.Add(10 * time.Millisecond)) }
 
 func (sh *shard) admitRecord(o *errand.Offer) {
+	a := &sh.admission
+	if a.cursor != (broker.Position{}) && (o.At.Log != a.cursor.Log || o.At.Offset < a.cursor.Offset) {
+		sh.s.cfg.Log.Error("the inbox was recreated or cut short: whatever it held unread is lost", "shard", sh.number)
+	}
+	a.cursor, sh.saving.changed = broker.Position{Log: o.At.Log, Offset: o.At.Offset + 1}, true
+	sh.s.recalls.onceSeen.messages += len(o.Messages)
 	record := sh.inbox.Add(o.At.Offset, o.Contents, sh.s.now)
 	parkedBefore := sh.books.Parked().Count
 	for i, m := range o.Messages {

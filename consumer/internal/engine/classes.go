@@ -112,8 +112,8 @@ func (l *lane) adoptClass(class *lane) {
 func (f *family) evict(l *lane) {
 	if delete(f.classes, l.class); len(f.classes) == 0 {
 		f.root.kin = nil
-		f.root.touch()
 	}
+	f.root.touch()
 }
 
 // laneOf returns the lane that a message joins. All waiting messages of one class are in one lane.

@@ -46,11 +46,20 @@ func (s *session) carryOutOrders() {
 		case sh == nil && s.keeper.Owner(number) != 0:
 			// Another owner answers it, and this worker would not learn so.
 			delete(s.rules.orders, id)
-		case sh != nil && sh.phase == running:
+		case sh != nil && sh.phase == running && sh.hasAtHand(o.Tenant):
 			o.shard, o.answerBy = sh, s.now.Add(purgeAnswerAfter)
 			o.start()
 		}
 	}
+}
+
+// hasAtHand reports whether the tenant is known not to be dormant. If not, orders are looked at again once it is.
+func (sh *shard) hasAtHand(tenant string) bool {
+	r, isNew := sh.recall(tenant)
+	if isNew {
+		r.forOrder = true
+	}
+	return r == nil
 }
 
 func (o *order) start() {

@@ -25,9 +25,9 @@ func (sh *shard) recover(state saved.Shard) {
 }
 
 // restore is the counterpart of lane.save.
-func (sh *shard) restore(t *saved.Tenant) {
-	l := sh.addLane(t.Name, t.Limits, retry.New(t.Endpoint, t.Failure))
-	l.own, l.row.hasState = t.Own, true
+func (sh *shard) restore(t *saved.Tenant) *lane {
+	l := sh.add(sh.makeLane(t.Name, t.Limits, retry.New(t.Endpoint, t.Failure)))
+	l.own, l.row.hasState, l.row.keptUntil = t.Own, true, t.KeptUntil
 	l.queue.Restore(t.Queue, t.Oldest)
 	if t.Queue.Indexed.Count > 0 || t.Queue.Open > 0 && !sh.journal.Has(t.Name) || l.remembersUntil() > sh.s.now {
 		l.readmit()
@@ -36,6 +36,7 @@ func (sh *shard) restore(t *saved.Tenant) {
 	if t.Account.Prepaid != nil || t.Queue.Indexed.Count+t.Queue.Open > 0 {
 		l.markStale()
 	}
+	return l
 }
 
 // readmit is for a lane that was active with its last owner. Its messages must find it again.
@@ -86,6 +87,7 @@ func (sh *shard) start(tenants []saved.Tenant) {
 	sh.borrow()
 	sh.phase, sh.saving.recovered, sh.saving.changed = running, true, true
 	sh.touchAll()
+	sh.listDormant()
 	sh.io.Follow(sh.admission.cursor, func(o *errand.Offer) { sh.admission.offer = o })
 }
 

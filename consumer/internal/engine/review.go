@@ -10,11 +10,14 @@ import (
 	"github.com/weir/weir/internal/store"
 )
 
+// DefaultManyLanes take about 25 MB.
+const DefaultManyLanes = 16384
+
 const (
 	// idleAfter is how long an empty lane keeps its prepaid units and its memory.
-	// Among manyLanes it keeps its memory only until it is stored.
-	idleAfter, manyLanes = 5 * time.Second, 16384
-	tidyEvery            = 500 * time.Millisecond
+	// Among many lanes it keeps its memory only until it is stored.
+	idleAfter = 5 * time.Second
+	tidyEvery = 500 * time.Millisecond
 )
 
 // review works out what the lane does next: it becomes ready, asks for I/O, or sets its timer.
@@ -34,7 +37,6 @@ func (l *lane) review() {
 			l.queueUp(verdict{})
 		}
 		l.leaveCaps()
-		l.rest()
 	} else {
 		l.activeAt = l.s.now
 		l.queue.PassOver(l.s.now, l.order())
@@ -53,6 +55,9 @@ func (l *lane) review() {
 	if reason != l.waitingOn {
 		l.waitingOn = reason
 		l.markStale()
+	}
+	if l.queue.Count().Len() == 0 {
+		l.rest()
 	}
 }
 
@@ -187,6 +192,7 @@ func (l *lane) tidy() {
 }
 
 // rest lets an empty lane give back what it prepaid, and evicts it once it has nothing to remember.
+// Among many lanes it is enough that its row remembers.
 func (l *lane) rest() {
 	now := l.s.now
 	l.tidyAt = 0
@@ -194,29 +200,49 @@ func (l *lane) rest() {
 		l.own, l.reads = saved.Own{}, laneReads{}
 		l.markDirty()
 	}
-	if l.headsFamily() {
-		return
-	}
-	idleAt := l.activeAt.Add(idleAfter)
-	if len(l.shard.lanes)*len(l.s.shards) > manyLanes && !l.account.Prepaid() {
-		idleAt = l.activeAt.Add(commitEvery)
-	}
+	idleAt := l.idleAt()
 	if idleAt > now {
 		l.wakeBy(idleAt)
 		return
 	}
-	if l.account.Expect(0); l.account.Prepaid() {
-		l.markStale()
-	}
-	if until := l.remembersUntil(); until > now || l.listed.dirty || l.listed.stale {
+	if !l.headsFamily() {
+		if l.account.Expect(0); l.account.Prepaid() {
+			l.markStale()
+		}
+		until := l.remembersUntil()
+		switch {
+		case !l.evictable() || l.account.Prepaid():
+			l.wakeBy(now.Add(commitEvery))
+			return
+		case until <= now:
+			if l.evict(); l.kin != nil {
+				l.kin.evict(l)
+			}
+			return
+		}
 		l.wakeBy(max(until, now.Add(commitEvery)))
-		return
 	}
+	switch {
+	case !l.shard.amongMany():
+	case l.class == "":
+		l.lieDormant()
+	default:
+		l.kin.root.touch()
+	}
+}
+
+// idleAt is when an empty lane has been so for long enough to be evicted.
+func (l *lane) idleAt() when.Instant {
+	if l.shard.amongMany() && !l.account.Prepaid() && !l.endpoint.Refusing() {
+		return l.activeAt.Add(commitEvery)
+	}
+	return l.activeAt.Add(idleAfter)
+}
+
+func (l *lane) evict() {
 	l.listed.evicted = true
 	l.s.timers.Remove(&l.timer)
-	if delete(l.shard.lanes, l.name()); l.kin != nil {
-		l.kin.evict(l)
-	}
+	delete(l.shard.lanes, l.name())
 }
 
 // remembersUntil is when an empty lane becomes the same as a new one.

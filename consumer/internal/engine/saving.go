@@ -5,7 +5,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/weir/weir/consumer/internal/engine/lease"
 	"github.com/weir/weir/consumer/internal/engine/saved"
@@ -17,9 +16,6 @@ import (
 
 // DefaultRowRate costs Postgres about 4% of a core.
 const DefaultRowRate = 1000
-
-// forever keeps a tenant's row in what a next owner loads.
-var forever = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // saving is what a shard has yet to store.
 type saving struct {
@@ -47,6 +43,9 @@ type laneRow struct {
 	lastErrorAt when.Instant
 	// hasState says that the lane was not plain when its row was written.
 	hasState bool
+	// savedIn numbers the set of changes that last had the row, and keptUntil is the KeepUntil that it was given.
+	savedIn   int64
+	keptUntil when.Instant
 }
 
 // changeSet is one shard's part of a commit. It is stored whole or not at all, so that the shard's
@@ -108,6 +107,7 @@ func (sh *shard) takeChanges(room int) *changeSet {
 	set.rows = sh.rows()
 	sh.answerPurges()
 	sh.inbox.Prune()
+	sh.dormancy.filter.Tidy(sh.s.now)
 	set.trim = sh.planTrim()
 	summary := sh.summarize()
 	if !v.changed && summary == v.summary {
@@ -154,10 +154,19 @@ func (sh *shard) chooseRows(room int) {
 		if !due {
 			return
 		}
-		l := sh.lane(name)
-		l.markDirty()
-		l.touch() // it may be new, and has to be evicted again
+		sh.catchUp(name)
 	}
+}
+
+// catchUp has the commit write a row that is behind the journal. If its lane has been evicted, one
+// stands in that joins neither the shard nor a family: the tenant's other lanes may be dormant.
+func (sh *shard) catchUp(name string) {
+	l := sh.lanes[name]
+	if l == nil {
+		l = sh.newLane(name)
+		l.listed.evicted = true
+	}
+	l.markDirty()
 }
 
 // chooseLastRows gives back what was prepaid, and adds the rows whose limiter a next owner needs at
@@ -174,7 +183,7 @@ func (sh *shard) chooseLastRows() {
 	all := sh.journal.Len()*len(s.shards) <= s.commitRows()
 	for name := range sh.journal.All {
 		if l := sh.lanes[name]; all || l != nil && l.remembersUntil() > s.now {
-			sh.lane(name).markDirty()
+			sh.catchUp(name)
 		}
 	}
 }
@@ -211,7 +220,7 @@ func (l *lane) save(set *changeSet) store.TenantCommit {
 	}
 	t := store.TenantCommit{
 		TenantState: store.TenantState{
-			Tenant: l.tenant, Class: l.class, Limiter: limiter, State: state.Encode(l.s.keeper.Format()), KeepUntil: forever, Status: l.status(),
+			Tenant: l.tenant, Class: l.class, Limiter: limiter, State: state.Encode(l.s.keeper.Format()), KeepUntil: store.Forever, Status: l.status(),
 		},
 		Add: l.row.gained, LastError: l.row.lastError, LastErrorAt: l.row.lastErrorAt.Time(), Waits: l.shard.waits.take(l.name()),
 	}
@@ -222,7 +231,7 @@ func (l *lane) save(set *changeSet) store.TenantCommit {
 		t.KeepUntil = l.remembersUntil().Time()
 	}
 	l.row.gained, l.row.lastError, l.listed.dirty = store.Counters{}, "", false
-	l.row.hasState = !l.plain()
+	l.row.hasState, l.row.savedIn, l.row.keptUntil = !l.plain(), l.shard.saving.taken+1, saved.KeptUntil(t.KeepUntil)
 	return t
 }
 

@@ -42,6 +42,7 @@ type session struct {
 	sink     sinkState
 	reads    reads
 	pages    pages
+	recalls  recalls
 	commits  commits
 	receipts receipts
 }
@@ -139,6 +140,7 @@ func (s *session) step() when.Instant {
 	s.watchAccount()
 	s.startReads()
 	s.startPaging()
+	s.startRecalls()
 	for _, sh := range s.shards {
 		sh.startAppend()
 		sh.watchDrain()

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/consumer/internal/engine/dormant"
 	"github.com/weir/weir/consumer/internal/engine/errand"
 	"github.com/weir/weir/consumer/internal/engine/fair"
 	"github.com/weir/weir/consumer/internal/engine/fifo"
@@ -46,6 +47,7 @@ type shard struct {
 	waits     waits
 	trims     trim.Planner
 	admission admission
+	dormancy  dormancy
 	parking   parking
 	deferring deferring
 	moving    moving
@@ -58,32 +60,42 @@ func (s *session) openShard(number int) {
 	sh := &shard{
 		s: s, number: number, io: s.io.Shard(number),
 		lanes: make(map[string]*lane), books: fifo.NewBooks(s.buffer), trims: trim.New(s.io.PerTenant()),
+		dormancy: dormancy{filter: dormant.New(s.cfg.Pool.Shards), asked: make(map[string]*recall)},
 	}
 	s.shards, s.rules.ordersStale = append(s.shards, sh), true
 	s.cfg.Log.Debug("took a shard", "shard", number)
 	sh.io.Load(sh.recover)
 }
 
-// lane returns the lane of that name, which is new if there was none.
+// lane returns the lane of that name, which is new if there was none. Its tenant must not be dormant.
 func (sh *shard) lane(name string) *lane {
 	if l := sh.lanes[name]; l != nil {
 		return l
 	}
-	return sh.addLane(name, quota.NewAccount(lease.Gap(sh.s.cfg.Info.TTL)), retry.New(retry.Saved{}, retry.Failure{}))
+	return sh.add(sh.newLane(name))
 }
 
-func (sh *shard) addLane(name string, account quota.Account, endpoint retry.Endpoint) *lane {
+// newLane returns one that remembers nothing, and is not in the shard yet.
+func (sh *shard) newLane(name string) *lane {
+	return sh.makeLane(name, quota.NewAccount(lease.Gap(sh.s.cfg.Info.TTL)), retry.New(retry.Saved{}, retry.Failure{}))
+}
+
+func (sh *shard) makeLane(name string, account quota.Account, endpoint retry.Endpoint) *lane {
 	tenant, class := message.SplitLane(name)
 	l := &lane{
 		s: sh.s, shard: sh, tenant: tenant, class: class, activeAt: sh.s.now, waitingOn: store.WaitingOnNothing,
 		queue: fifo.New(sh.books), account: account, endpoint: endpoint,
 	}
 	l.seat, l.timer.Value = fair.NewSeat(l), l
-	if class != "" {
-		sh.lane(tenant).adoptClass(l)
-	}
 	l.setPolicy()
-	sh.lanes[name] = l
+	return l
+}
+
+func (sh *shard) add(l *lane) *lane {
+	if l.class != "" {
+		sh.lane(l.tenant).adoptClass(l)
+	}
+	sh.lanes[l.name()] = l
 	return l
 }
 

@@ -38,7 +38,7 @@ func isPart(name string) bool { return path.Dir(name) == engine && path.Base(nam
 // each of their calls takes a context.
 func TestPartsImportNoIO(t *testing.T) {
 	allowed := []string{
-		"cmp", "container/heap", "errors", "fmt", "iter", "maps", "math", "math/bits", "slices", "time",
+		"cmp", "container/heap", "errors", "fmt", "hash/maphash", "iter", "maps", "math", "math/bits", "slices", "time",
 		module + "leaky", module + "throttle", module + "internal/message", module + "internal/message/codec",
 		module + "internal/store", module + "internal/broker",
 	}

@@ -54,6 +54,8 @@ type Config struct {
 	Retention     store.Retention
 	// RowRate is how many rows a second a worker writes only to keep counters and status fresh.
 	RowRate int
+	// ManyLanes is the number above which a worker keeps an idle lane in memory only until it is stored.
+	ManyLanes int
 	// Now, if set, stands in for the machine's clocks: its time of day, and how long it has been awake.
 	Now func() (wall time.Time, awake time.Duration)
 	// Check, if set, has the loop recompute its invariants after each step, and is told of the

@@ -380,7 +380,7 @@ func TestPromiseAnAdaptiveCapFindsASecretLimit(t *testing.T) {
 		p.setAnswer(failing(errBusy, func(m *sinks.Message) bool { return m.Class == "opus" && !secret.Allow() }))
 		p.work(3)
 		for _, tenant := range names("t", 40) {
-			p.sendClass(tenant, "opus", 200)
+			p.sendClass(tenant, "opus", 600) // enough that no worker runs out, whatever share it gets
 		}
 		time.Sleep(30 * time.Second)
 		requests, delivered := p.countRequests(), p.totals().Delivered

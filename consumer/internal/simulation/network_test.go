@@ -113,8 +113,33 @@ func (p *pool) countMoved(runs []store.Run) {
 
 func (s faultyStore) LoadShard(ctx context.Context, shard int, now time.Time) (store.StoredShard, error) {
 	return call(ctx, s.w, "LoadShard", func(ctx context.Context) (store.StoredShard, error) {
-		return s.Worker.LoadShard(ctx, shard, now)
+		stored, err := s.Worker.LoadShard(ctx, shard, now)
+		s.w.pool.count("loaded", len(stored.Tenants))
+		return stored, err
 	})
+}
+
+func (s faultyStore) ListDormant(ctx context.Context, shard int, now time.Time, each func(string, time.Time)) error {
+	// A call that lands late must not reach the caller.
+	found, err := call(ctx, s.w, "ListDormant", func(ctx context.Context) (found []pair[string, time.Time], err error) {
+		err = s.Worker.ListDormant(ctx, shard, now, func(tenant string, until time.Time) { found = append(found, pair[string, time.Time]{tenant, until}) })
+		return found, err
+	})
+	for _, row := range found {
+		each(row.a, row.b)
+	}
+	return err
+}
+
+func (s faultyStore) LoadDormant(ctx context.Context, tenants []string, now time.Time) ([]store.TenantState, error) {
+	rows, err := call(ctx, s.w, "LoadDormant", func(ctx context.Context) ([]store.TenantState, error) { return s.Worker.LoadDormant(ctx, tenants, now) })
+	s.w.pool.count("asked for", len(tenants))
+	for _, row := range rows {
+		if s.w.pool.count("recalled", 1); row.Class != "" {
+			s.w.pool.count("recalled classes", 1)
+		}
+	}
+	return rows, err
 }
 
 func (s faultyStore) Runs(ctx context.Context, after []store.RunKey, entries int) ([][]store.Run, error) {

@@ -54,6 +54,7 @@ func defaults() setup {
 			Info:  store.WorkerInfo{TTL: 10 * time.Second},
 			Slots: 512, MaxCalls: 4096, Buffer: 64 << 20, Hold: time.Second, SinkTimeout: 30 * time.Second,
 			MaxAttempts: 10, DrainTimeout: 10 * time.Second, DelayMaxBytes: 10 << 30, RowRate: engine.DefaultRowRate,
+			ManyLanes: engine.DefaultManyLanes,
 		},
 		recordLatency: 20 * time.Microsecond,
 	}

@@ -70,6 +70,8 @@ var situations = map[string]func(s *storm) bool{
 	"a flood: 1,000 deferred":                           func(s *storm) bool { return s.totals().Deferred >= 1000 },
 	"parking: 1,000 messages read again from the inbox": func(s *storm) bool { return s.calls["parked"] >= 1000 },
 	"paging of the backlog index":                       func(s *storm) bool { return s.calls["Runs"] > 0 },
+	"dormant tenants: 3 rows recalled":                  func(s *storm) bool { return s.dormant && s.calls["recalled"] >= 3 },
+	"a class that was recalled":                         func(s *storm) bool { return s.calls["recalled classes"] > 0 },
 	"compaction of the delay log":                       func(s *storm) bool { return s.calls["moved"] > 0 },
 	"a full delay log":                                  func(s *storm) bool { return s.logged("WEIR_DELAY_MAX_BYTES") },
 	"a message passed by reference":                     func(s *storm) bool { return s.calls["Blob"] > 0 },

@@ -46,11 +46,14 @@ type traits struct {
 	flawed bool
 	// classes gives messages a class. slow has calls that take seconds, and replaces workers often.
 	classes, slow bool
+	// dormant has idle tenants leave memory at once, as they do among very many.
+	dormant bool
 }
 
 func traitsOf(seed uint64) traits {
 	return traits{
 		floods: seed%7 == 1, fast: seed%11 == 2, edits: seed%5 == 3, panics: seed%4 == 0, flawed: seed%3 != 0, classes: seed%13%2 == 1, slow: seed%17%4 == 1,
+		dormant: seed%19%2 == 0,
 	}
 }
 
@@ -91,6 +94,9 @@ func randomSetup(r *rand.Rand, seed uint64) setup {
 	e.RowRate = pick(r, 0, 1, engine.DefaultRowRate)
 	if s.classifies = traitsOf(seed).classes; s.classifies && r.IntN(4) == 0 {
 		e.BusyScope = delivery.ScopeClass
+	}
+	if traitsOf(seed).dormant {
+		e.ManyLanes = 0
 	}
 	if traitsOf(seed).slow {
 		e.SinkTimeout, e.DrainTimeout = slowCall+time.Second, pick(r, 3*time.Second, 10*time.Second, 10*time.Second)

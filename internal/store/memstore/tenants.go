@@ -62,20 +62,17 @@ func (s *Store) LoadShard(ctx context.Context, shard int, now time.Time) (store.
 	if shard < 0 || shard >= len(s.shards) {
 		return store.StoredShard{}, store.ErrNotFound
 	}
-	var kept []store.TenantState
-	for _, t := range s.tenants {
-		if t.Shard == shard && t.KeepUntil.After(now) {
-			kept = append(kept, cloneState(t.TenantState))
-		}
-	}
-	for c := range s.allClasses {
-		if c.Shard == shard && c.KeepUntil.After(now) {
-			kept = append(kept, cloneState(c.TenantState))
-		}
-	}
-	slices.SortFunc(kept, input.CompareStates)
 	sh := &s.shards[shard]
-	stored := store.StoredShard{ShardState: store.ShardState{ShardSummary: sh.ShardSummary, State: bytes.Clone(sh.state)}, Tenants: kept}
+	stored := store.StoredShard{ShardState: store.ShardState{ShardSummary: sh.ShardSummary, State: bytes.Clone(sh.state)}}
+	for t := range s.allRows {
+		if t.Shard != shard {
+			continue
+		}
+		if stored.HasClasses = stored.HasClasses || t.Class != "" && t.KeepUntil.After(now); isAwake(t, now) {
+			stored.Tenants = append(stored.Tenants, cloneState(t.TenantState))
+		}
+	}
+	slices.SortFunc(stored.Tenants, store.TenantState.Compare)
 	for _, page := range sh.journal {
 		stored.Journal = append(stored.Journal, clonePage(page))
 	}

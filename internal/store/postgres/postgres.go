@@ -84,6 +84,10 @@ const (
 	useIndexes    = `SELECT weir.use_indexes()`
 	// Compiling takes longer than any of the lists does.
 	noJIT = `SET LOCAL jit = off`
+	// A worker reads many shards at once. Were each to scan the whole table, or start more
+	// processes, they would only be in each other's way.
+	noSeqScan  = `SET LOCAL enable_seqscan = off`
+	noParallel = `SET LOCAL max_parallel_workers_per_gather = 0`
 )
 
 // batch is a transaction that takes one round trip.

@@ -39,20 +39,21 @@ func (s *Store) LoadShard(ctx context.Context, shard int, now time.Time) (sh sto
 		return sh, err
 	}
 	var classes []store.TenantState
-	b := newBatch(beginSnapshot, noJIT)
+	b := newBatch(beginSnapshot, noJIT, noParallel, noSeqScan)
 	b.Queue(`SELECT summary, state FROM weir.shards WHERE pool = $1 AND shard = $2 AND shard >= 0`, s.pool, shard).
 		QueryRow(into(&sh.ShardSummary, &sh.State))
-	b.Queue(withLaterColumns(`SELECT `+stateColumns+` FROM weir.tenants WHERE pool = $1 AND shard = $2 AND shard >= 0 AND keep_until > $3`),
-		s.pool, shard, now).Query(collect(&sh.Tenants, stateFields))
+	b.Queue(withLaterColumns(`SELECT `+stateColumns+` FROM weir.tenants`+ofShard+isAwake),
+		s.pool, shard, now, store.Forever).Query(collect(&sh.Tenants, stateFields))
 	if hasClasses {
-		b.Queue(`SELECT `+stateColumns+`, class`+fromClasses+` WHERE pool = $1 AND shard = $2 AND shard >= 0 AND keep_until > $3`,
-			s.pool, shard, now).Query(collect(&classes, classStateFields))
+		b.Queue(`SELECT `+stateColumns+`, class`+fromClasses+ofShard+isAwake,
+			s.pool, shard, now, store.Forever).Query(collect(&classes, classStateFields))
+		b.Queue(`SELECT EXISTS (SELECT FROM weir.classes`+ofShard+`keep_until > $3)`, s.pool, shard, now).QueryRow(into(&sh.HasClasses))
 	}
 	b.Queue(`SELECT number, entries FROM weir.journal WHERE pool = $1 AND shard = $2 ORDER BY number`, s.pool, shard).
 		Query(collect(&sh.Journal, func(p *store.JournalPage) []any { return []any{&p.Number, &p.Entries} }))
 	err = b.commit(ctx, s.db)
 	sh.Tenants = append(sh.Tenants, classes...)
-	slices.SortFunc(sh.Tenants, input.CompareStates)
+	slices.SortFunc(sh.Tenants, store.TenantState.Compare)
 	return sh, failed("load a shard", err)
 }
 

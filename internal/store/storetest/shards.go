@@ -40,7 +40,7 @@ func shardState(f *fixture) {
 
 	loaded, tenants := f.load(2)
 	same(f, loaded, state)
-	same(f, tenants, []store.TenantState{always.TenantState, soon.TenantState})
+	same(f, tenants, []store.TenantState{always.TenantState})
 	same(f, tenants[0].Limiter == nil && tenants[0].State == nil, true)
 	loaded, _ = f.load(1)
 	same(f, loaded.State == nil, true)

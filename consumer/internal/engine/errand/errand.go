@@ -58,11 +58,13 @@ type Runner struct {
 	running   sync.WaitGroup
 	gate      gate
 	lead      lead
+	// listing is full while a shard lists its dormant tenants.
+	listing chan struct{}
 }
 
 // New returns a runner whose errands have the values of ctx, and last until Close.
 func New(ctx context.Context, cfg Config) *Runner {
-	r := &Runner{cfg: cfg, events: make(chan func(), queuedEvents), gate: gate{clock: cfg.Clock}}
+	r := &Runner{cfg: cfg, events: make(chan func(), queuedEvents), gate: gate{clock: cfg.Clock}, listing: make(chan struct{}, 1)}
 	r.ctx, r.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	r.batchSink, _ = cfg.Sink.(delivery.BatchSink)
 	return r

@@ -49,20 +49,23 @@ func (sh *Shard) Part(job string) string { return fmt.Sprintf("shard %d %s", sh.
 
 // insist repeats work until it succeeds. If the shard drains first, then is not called.
 func insist[T any](sh *Shard, job string, work func(context.Context) (T, error), then func(T)) {
-	sh.r.running.Go(func() {
-		for {
-			ctx, cancel := context.WithTimeout(sh.ctx, Timeout)
-			result, err := work(ctx)
-			cancel()
-			if sh.r.report(sh.ctx, sh.Part(job), err); err == nil {
-				sh.post(func() { then(result) })
-				return
-			}
-			if !wait.For(sh.ctx, RetryAfter) {
-				return
-			}
+	sh.r.running.Go(func() { persist(sh, job, work, then) })
+}
+
+// persist is insist on the caller's goroutine.
+func persist[T any](sh *Shard, job string, work func(context.Context) (T, error), then func(T)) {
+	for {
+		ctx, cancel := context.WithTimeout(sh.ctx, Timeout)
+		result, err := work(ctx)
+		cancel()
+		if sh.r.report(sh.ctx, sh.Part(job), err); err == nil {
+			sh.post(func() { then(result) })
+			return
 		}
-	})
+		if !wait.For(sh.ctx, RetryAfter) {
+			return
+		}
+	}
 }
 
 // post has the loop call event, unless the shard is draining by then.
@@ -79,6 +82,9 @@ func (sh *Shard) Load(then func(saved.Shard)) {
 	cfg := &sh.r.cfg
 	insist(sh, "state", func(ctx context.Context) (saved.Shard, error) {
 		stored, err := cfg.Store.LoadShard(ctx, sh.number, cfg.Clock.now().Time())
+		if err == nil && stored.HasClasses {
+			err = sh.completeFamilies(ctx, &stored)
+		}
 		if err != nil {
 			return saved.Shard{}, fmt.Errorf("load the shard: %w", err)
 		}

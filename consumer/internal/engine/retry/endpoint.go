@@ -174,6 +174,9 @@ func (e *Endpoint) Pardon() (was bool) {
 	return was
 }
 
+// Refusing reports whether the last answer was a refusal. No row keeps how many there were in a row.
+func (e *Endpoint) Refusing() bool { return e.row > 0 }
+
 // Wake ends the wait, since its cause may have gone. The lane still begins with one probe.
 func (e *Endpoint) Wake() {
 	e.Pardon()

@@ -30,24 +30,41 @@ type Tenant struct {
 	Limits  quota.Account
 	Oldest  when.Instant
 	Failure retry.Failure
+	// KeptUntil is the row's KeepUntil.
+	KeptUntil when.Instant
 }
 
 // Routing describes how a pool deals messages to shards.
 func Routing(p store.Pool) string { return fmt.Sprintf("%d %s", p.Shards, p.TenantFrom) }
 
+// KeptUntil converts a row's KeepUntil.
+func KeptUntil(t time.Time) when.Instant {
+	if !t.Before(store.Forever) {
+		return when.Never
+	}
+	return when.Of(t)
+}
+
 // DecodeShard takes the gap that quota.NewAccount does.
 func DecodeShard(stored store.StoredShard, p store.Pool, now when.Instant, gap time.Duration) (s Shard, err error) {
-	s.Summary, s.Tenants = stored.ShardSummary, make([]Tenant, len(stored.Tenants))
+	s.Summary = stored.ShardSummary
 	if s.Inbox, err = inbox.Decode(stored.State, Routing(p)); err != nil {
 		return s, fmt.Errorf("read the shard's state: %w", err)
 	}
 	if s.Journal, err = journal.Decode(stored.Journal, now); err != nil {
 		return s, fmt.Errorf("read the shard's journal: %w", err)
 	}
+	s.Tenants, err = DecodeTenants(stored.Tenants, now, gap)
+	return s, err
+}
+
+// DecodeTenants takes rows in the order of store.TenantState.Compare.
+func DecodeTenants(rows []store.TenantState, now when.Instant, gap time.Duration) (tenants []Tenant, err error) {
+	tenants = make([]Tenant, len(rows))
 	root := new(Tenant)
-	for i, row := range stored.Tenants {
-		t := &s.Tenants[i]
-		t.Name, t.Oldest = message.LaneOf(row.Tenant, row.Class), when.Of(row.Status.Oldest)
+	for i, row := range rows {
+		t := &tenants[i]
+		t.Name, t.Oldest, t.KeptUntil = message.LaneOf(row.Tenant, row.Class), when.Of(row.Status.Oldest), KeptUntil(row.KeepUntil)
 		t.Failure = retry.Failure{Since: when.Of(row.Status.FailingSince), Status: row.Status.LastStatus, Message: row.Status.Blocker}
 		if row.Class == "" {
 			root = t
@@ -58,8 +75,8 @@ func DecodeShard(stored store.StoredShard, p store.Pool, now when.Instant, gap t
 			t.Limits, err = quota.RestoreAccount(now.Time(), row.Limiter, t.Account, gap)
 		}
 		if err != nil {
-			return s, fmt.Errorf("read the state of tenant %q: %w", row.Tenant, err)
+			return nil, fmt.Errorf("read the state of tenant %q: %w", row.Tenant, err)
 		}
 	}
-	return s, nil
+	return tenants, nil
 }

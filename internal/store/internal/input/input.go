@@ -2,7 +2,6 @@
 package input
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -150,9 +149,4 @@ func DecodeRules(encoded []Rule) ([]policy.Rule, error) {
 		first[string(e.Settings)] = &r.Settings
 	}
 	return rules, nil
-}
-
-// CompareStates orders by tenant and then class.
-func CompareStates(a, b store.TenantState) int {
-	return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Class, b.Class))
 }
