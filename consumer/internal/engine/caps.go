@@ -74,6 +74,11 @@ func (s *session) setCaps() {
 			_ = one.stake.SetTerms(s.now, quota.CapTerms{}) // no limits are always valid
 		}
 	}
+	for _, sh := range s.shards {
+		for _, l := range sh.lanes {
+			l.findCaps()
+		}
+	}
 }
 
 // covering returns the caps that a class's messages count against. The caller must not change them.

@@ -7,6 +7,7 @@ import (
 	"github.com/weir/weir/consumer/internal/engine/errand"
 	"github.com/weir/weir/consumer/internal/engine/quota"
 	"github.com/weir/weir/consumer/internal/engine/when"
+	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/policy"
 )
 
@@ -43,18 +44,38 @@ func (s *session) poll(version int64) {
 	})
 }
 
-// setRules applies changed rules, and the expiry of others, to every lane.
+// setRules applies changed rules, and the expiry of others, to the lanes that they reach.
 func (s *session) setRules(changes []policy.Rule, version int64) {
 	r := &s.rules
+	var reach policy.Reach
+	if r.expire <= s.now {
+		reach = r.set.Expired(r.expire.Time(), s.now.Time())
+	}
+	for i := range changes {
+		reach.Add(changes[i].Key)
+	}
 	r.set.Apply(changes)
 	r.version, r.expire = version, when.Never
 	if next := r.set.NextExpiry(s.now.Time()); !next.IsZero() {
 		r.expire = when.Of(next)
 	}
 	s.setCaps()
-	for _, sh := range s.shards {
-		for _, l := range sh.lanes {
-			l.setPolicy()
+	tenants, named := reach.Named()
+	if !named {
+		for _, sh := range s.shards {
+			for name, l := range sh.lanes {
+				if tenant, _ := message.SplitLane(name); reach.Has(tenant) {
+					l.setPolicy()
+				}
+			}
+		}
+		return
+	}
+	for tenant := range tenants {
+		if sh := s.shard(message.ShardOf(tenant, s.cfg.Pool.Shards)); sh != nil {
+			for l := range sh.lanesOf(tenant, "") {
+				l.setPolicy()
+			}
 		}
 	}
 }
