@@ -264,6 +264,7 @@ func steerAClass(b *browser, p *rig.Pool) {
 	b.open("#/tenants?waiting_on=limit")
 	b.awaitText("footer", "1–1 of 1")
 	b.awaitText("td[data-column=ETA]", "2h 5")
+	b.awaitTrue(`document.querySelector('.rate progress')`)
 	b.fitsAPhone("tenants")
 	b.press("main", "mixed")
 	b.awaitText("td[data-column=Priority]", "3")

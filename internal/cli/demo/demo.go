@@ -122,7 +122,7 @@ func (d *Demo) applyRules(ctx context.Context) error {
 	for _, rule := range file.Rules {
 		request.Rules = append(request.Rules, admin.RuleOf(rule))
 	}
-	if _, err := d.Operator.ApplyRules(ctx, request); err != nil {
+	if _, err := d.Operator.ApplyRules(admin.WithActor(ctx, "the demo"), request); err != nil {
 		return err
 	}
 	_, err = d.Operator.AwaitRules(ctx, admin.Await{})

@@ -41,7 +41,7 @@ async function undo(app, id) {
   };
   dialog('Undo this edit?', [
     h('p', `That makes ${format.count(changes.length, 'change')}:`),
-    h('ul.changes', changes.slice(0, shownChanges).map(c => h('li', h('b', titleOf(c)), h('div', whatChanged(c))))),
+    h('ul.changes', changes.slice(0, shownChanges).map(c => h('li', h('div', h('b', titleOf(c)), h('div', whatChanged(c)))))),
     changes.length > shownChanges && h('p.muted', `And ${format.number(changes.length - shownChanges)} more.`),
   ], [{ label: 'Undo it', class: 'primary', run }]);
 }

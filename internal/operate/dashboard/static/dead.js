@@ -82,7 +82,7 @@ const columns = (app, act) => [
 const progress = ({ asked, left }) => h('section.card.replay', { role: 'status' },
   h('strong', left > 0 ? `Replaying: ${format.number(asked - left)} of ${format.number(asked)}` : `Replayed ${format.count(asked, 'dead letter')}`),
   gauge(asked - left, asked, 'Progress of the replay'),
-  h('span.muted', "Each joins the tail of its tenant's lane, and is sent within its limit."));
+  h('span.muted', "Each queues behind its tenant's waiting messages, and is sent within its limit."));
 
 async function inspect(app, id, act) {
   const d = await get('dead-letter', { id });

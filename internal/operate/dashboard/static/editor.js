@@ -1,5 +1,5 @@
 // The form that edits one stored rule, lasting or temporary. It shows that rule's own fields and no
-// others, so what is saved is what the form holds, and an empty field is left to the rules below.
+// others, so what is saved is what the form holds, and an empty field is left to more general rules.
 
 import { get, given, post } from './api.js';
 import { differenceList, titleOf } from './changes.js';
@@ -113,7 +113,7 @@ function control({ name, label, type }, value, placeholder) {
   const plain = { name, autocomplete: 'off', spellcheck: 'false' };
   return h('label', { key: name, class: ['limit', 'url', 'secrets', 'headers'].includes(name) && 'wide' }, label,
     type.options ? h('select', { name }, ['', ...Object.keys(type.options)].map(o => h('option', { value: o, selected: o === value }, o || 'Not set')))
-      : type.lines ? h('textarea', plain, value) : h('input', { ...plain, value, placeholder }));
+      : type.lines ? h('textarea', plain, value) : h('input', { ...plain, value, placeholder: placeholder || type.hint }));
 }
 
-const hint = () => h('p.wide.muted', 'A limit is such as ', h('code', '100/s'), ' or ', h('code', '20/s + 10000/day fixed'), '. An empty field is left to the rules below this one.');
+const hint = () => h('p.wide.muted', 'A limit is such as ', h('code', '100/s'), ' or ', h('code', '20/s + 10000/day fixed'), '. An empty field is left to more general rules.');

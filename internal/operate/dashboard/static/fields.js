@@ -1,6 +1,7 @@
 // Every field of a rule: what it is called, how it is typed, and which rules may have it.
 //
 // A type writes a stored value as text, and reads it back. It reads undefined from what is not as expected.
+// Its hint shows in an empty field.
 
 const text = { read: typed => typed, write: String };
 const choice = options => ({ options, read: typed => options[typed], write: value => Object.keys(options).find(o => options[o] === value) });
@@ -47,7 +48,7 @@ export const fields = [
     ['limit', 'Limit', text, always],
     ['concurrency', 'Concurrency', whole, always],
     ['plan', 'Plan', text, rule => wholeTenant(rule) && rule.kind !== 'plan'],
-    ['priority', 'Priority, 0 to 9', whole, rule => notCap(rule) && rule.class]),
+    ['priority', 'Priority', { ...whole, hint: '0 to 9; the highest goes first' }, rule => notCap(rule) && rule.class]),
   ...group('Pace and hours',
     ['timezone', 'Time zone', text, always],
     ['hours', 'Sending hours', text],
@@ -55,12 +56,12 @@ export const fields = [
     ['adaptive', 'Adaptive', yesOrNo, always],
     ['shadow', 'Shadow mode', yesOrNo, wholeTenant]),
   ...group('Retries',
-    ['max_attempts', 'Most attempts', attempts],
-    ['max_backoff_seconds', 'Longest backoff', duration],
+    ['max_attempts', 'Max attempts', attempts],
+    ['max_backoff_seconds', 'Max backoff', duration],
     ['pause_after_seconds', 'Pause after failing for', duration]),
   ...group('Overflow',
-    ['max_backlog', 'Most backlog', whole],
-    ['max_age_seconds', 'Most age', duration],
+    ['max_backlog', 'Max backlog', whole],
+    ['max_age_seconds', 'Max age', duration],
     ['ttl_seconds', 'Time to live', duration],
     ['overflow', 'Overflow', choice({ 'dead-letter': 'dead-letter', drop: 'drop' })]),
   ...group('Endpoint',

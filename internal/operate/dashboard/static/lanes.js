@@ -32,9 +32,12 @@ export function eta(t) {
   return [t.eta_bound === 'at-least' && h('small', 'at least '), format.span(t.eta_seconds)];
 }
 
+// A window of hours or more may be spent at any pace, so a rate cannot be held against it.
+const isQuota = ({ limit }) => /\/(month|\d*(h|days?|weeks?) (fixed|log|sliding))/.test(limit);
+
 const rateAgainstLimit = t => h('span.rate',
   h('span', format.rate(t.rate)),
-  t.allowed_rate > 0 && gauge(t.rate, t.allowed_rate, 'Share of its limit in use'));
+  t.allowed_rate > 0 && !t.limits.every(isQuota) && gauge(t.rate, t.allowed_rate, 'Share of its limit in use'));
 
 const quietIfZero = n => h('span', { class: n === 0 && 'muted' }, format.number(n));
 

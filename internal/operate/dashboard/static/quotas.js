@@ -6,11 +6,18 @@ import { h } from './dom.js';
 import * as format from './format.js';
 import { name, panel, table } from './widgets.js';
 
-const quotaTable = (whose, rows) => table([
+function wholeAgain({ resets_at: at }, now) {
+  if (!at) return format.none;
+  const seconds = (Date.parse(at) - Date.parse(now)) / 1000;
+  if (seconds >= 3600) return format.dayAndMinute(at);
+  return seconds < 0.05 ? 'Now' : `In ${format.span(seconds)}`;
+}
+
+const quotaTable = (whose, rows, now) => table([
   { title: 'For', class: 'tenant', cell: q => (q.class ? ['Class ', name(q.class)] : whose) },
   { title: 'Limit', cell: q => h('code', q.limit) },
   { title: 'Left', class: 'figure', cell: q => format.number(q.remaining) },
-  { title: 'Whole again', class: 'figure', cell: q => (q.resets_at ? format.dayAndMinute(q.resets_at) : format.none) },
+  { title: 'Whole again', class: 'figure', cell: q => wholeAgain(q, now) },
 ], rows, q => JSON.stringify([q.class, q.limit]));
 
 const quotasOf = lane => lane.limits.map(q => ({ ...q, class: lane.class }));
@@ -25,11 +32,11 @@ export function quotasPanel(app, t) {
   const ask = () => dialog('Reset its limits?',
     h('p', 'The limits of ', name(t.tenant), ' and of its classes give back all that they have counted. Waiting messages may then go at once.'),
     [{ label: 'Reset them', class: 'danger', run }]);
-  return rows.length > 0 && panel('What is left', app.isAdmin && h('button.small', { onclick: ask }, 'Reset…'), quotaTable('The tenant', rows));
+  return rows.length > 0 && panel('What is left', app.isAdmin && h('button.small', { onclick: ask }, 'Reset…'), quotaTable('The tenant', rows, app.pool.now));
 }
 
-export function capsPanel({ caps }) {
+export function capsPanel({ caps, now }) {
   const calls = cap => (cap.concurrency > 0 ? [{ class: cap.class, limit: `${cap.concurrency} in flight`, remaining: Math.max(cap.concurrency - cap.in_flight, 0) }] : []);
   const rows = caps.flatMap(cap => [...quotasOf(cap), ...calls(cap)]);
-  return rows.length > 0 && panel('What is left of the shared caps', null, quotaTable('The pool', rows));
+  return rows.length > 0 && panel('What is left of the shared caps', null, quotaTable('The pool', rows, now));
 }

@@ -86,6 +86,6 @@ function deleteRule(app, version, rule) {
     toast(rule.expires_at ? 'The temporary rule has ended.' : 'The rule is deleted.');
     await app.refresh();
   };
-  dialog(`${verb} this rule?`, [h('b', titleOf(rule)), settings(rule), h('p', 'These fields are then left to the rules below it.')],
+  dialog(`${verb} this rule?`, [h('b', titleOf(rule)), settings(rule), h('p', 'These fields are then left to more general rules.')],
     [{ label: `${verb} it`, class: 'danger', run }]);
 }

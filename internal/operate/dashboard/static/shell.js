@@ -17,14 +17,15 @@ export function topBar(app, section) {
     switchTheme();
     app.redraw();
   };
+  const otherTheme = isDark() ? 'Light theme' : 'Dark theme';
   return h('header.bar',
     h('a.brand', { href: link('') }, logo(), 'Weir'),
-    app.session && h('span.pool', { title: 'The pool' }, app.session.pool),
+    app.session && h('span.pool', { title: `The pool ${app.session.pool}` }, app.session.pool),
     h('nav', { 'aria-label': 'Pages' }, sections.map(([page, label]) => h('a', { href: link(page), 'aria-current': page === section && 'page' },
       label, page === 'dead' && app.pool?.dead_letters > 0 && badge('plain', format.compact(app.pool.dead_letters))))),
     app.session && !app.isAdmin && badge('plain', 'Read-only'),
     pulse(app),
-    h('button.quiet', { onclick: changeTheme }, isDark() ? 'Light theme' : 'Dark theme'),
+    h('button.quiet', { onclick: changeTheme, title: otherTheme, 'aria-label': otherTheme }, h('i.theme')),
     token.get() && h('button.quiet', { onclick: app.logOut }, 'Log out'));
 }
 

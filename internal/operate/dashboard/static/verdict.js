@@ -12,10 +12,12 @@ export const lagIsKnown = pool => Date.parse(pool.now) - Date.parse(pool.lag.mea
 export const tones = { fine: 'good', attention: 'warn', trouble: 'bad' };
 const signs = { fine: '✓', attention: '!', trouble: '✕' };
 
+const listLink = (page, params) => [' (', h('a', { href: link(page, params) }, 'list them'), ')'];
+
 function finding({ cause, text, tenants }) {
   return h('li', format.sentence(text),
-    tenants && [': ', tenants.map(t => [tenantLink(t), ', ']), h('a', { href: link('tenants', { waiting_on: cause }) }, 'list them')],
-    cause === 'dead-letters' && [': ', h('a', { href: link('dead') }, 'list them')]);
+    tenants && [tenants.map((t, i) => [i > 0 ? ', ' : ': ', tenantLink(t)]), listLink('tenants', { waiting_on: cause })],
+    cause === 'dead-letters' && listLink('dead'));
 }
 
 export function verdict(pool) {
