@@ -276,6 +276,7 @@ func steerAClass(b *browser, p *rig.Pool) {
 	p.AwaitAccepted("mixed", 2)
 	b.press("tbody", "Pause")
 	b.awaitText("td[data-column='Waiting on']", "Pause")
+	b.awaitText(".why", "Its class bulk is paused")
 	b.fitsAPhone("classes")
 	t := p.Tenant("mixed")
 	rig.Check(b.t, rig.Want(!t.Paused && t.Classes[0].Paused, "only the class should be paused: %+v", t))

@@ -6,6 +6,9 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/policy/calendar"
+	"github.com/weir/weir/internal/store"
 )
 
 func TestATenantHasPercentilesOfItsWaitThroughAHandOver(t *testing.T) {
@@ -79,4 +82,31 @@ func TestADryRunCountsWhatThePurgeDrops(t *testing.T) {
 			want(p, "the count beside four calls in flight", n.Count, 26)
 		}
 	})
+}
+
+func TestATenantWaitsOnWhatHoldsItsLargestClass(t *testing.T) {
+	t.Parallel()
+	byDay, err := calendar.ParseHours("09:00-20:00")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for cause, rule := range map[store.WaitingOn]policy.Rule{
+		store.WaitingOnPause: {Key: policy.Key{Kind: policy.Pause, Name: "acme", Class: "campaign"}},
+		store.WaitingOnHours: {Key: policy.Key{Kind: policy.Default, Class: "campaign"}, Settings: policy.Settings{Hours: &byDay}},
+	} {
+		story(t, "10/s", func(p *pool) {
+			p.work(1)
+			p.edit(rule)
+			time.Sleep(time.Second)
+			p.sendClass("acme", "campaign", 100)
+			for range 10 {
+				p.sendClass("acme", "otp", 1)
+				time.Sleep(500 * time.Millisecond)
+			}
+			got := p.shown("acme")
+			want(p, "the cause", got.WaitingOn, cause)
+			want(p, "the tenants listed for it", p.waitingOn(cause), 1)
+			want(p, "the rate of its codes", math.Round(got.Rate), 2)
+		}, withClasses)
+	}
 }

@@ -213,6 +213,9 @@ func (s *Service) describe(ctx context.Context, rows []store.Tenant) ([]Tenant, 
 		tenants = mapped(rows, func(row store.Tenant) Tenant {
 			t := newTenant(row, rules.Resolve(row.Tenant, view.Now), view, ahead)
 			t.PausedBy = holdsOf(rules, row.Tenant, view.Now)
+			if t.WaitingOn == store.WaitingOnLimit && rules.HasClassRules() {
+				t.WaitingOn = row.Status.WaitingOn // a pause or hours that are not the tenant's may be its largest class's
+			}
 			return t
 		})
 		return nil

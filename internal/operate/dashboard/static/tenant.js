@@ -35,7 +35,7 @@ export function tenantPage(app) {
       return [
         h('div.title', h('h1', name(tenant)), h('span.muted', `shard ${t.shard}`), rangePicker(app), laneControls(app, { tenant }, t)),
         h('p.card.why', h('span.muted', 'Waiting on'), waitingOn(t),
-          t.paused_by?.map(whyPaused).join(' ') ?? whyWaiting(t)),
+          t.paused_by?.map(whyPaused).join(' ') ?? whyAClassWaits(t) ?? whyWaiting(t)),
         t.classes?.some(isFailing) ? t.classes.map(c => failing(app, { tenant, class: c.class }, c)) : failing(app, { tenant }, t),
         stats(app, t, kept),
         t.classes?.length > 0 && classesPanel(app, t),
@@ -53,6 +53,13 @@ function whyPaused({ kind, name: paused, until }) {
   if (!paused) return `The whole pool is paused${end}. Resume it on the overview.`;
   if (kind === 'pause-pattern') return `The pattern ${paused} is paused${end}.`;
   return `Nothing is sent${end || ' until it is resumed'}. Its messages are kept.`;
+}
+
+// A tenant waits on whatever holds the class with the most messages. That need not hold the others.
+function whyAClassWaits({ classes, waiting_on: cause }) {
+  const held = classes?.filter(c => c.waiting_on === cause && waiting(c) > 0).toSorted((a, b) => waiting(b) - waiting(a))[0];
+  const says = { pause: ' is paused.', hours: ' is outside the hours in which it may be sent.' }[cause];
+  return held && says && h('span', 'Its class ', name(held.class), says);
 }
 
 const isFailing = t => t.failing_since || t.blocker;
