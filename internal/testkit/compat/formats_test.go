@@ -18,6 +18,7 @@ import (
 	"github.com/weir/weir/internal/message/subject"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/policy/calendar"
+	"github.com/weir/weir/internal/policy/seal"
 	"github.com/weir/weir/migrations"
 	"github.com/weir/weir/sinks"
 	"github.com/weir/weir/throttle"
@@ -105,6 +106,23 @@ func TestDeadLetterAndBlob(t *testing.T) {
 	}
 }
 
+func TestMessageOfAClass(t *testing.T) {
+	want := *fromNATS
+	want.Class = "bulk. é"
+	packed, err := message.Unpack(sample(t, "inbox-record-class-2.hex", message.Pack(message.Pack(nil, &want), empty)))
+	ok(t, err)
+	wantEqual(t, []*message.Message{&want, empty}, packed)
+
+	envelope, _ := message.Wrap(&want)
+	got, err := message.Unwrap(sample(t, "delay-envelope-class-2.hex", envelope), want.Body)
+	ok(t, err)
+	wantEqual(t, &want, got)
+
+	got, err = message.Unmarshal(sample(t, "dead-letter-class-2.hex", message.Marshal(&want)))
+	ok(t, err)
+	wantEqual(t, &want, got)
+}
+
 func TestLimiterState(t *testing.T) {
 	// Each limiter passed one message of cost 6, a quarter of the way through a window of 1,024 s.
 	const period = 1024 * time.Second
@@ -174,6 +192,24 @@ func TestStoredRetries(t *testing.T) {
 	wantEqual(t, want, got)
 }
 
+// sampleKey encrypts nothing but these samples.
+var sampleKey = strings.Repeat("5a", 32)
+
+func TestStoredSecrets(t *testing.T) {
+	keys, err := seal.Parse([]string{sampleKey})
+	ok(t, err)
+	rule := policy.Key{Kind: policy.Tenant, Name: "acme", Class: "otp"}
+	want := policy.Settings{
+		URL: new("https://user:word@example.com/hook?key=1"), Secrets: []string{"whsec_bmV3"}, Headers: map[string]string{"X-Key": "hush"}, Priority: new(9),
+	}
+	today, err := json.Marshal(keys.Seal(rule, want))
+	ok(t, err)
+	var got policy.Settings
+	ok(t, json.Unmarshal(sample(t, "policy-secrets-2.json", today), &got))
+	wantEqual(t, keys.IDs(), []string{seal.KeyOf(got.Secrets[0])})
+	wantEqual(t, want, keys.Open(rule, got))
+}
+
 func TestStoredCalendar(t *testing.T) {
 	want := policy.Settings{
 		Limit:    &throttle.Limits{{Count: 8, Period: 30 * 24 * time.Hour, Algorithm: throttle.FixedWindow, Monthly: true, Delivered: true}},
@@ -203,7 +239,7 @@ var tenants = []string{"acme", "_unknown", "acme:sms", "A-b_9", "a.b *>", "100%"
 
 func TestSubjectTokens(t *testing.T) {
 	var lines []string
-	for _, tenant := range tenants {
+	for _, tenant := range slices.Concat(tenants, []string{message.LaneOf("a.b", "otp é")}) {
 		token := subject.Token(tenant)
 		back, err := subject.Tenant(token)
 		ok(t, err)

@@ -28,7 +28,7 @@ import (
 )
 
 // currentPool is the number of the pool that the update flag writes, if it is missing.
-const currentPool = 1
+const currentPool = 2
 
 // The files of a pool. NATS is kept as the server's own store, since stored positions name their
 // stream by the time it was created: records published again would count as lost.
@@ -48,7 +48,10 @@ const (
 type manifest struct {
 	// Migrations is how many had been applied.
 	Migrations int `json:"migrations"`
-	// Waiting holds the bodies of each tenant's waiting messages, in order, and Dead those of its dead letters.
+	// Variables are those that its worker had, beside the site's.
+	Variables map[string]string `json:"variables"`
+	// Waiting holds the bodies of each lane's waiting messages, in order, and Dead those of its dead letters.
+	// A lane is named TENANT or TENANT/CLASS.
 	Waiting map[string][]string `json:"waiting"`
 	Dead    map[string][]string `json:"dead"`
 	// SpentUntil is when a tenant that has spent its quota gets enough for all its waiting messages.
@@ -76,14 +79,18 @@ func startSite(t *testing.T, natsStore string) *site {
 	ok(t, err)
 	t.Cleanup(func() { s.db.Close(context.Background()) })
 	s.js = s.nats.JetStream(t)
-	for name, value := range map[string]string{
+	s.setenv(map[string]string{
 		"WEIR_DATABASE_URL": s.databaseURL, "WEIR_NATS_URL": s.nats.URL(), "WEIR_NATS_STREAM": sourceStream,
 		"WEIR_SINK": "stdout", "WEIR_SHARDS": "2", "WEIR_DEFAULT_LIMIT": "1000/s", "WEIR_DEFAULT_CONCURRENCY": "1",
 		"WEIR_HTTP_ADDR": "127.0.0.1:0", "WEIR_LOG_LEVEL": "warn",
-	} {
-		t.Setenv(name, value)
-	}
+	})
 	return s
+}
+
+func (s *site) setenv(variables map[string]string) {
+	for name, value := range variables {
+		s.Setenv(name, value)
+	}
 }
 
 func poolDir(number int) string { return filepath.Join("testdata", fmt.Sprint("pool-", number)) }
@@ -106,6 +113,7 @@ func loadPool(t *testing.T, number int) (*site, manifest) {
 	ok(t, os.CopyFS(natsStore, archive))
 
 	s := startSite(t, natsStore)
+	s.setenv(m.Variables)
 	s.exec(`CREATE SCHEMA weir;
 		CREATE TABLE weir.migrations (version integer PRIMARY KEY, name text NOT NULL, applied_at timestamptz NOT NULL DEFAULT now())`)
 	for _, name := range migrationFiles(t)[:m.Migrations] {
@@ -129,9 +137,10 @@ func (s *site) now() (now time.Time) {
 	return now.UTC()
 }
 
-func (s *site) publish(tenant string, bodies ...string) {
+func (s *site) publish(lane string, bodies ...string) {
+	tenant, class, _ := strings.Cut(lane, "/")
 	for _, body := range bodies {
-		_, err := s.js.PublishMsg(s.Context(), &nats.Msg{Subject: sourceSubject, Header: nats.Header{"Tenant": {tenant}}, Data: []byte(body)})
+		_, err := s.js.PublishMsg(s.Context(), &nats.Msg{Subject: sourceSubject, Header: nats.Header{"Tenant": {tenant}, "Class": {class}}, Data: []byte(body)})
 		ok(s.T, err)
 	}
 }
@@ -174,7 +183,7 @@ func await(t *testing.T, what string, reached func() bool) {
 	}
 }
 
-// arrivals records the bodies that reach a sink, by tenant.
+// arrivals records the bodies that reach a sink, by lane.
 type arrivals struct {
 	mu     sync.Mutex
 	bodies map[string][]string
@@ -183,7 +192,8 @@ type arrivals struct {
 func (a *arrivals) add(_ context.Context, m sinks.Message) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.bodies[m.Tenant] = append(a.bodies[m.Tenant], string(m.Body))
+	lane := strings.TrimSuffix(m.Tenant+"/"+m.Class, "/")
+	a.bodies[lane] = append(a.bodies[lane], string(m.Body))
 	return nil
 }
 
@@ -200,7 +210,8 @@ func TestWorkerCarriesOnFromStoppedPools(t *testing.T) {
 }
 
 func carryOn(s *site, m manifest) {
-	for tenant := range m.Dead {
+	for lane := range m.Dead {
+		tenant, _, _ := strings.Cut(lane, "/")
 		weir(s.T, "dlq", "replay", "--tenant", tenant)
 	}
 	want := maps.Clone(m.Dead)

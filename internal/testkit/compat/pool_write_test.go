@@ -28,6 +28,9 @@ const (
 	dailyTenant   = "daily"        // has spent its quota for the day
 	decadeTenant  = "decade"       // has spent a quota that will still be spent when the pool is old
 	deadTenant    = "dead"
+
+	classLane = pausedTenant + "/bulk. é" // a backlog of a class
+	deadLane  = deadTenant + "/otp"
 )
 
 const (
@@ -64,21 +67,26 @@ func writePool(t *testing.T, dir string) {
 }
 
 func (s *site) leaveWork() manifest {
+	variables := map[string]string{"WEIR_CLASS_FROM": "header:Class", "WEIR_SECRETS_KEY": sampleKey}
+	s.setenv(variables)
 	s.Setenv("WEIR_HOLD", "30s")
 	s.Setenv("WEIR_DRAIN_TIMEOUT", "1s")
 	weir(s.T, "limit", "set", "--shared", "500/s + 100000/day fixed")
+	weir(s.T, "limit", "set", "--shared", "--class", "bulk*", "100/s", "--concurrency", "5")
+	weir(s.T, "limit", "set", "--default", "--class", "bulk*", "100/s + 1000/month delivered", "--priority", "2")
+	weir(s.T, "limit", "set", openTenant, "--url", "https://example.com/hook?key=encrypted")
 	weir(s.T, "limit", "set", dailyTenant, "3/day fixed")
 	weir(s.T, "limit", "set", decadeTenant, "3/3650d log")
 	weir(s.T, "tenant", "pause", pausedTenant)
 	weir(s.T, "tenant", "pause", drainedTenant)
-	for tenant, count := range map[string]int{pausedTenant: 5, drainedTenant: 12, openTenant: 3, dailyTenant: 5, decadeTenant: 5, deadTenant: 1} {
+	for tenant, count := range map[string]int{pausedTenant: 5, drainedTenant: 12, openTenant: 3, dailyTenant: 5, decadeTenant: 5, deadLane: 1, classLane: 4} {
 		s.publish(tenant, numbered(1, count)...)
 	}
 	stop := s.work(unwillingSink)
 	await(s.T, "the backlogs", func() bool {
 		var deferred int
 		ok(s.T, s.db.QueryRow(s.Context(), `SELECT coalesce(sum(count), 0) FROM weir.runs`).Scan(&deferred))
-		return deferred == 5+12+2+2
+		return deferred == 5+12+2+2+4
 	})
 	weir(s.T, "tenant", "resume", drainedTenant)
 	await(s.T, "the deliveries", func() bool {
@@ -89,12 +97,12 @@ func (s *site) leaveWork() manifest {
 	s.wantLeft()
 	now := s.now()
 	return manifest{
-		Migrations: len(migrationFiles(s.T)),
+		Migrations: len(migrationFiles(s.T)), Variables: variables,
 		Waiting: map[string][]string{
 			pausedTenant: numbered(1, 5), drainedTenant: numbered(5, 12), openTenant: numbered(1, 3),
-			dailyTenant: numbered(4, 5), decadeTenant: numbered(4, 5),
+			dailyTenant: numbered(4, 5), decadeTenant: numbered(4, 5), classLane: numbered(1, 4),
 		},
-		Dead:       map[string][]string{deadTenant: numbered(1, 1)},
+		Dead:       map[string][]string{deadLane: numbered(1, 1)},
 		SpentUntil: map[string]time.Time{dailyTenant: now.Truncate(day).Add(day), decadeTenant: now.Add(decade)},
 	}
 }
