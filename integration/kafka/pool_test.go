@@ -126,15 +126,19 @@ func (p *pool) awaitMembers(n int) []kadm.DescribedGroupMember {
 func (p *pool) generation() (latest int32) {
 	p.c.t.Helper()
 	p.awaitMembers(len(p.Workers()))
-	for _, r := range p.c.readAll("__consumer_offsets") {
-		var key kmsg.GroupMetadataKey
-		var value kmsg.GroupMetadataValue
-		if key.ReadFrom(r.Key) == nil && key.Version == 2 && key.Group == p.group {
-			rig.Must(p.c.t, value.ReadFrom(r.Value))
-			latest = value.Generation
+	// The coordinator describes a group before its record can be read.
+	rig.Await(p.c.t, "the coordinator to store the group", func() error {
+		members := 0
+		for _, r := range p.c.readAll("__consumer_offsets") {
+			var key kmsg.GroupMetadataKey
+			var value kmsg.GroupMetadataValue
+			if key.ReadFrom(r.Key) == nil && key.Version == 2 && key.Group == p.group {
+				rig.Must(p.c.t, value.ReadFrom(r.Value))
+				latest, members = value.Generation, len(value.Members)
+			}
 		}
-	}
-	rig.Must(p.c.t, rig.Want(latest > 0, "the coordinator has stored no generation of %s", p.group))
+		return rig.Want(members == len(p.Workers()), "generation %d of %s has %d members", latest, p.group, members)
+	})
 	return latest
 }
 
