@@ -105,6 +105,8 @@ type Definition struct {
 	Hash   string `json:"hash"`
 	// Format is always FirstFormat. View.Format is the one that rises.
 	Format int `json:"format"`
+	// Packed says whether a worker that is not told packs its delay records. The first release's pools lack it.
+	Packed bool `json:"packed,omitempty"`
 }
 
 // Pool is a stored definition.
@@ -285,6 +287,14 @@ type ShardSummary struct {
 	RowsBehind bool `json:"rows_behind,omitempty"`
 	// Loans counts those whose ending has not been stored yet.
 	Loans int `json:"loans,omitempty"`
+	// Holds is left by an owner that lets go during such a wait, since its status may go with it.
+	Holds *Holds `json:"holds,omitempty"`
+}
+
+// Holds are the waits of the accounts that tenants share: the pool's, and each class's.
+type Holds struct {
+	Busy      Busy            `json:"busy,omitzero"`
+	ClassBusy map[string]Busy `json:"class_busy,omitempty"`
 }
 
 // Retention says how long Prune keeps things. Zero keeps them for ever.

@@ -13,6 +13,9 @@ import (
 // recover takes up where the last owner's last commit left off.
 func (sh *shard) recover(state saved.Shard) {
 	sh.inbox, sh.journal, sh.admission.cursor = state.Inbox, state.Journal, errand.CursorOf(state.Summary)
+	if holds := state.Summary.Holds; holds != nil {
+		sh.s.sink.account.Inherit(*holds)
+	}
 	for i := range state.Tenants {
 		sh.restore(&state.Tenants[i])
 	}

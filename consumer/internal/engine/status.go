@@ -31,6 +31,8 @@ func (sh *shard) summarize() store.ShardSummary {
 		if !sh.s.sink.outage.Down() {
 			summary.Ready = int64(sh.ready)
 		}
+	} else {
+		summary.Holds = sh.s.sink.account.Bequeath(now)
 	}
 	return summary
 }

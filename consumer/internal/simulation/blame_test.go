@@ -345,3 +345,20 @@ func TestPromiseAnAccountThatIsBusyGetsOneProbeAtATime(t *testing.T) {
 		want(p, "deliveries", p.totals().Delivered, 150*int64(len(tenants)))
 	}, func(s *setup) { s.engine.BusyScope = delivery.ScopePool })
 }
+
+func TestAnAccountsWaitOutlastsARestartOfEveryWorker(t *testing.T) {
+	t.Parallel()
+	story(t, "unlimited", func(p *pool) {
+		w := p.work(1)[0]
+		p.setAnswer(failing(status(429, time.Minute), all))
+		p.send("told", 1)
+		time.Sleep(time.Second)
+		w.stop()
+		p.answerIn(time.Millisecond)
+		p.work(1)
+		p.dump(1, names("t", 20)...)
+		want(p, "requests until the time is up", p.requestsDuring(55*time.Second), 0)
+		time.Sleep(20 * time.Second)
+		want(p, "deliveries", p.totals().Delivered, 21)
+	}, func(s *setup) { s.engine.BusyScope = delivery.ScopePool })
+}

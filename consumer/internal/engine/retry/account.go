@@ -84,16 +84,34 @@ func (a *Account) Hear(workers []store.WorkerRow) {
 		if workers[i].ID == a.id {
 			a.place = i
 		}
-		a.hear(workers[i].Status.Busy)
-		for name, heard := range workers[i].Status.ClassBusy {
-			if class := a.Class(name); class != nil {
-				class.hear(heard)
-			}
-		}
+		a.Inherit(store.Holds{Busy: workers[i].Status.Busy, ClassBusy: workers[i].Status.ClassBusy})
 	}
 	for _, class := range a.classes {
 		class.place = a.place
 	}
+}
+
+// Inherit takes the news of one worker, which may have left.
+func (a *Account) Inherit(h store.Holds) {
+	a.hear(h.Busy)
+	for name, heard := range h.ClassBusy {
+		if class := a.Class(name); class != nil {
+			class.hear(heard)
+		}
+	}
+}
+
+// Bequeath returns the news if any wait has yet to end, and else nil.
+func (a *Account) Bequeath(now when.Instant) *store.Holds {
+	h := store.Holds{Busy: a.news, ClassBusy: a.ClassNews(now)}
+	until := h.Busy.Until
+	for _, class := range h.ClassBusy {
+		until = later(until, class.Until)
+	}
+	if !until.After(now.Time()) {
+		return nil
+	}
+	return &h
 }
 
 // hear lets the latest news hold, but one refusal does not shorten another's wait.
