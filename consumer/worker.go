@@ -216,7 +216,7 @@ func (w *Worker) engineConfig() engine.Config {
 		Receipts: w.receipts, BusyScope: s.BusyScope, MaxCalls: s.MaxCalls,
 		Slots: s.Slots, Buffer: s.Buffer, Hold: s.Hold, SinkTimeout: s.SinkTimeout, MaxAttempts: s.MaxAttempts,
 		DrainTimeout: s.DrainTimeout, DelayMaxBytes: s.DelayMaxBytes, RowRate: engine.DefaultRowRate, ManyLanes: engine.DefaultManyLanes,
-		NeedURL:   s.Sink.Webhooks,
+		NeedURL: s.Sink.Webhooks, Pack: s.Packs(w.pool.Definition),
 		Retention: store.Retention{Minutes: s.CounterRetention, Days: s.UsageRetention, History: s.HistoryRetention, DeadLetters: s.DeadLetterRetention},
 	}
 }

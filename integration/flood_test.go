@@ -8,6 +8,7 @@ import (
 
 	"github.com/weir/weir/integration/internal/rig"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/operate/admin"
 )
 
 // poolSize is one worker on NATS, and three on Kafka, where they must share the partitions.
@@ -58,7 +59,7 @@ func wantDrained(t testing.TB, p *rig.Pool, least int) {
 	p.AwaitTrimmed()
 	_, appended := p.Broker.DelaySize()
 	counted, deferred := p.Overview().Totals.Deferred, int(p.Tenant(flood).Deferred)
-	rig.Check(t, rig.Want(appended == counted, "%d deferrals took %d records", counted, appended),
+	rig.Check(t, rig.Want(appended > 0 && appended < counted/2, "%d deferrals took %d records", counted, appended),
 		rig.Want(deferred >= least && deferred <= p.Published(flood), "a flood of %d took %d deferrals", p.Published(flood), deferred))
 }
 
@@ -71,18 +72,19 @@ func onShardOf(tenant, prefix string) string {
 	}
 }
 
-// wantReadable expects the broker's own client to find the tenant's waiting messages, with their bodies as published.
+// wantReadable expects the tenant's own records to hold several messages each, and `weir tenant peek` to read them.
 func wantReadable(t testing.TB, p *rig.Pool, tenant string) {
 	t.Helper()
+	packed := slices.ContainsFunc(p.Broker.DelayLog(tenant, 50), func(body []byte) bool { return len(body) > 10*rig.BodySize })
+	rig.Check(t, rig.Want(packed, "none of the tenant's first records holds ten messages"))
 	var ids []string
-	for _, body := range p.Broker.DelayLog(tenant, 50) {
+	for _, waiting := range rig.JSON[[]admin.Message](p, "tenant", "peek", tenant, "-n", "50") {
 		var m struct{ ID string }
-		rig.Must(t, json.Unmarshal(body, &m))
-		rig.Check(t, rig.Want(len(body) == rig.BodySize, "a record of the delay log is %q", body))
+		rig.Must(t, json.Unmarshal([]byte(*waiting.Body.Text), &m))
 		ids = append(ids, m.ID)
 	}
 	slices.Sort(ids)
-	rig.Check(t, rig.Want(len(slices.Compact(ids)) == 50, "the delay log starts with %q", ids))
+	rig.Check(t, rig.Want(len(slices.Compact(ids)) == 50, "the backlog starts with %q", ids))
 }
 
 func TestAFullDelayLogLeavesTheRestInTheSource(t *testing.T) {

@@ -87,7 +87,6 @@ func awaitRead(p *rig.Pool, tenant string) {
 // awaitBacklog waits until the tenant has n messages in the delay log.
 func awaitBacklog(p *rig.Pool, tenant string, n int) {
 	p.AwaitTenant(tenant, "have its messages deferred", func(s admin.Tenant) bool { return s.Backlog == int64(n) })
-	p.AwaitDelayLog(n)
 }
 
 // capture has the receiver accept and keep every request from now on, until the result is called.

@@ -3,6 +3,7 @@ package integration
 import (
 	"bytes"
 	"crypto/rand"
+	"encoding/json"
 	"net/http"
 	"slices"
 	"sort"
@@ -51,7 +52,7 @@ func largestBody(t *testing.T, broker rig.Broker, m rig.Message) int {
 func TestAnyTextNamesATenant(t *testing.T) {
 	each(t, rig.Kinds, func(t *testing.T, kind rig.Kind) {
 		good, bad := []string{">", "*", "a.b", "a b", "Жуковский", "plain"}, []string{"a\x00b", strings.Repeat("x", 5000)}
-		p := newPool(t, kind)
+		p := newPool(t, kind, "WEIR_DELAY_RECORDS=single")
 		p.Run("tenant", "pause", "--all")
 		p.Start(1)
 		for _, tenant := range bad {
@@ -60,11 +61,13 @@ func TestAnyTextNamesATenant(t *testing.T) {
 		for i, tenant := range good {
 			p.Dump(tenant, i+1)
 		}
-		p.AwaitDelayLog(len(good) * (len(good) + 1) / 2)
 		for i, tenant := range good {
 			awaitBacklog(p, tenant, i+1)
-			records := len(p.Broker.DelayLog(tenant, 100))
-			rig.Check(t, rig.Want(records == i+1, "tenant %q has %d records in the delay log, not %d", tenant, records, i+1))
+			bodies := p.Broker.DelayLog(tenant, 100)
+			rig.Check(t, rig.Want(len(bodies) == i+1, "tenant %q has %d records in the delay log, not %d", tenant, len(bodies), i+1))
+			for _, body := range bodies {
+				rig.Check(t, rig.Want(len(body) == rig.BodySize && json.Valid(body), "a single record is %q, not the body as published", body))
+			}
 		}
 		p.Run("tenant", "resume", "--all")
 		p.AwaitDelivered(good...)

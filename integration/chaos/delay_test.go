@@ -47,8 +47,8 @@ func TestADelayLogThatTheBrokerCallsFullLosesNothing(t *testing.T) {
 		p.Dump("acme", 600)
 		w.AwaitNotReady("deferring")
 		p.AwaitProgress([]string{"acme"}, 10)
-		held, _ := p.Broker.DelaySize()
-		rig.Check(t, rig.Want(held < 300, "the full delay log took %d records", held))
+		held := p.Overview().Backlog
+		rig.Check(t, rig.Want(held < 300, "the full delay log took %d messages", held))
 
 		lift()
 		w.AwaitReady()
@@ -89,7 +89,6 @@ func testEmptiedDelayLog(t *testing.T, kind rig.Kind, empty func(delayLog)) {
 			p.Publish(batch...)
 			p.AwaitTenant(tenant, "have its backlog indexed", func(s admin.Tenant) bool { return s.Deferred == backlog })
 		}
-		p.AwaitDelayLog(2 * each)
 	}
 	deferMore(each, "acme", "globex")
 	empty(log)

@@ -79,6 +79,7 @@ No message may be waiting. Rules, counters, limiter state and dead letters stay.
 					return err
 				}
 				d = s.Definition()
+				d.Packed = s.Packs(p.pool.Definition)
 			}
 			if shards > 0 {
 				d.Shards = shards

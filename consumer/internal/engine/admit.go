@@ -45,7 +45,19 @@ type pendingRecord struct {
 	awaited *recall
 }
 
-// admit takes in what the inbox readers have ready, as far as memory allows.
+// admit takes in what the inbox readers have ready, as far as memory allows. When it is short, the shards take turns.
+func (s *session) admit() {
+	first := s.admitsNext
+	for i := range s.shards {
+		at := (first + i) % len(s.shards)
+		sh := s.shards[at]
+		before := sh.admission.cursor
+		if sh.admit(); sh.admission.cursor != before {
+			s.admitsNext = at + 1
+		}
+	}
+}
+
 func (sh *shard) admit() {
 	s, a := sh.s, &sh.admission
 	if sh.phase != running || !s.leased || sh.refused() {
@@ -114,9 +126,10 @@ func (sh *shard) awaitsRecalls(p *pendingRecord) bool {
 	return p.awaited != nil
 }
 
-// crowded reports whether the worker has enough in memory to be going on with.
+// crowded reports whether the worker has enough in memory to be going on with. Without batches it
+// reads further, since a lane then holds few messages, and only a full buffer tells lag from a few floods.
 func (s *session) crowded() bool {
-	return s.buffer.Above(fifo.Open, 3) || s.buffer.Above(fifo.Open, 1) && s.brisk()
+	return s.buffer.Above(fifo.Open, 3) || s.buffer.Above(fifo.Open, 1) && s.io.Batches() && s.brisk()
 }
 
 // awaitRoom has admit tried again, in case the rest of this step frees memory.

@@ -73,7 +73,7 @@ func (s *session) startCommit() {
 		return
 	}
 	c.number, c.startedAt, c.busy = c.number+1, s.now, true
-	commit := &store.Commit{Worker: s.id, Number: c.number, RaiseFormat: max(s.caps.format(), s.classFormat())}
+	commit := &store.Commit{Worker: s.id, Number: c.number, RaiseFormat: max(s.caps.format(), s.classFormat(), s.packFormat())}
 	var sets []*changeSet
 	if c.retried = retry >= 0 && !c.retried; c.retried {
 		sets = c.doubted[retry].sets

@@ -6,6 +6,7 @@ import (
 	"github.com/weir/weir/consumer/internal/engine/errand"
 	"github.com/weir/weir/consumer/internal/engine/fifo"
 	"github.com/weir/weir/consumer/internal/engine/when"
+	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/leaky"
 )
@@ -70,6 +71,17 @@ func (l *lane) overdueSince() when.Instant {
 	}
 }
 
+// packFormat is what the pool's format has to be for this worker's delay records, or 0.
+func (s *session) packFormat() int {
+	if s.cfg.Pack {
+		return store.SecondFormat
+	}
+	return 0
+}
+
+// packs reports whether messages share delay records. They do not until every worker can read those.
+func (s *session) packs() bool { return s.cfg.Pack && s.keeper.Format() >= s.packFormat() }
+
 func (sh *shard) startAppend() {
 	s, d := sh.s, &sh.deferring
 	if sh.phase != running || d.busy || !s.leased || !s.await(d.retryAt) {
@@ -83,13 +95,13 @@ func (sh *shard) startAppend() {
 	if !full && sh.books.Parked().Count == 0 && !s.buffer.Above(fifo.Open, 2) && !s.await(d.dueAt) {
 		return
 	}
-	chunks, messages := sh.gather()
-	if len(messages) == 0 {
+	chunks, runs := sh.gather()
+	if len(runs) == 0 {
 		return
 	}
 	d.busy = true
 	started := s.now
-	sh.io.Append(messages, func(at errand.Appended, err error) {
+	sh.io.Append(runs, s.packs(), func(at errand.Appended, err error) {
 		d.busy, d.failed = false, err != nil
 		switch {
 		case sh.phase == closed:
@@ -103,24 +115,24 @@ func (sh *shard) startAppend() {
 }
 
 // gather takes the lanes in turn until the append is full.
-func (sh *shard) gather() (chunks []chunk, messages []errand.Deferred) {
+func (sh *shard) gather() (chunks []chunk, runs []errand.Run) {
 	d, room := &sh.deferring, fifo.Room{Messages: appendMessages, Bytes: appendBytes}
 	for lanes := d.lanes.Len(); lanes > 0 && room.Left(); lanes-- {
 		l := d.lanes.Pop()
 		l.listed.outbound = false
 		groups, more := l.queue.Gather(l.overdueSince(), &room)
-		name := l.name()
 		for _, group := range groups {
-			chunks = append(chunks, chunk{l, group})
-			for _, it := range group {
-				messages = append(messages, errand.Deferred{Lane: name, Message: it.Message()})
+			run := errand.Run{Lane: l.name(), Messages: make([]message.Numbered, len(group))}
+			for i, it := range group {
+				run.Messages[i] = message.Numbered{Seq: it.Seq(), Message: it.Message()}
 			}
+			chunks, runs = append(chunks, chunk{l, group}), append(runs, run)
 		}
 		if more {
 			l.wantAppend(sh.s.now)
 		}
 	}
-	return chunks, messages
+	return chunks, runs
 }
 
 // appendFailed keeps the messages for another try. If they crowd the buffer, they wait for it in the inbox.
@@ -142,7 +154,7 @@ func (sh *shard) appendFailed(chunks []chunk) {
 // appended indexes what the delay log has taken. Append before commit: a crash in between leaves
 // garbage in the log, never a hole in the backlog.
 func (sh *shard) appended(chunks []chunk, at errand.Appended) {
-	sh.trims.Appended(at.End)
+	sh.grew(at)
 	for _, c := range chunks {
 		c.lane.index(c.items, at.Offsets[:len(c.items)])
 		at.Offsets = at.Offsets[len(c.items):]
@@ -154,8 +166,6 @@ func (l *lane) index(items []*fifo.Item, offsets []int64) {
 	for _, it := range items {
 		if it.Done() {
 			l.wantTrim()
-		} else {
-			sh.moving.recordSize += (it.Size() - sh.moving.recordSize) / 16
 		}
 	}
 	unpaged, _ := l.queue.Unpaged()

@@ -2,7 +2,7 @@ package engine
 
 import (
 	"github.com/weir/weir/consumer/internal/engine/errand"
-	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/consumer/internal/engine/trim"
 	"github.com/weir/weir/internal/store"
 )
 
@@ -12,27 +12,28 @@ const moveSlack = 4 << 20
 // moving serves delay logs of which only a prefix can be cut. When a slow tenant pins a mostly
 // dead log, its oldest runs are copied to the tail and the index is pointed at the copies.
 type moving struct {
-	// recordSize is a running mean, in bytes.
-	recordSize int64
+	span trim.Span
 	// Runs that start before below are to be moved; 0 if none.
 	below int64
 	// after numbers the set of changes that has to be stored before the next move.
 	after int64
 }
 
+// grew notes what an append or a move has added to the delay log.
+func (sh *shard) grew(at errand.Appended) {
+	if sh.trims.Appended(at.End); !sh.s.io.PerTenant() {
+		sh.moving.span.Add(at.Offsets[0], at.End.Offset, at.Bytes)
+	}
+}
+
 // considerMove looks at the span of the log that a trim has just had to keep.
 func (sh *shard) considerMove(floor, end int64) {
 	m, live := &sh.moving, sh.books.Indexed()
-	if live.Count == 0 {
-		return
-	}
-	if m.recordSize == 0 {
-		m.recordSize = live.Bytes / live.Count
-	}
+	kept := m.span.Keep(floor, end, live.Bytes/max(live.Count, 1), live.Bytes)
 	slack := min(moveSlack, sh.s.cfg.DelayMaxBytes/int64(4*sh.s.cfg.Pool.Shards))
-	if dead := (end - floor - live.Count) * m.recordSize; dead > max(slack, live.Bytes) {
+	if dead := kept - live.Bytes; live.Count > 0 && dead > max(slack, live.Bytes) {
 		// Halving the garbage each time bounds how often a record is copied.
-		m.below = end - live.Count - dead/2/m.recordSize
+		m.below = m.span.After(dead / 2)
 	}
 }
 
@@ -54,7 +55,7 @@ func (sh *shard) startMove() bool {
 				moves[i].Entries = l.queue.Live(row)
 			}
 		}
-		sh.io.Copy(moves, sh.moved)
+		sh.io.Copy(moves, sh.s.packs(), sh.moved)
 	})
 	return true
 }
@@ -66,8 +67,8 @@ func (sh *shard) moved(moved errand.Moved, err error) {
 	if err != nil || len(moved.Moves) == 0 {
 		sh.moving.below = 0 // the next trim decides again
 	}
-	if moved.End != (broker.Position{}) {
-		sh.trims.Appended(moved.End)
+	if len(moved.Copies.Offsets) > 0 {
+		sh.grew(moved.Copies)
 	}
 	for _, m := range moved.Moves {
 		if l := sh.lanes[m.Row.Lane()]; l == nil || !l.repoint(m) {

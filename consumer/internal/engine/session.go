@@ -33,6 +33,8 @@ type session struct {
 	tenure tenure
 	rules  rules
 	shards []*shard
+	// admitsNext is the place of the shard whose turn it is to take a record from its inbox.
+	admitsNext int
 	// lenders are the released shards that have loans.
 	lenders []*shard
 
@@ -132,9 +134,7 @@ func (s *session) step() when.Instant {
 		s.timers.Remove(timer)
 		timer.Value.touch()
 	}
-	for _, sh := range s.shards {
-		sh.admit()
-	}
+	s.admit()
 	s.reviewTouched()
 	s.dispatch()
 	s.watchAccount()

@@ -98,16 +98,29 @@ func (s *session) endOutage() {
 	}
 }
 
-// brisk reports whether a sink that takes batches is kept busy, and keeps the worker's memory
-// turning over. Messages that only queue for it are then lag. Deferring them would triple the work
-// of a worker that is already behind, so they stay, and the inbox is read as they go.
+// brisk reports whether the sink is kept busy, and keeps the worker's memory turning over.
+// Messages that only queue for it are then lag. Deferring them would add to the work of a worker
+// that is already behind, so they stay, and the inbox is read as they go.
 func (s *session) brisk() bool {
-	return s.sink.keepsUp && s.io.Batches() && s.slots.Used() >= min(briskCalls, s.cfg.Slots)
+	return s.sink.keepsUp && s.slots.Used() >= min(briskCalls, s.cfg.Slots)
 }
 
 // lagging reports whether the lane waits for nothing but its share of a brisk sink.
 func (l *lane) lagging() bool {
 	s := l.s
 	return (l.waitingOn == store.WaitingOnSlots || l.waitingOn == store.WaitingOnConcurrency || l.waitingOn == store.WaitingOnNothing) &&
-		(l.endpoint.Calls() == 0 || s.now.Sub(l.endpoint.SentAt()) < turnover) && s.brisk() && !l.capBinds()
+		s.brisk() && l.clearsIn() < turnover && !l.capBinds()
+}
+
+// clearsIn is about how long the lane's own calls take for what it holds, if each finds a slot at once.
+func (l *lane) clearsIn() time.Duration {
+	var latest time.Duration
+	if l.endpoint.Calls() > 0 {
+		latest = l.s.now.Sub(l.endpoint.SentAt())
+	}
+	if l.s.io.Batches() {
+		return latest
+	}
+	rounds := l.queue.HeldWaiting().Count/int64(max(l.maxCalls(), 1)) + 1
+	return max(latest, l.latency.Value()) * time.Duration(rounds)
 }

@@ -23,7 +23,7 @@ import (
 )
 
 // Config is everything a worker runs with. All fields are required but Receipts, MaxCalls,
-// BusyScope, Observer, Joined, Now and Check.
+// BusyScope, Pack, Observer, Joined, Now and Check.
 type Config struct {
 	Store  store.Worker
 	Broker broker.Broker
@@ -52,6 +52,8 @@ type Config struct {
 	DrainTimeout  time.Duration
 	DelayMaxBytes int64
 	Retention     store.Retention
+	// Pack has a lane's messages share delay records, once the pool's format allows it.
+	Pack bool
 	// RowRate is how many rows a second a worker writes only to keep counters and status fresh.
 	RowRate int
 	// ManyLanes is the number above which a worker keeps an idle lane in memory only until it is stored.

@@ -100,6 +100,36 @@ func TestAPauseDefersWhatWasHeldAndKeepsItsPlace(t *testing.T) {
 	})
 }
 
+func TestARunSharesRecordsUnlessThePoolKeepsThemSingle(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		pack         bool
+		format, most int
+	}{"packed": {true, store.SecondFormat, 20}, "single": {false, store.FirstFormat, 1000}} {
+		t.Run(name, func(t *testing.T) {
+			onBoth(t, "100/s", func(p *pool) {
+				w := p.work(1)[0]
+				p.pause("acme", true)
+				time.Sleep(time.Second)
+				p.send("acme", 1000)
+				time.Sleep(2 * time.Second)
+				want(p, "messages in the delay log", p.cluster.DelayMessages(), 1000)
+				wantBetween(p, "its records", p.cluster.DelayRecords(), c.most/4, c.most)
+				want(p, "the pool's format", p.view().Format, c.format)
+
+				w.stop() // a worker reads both kinds, whichever it writes
+				p.engine.Pack = !c.pack
+				p.work(1)
+				p.send("acme", 1000)
+				p.pause("acme", false)
+				time.Sleep(25 * time.Second)
+				p.wantEachOnceInOrder()
+				want(p, "records left", p.cluster.DelayRecords(), 0)
+			}, func(s *setup) { s.engine.Pack = c.pack })
+		})
+	}
+}
+
 func TestAPausedTenantDoesNotPinAPartition(t *testing.T) {
 	t.Parallel()
 	story(t, "500/s", func(p *pool) {
@@ -112,10 +142,10 @@ func TestAPausedTenantDoesNotPinAPartition(t *testing.T) {
 		for range 120 {
 			p.send("fast", 500)
 			time.Sleep(time.Second)
-			most = max(most, p.cluster.DelayRecords())
+			most = max(most, p.cluster.DelayMessages())
 		}
 		if deferred := p.tenant("fast").Counters.Deferred; most > 12000 || deferred < 55000 {
-			t.Errorf("the log held up to %d of %d deferred records", most, deferred)
+			t.Errorf("the log held up to %d of %d deferred messages", most, deferred)
 		}
 		p.pause("slow", false)
 		time.Sleep(10 * time.Second)
@@ -133,8 +163,8 @@ func TestAFullDelayLogStopsIntakeAndSaysSo(t *testing.T) {
 		time.Sleep(time.Second)
 		p.send("acme", 10000)
 		time.Sleep(10 * time.Second)
-		if n := p.cluster.DelayRecords(); n < 1000 || n > 2500 {
-			t.Errorf("the delay log has %d records", n)
+		if n := p.cluster.DelayMessages(); n < 1000 || n > 2500 {
+			t.Errorf("the delay log has %d messages", n)
 		}
 		if problems := w.problems(); !strings.Contains(problems, "WEIR_DELAY_MAX_BYTES") {
 			t.Errorf("the problems are %q", problems)

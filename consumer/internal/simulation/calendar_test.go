@@ -44,7 +44,7 @@ func (p *pool) setCalendar(kind policy.Kind, limit string, zone calendar.Zone) {
 func forTenantAndCap(t *testing.T, script func(p *pool, kind policy.Kind)) {
 	t.Helper()
 	for _, kind := range []policy.Kind{policy.Tenant, policy.Cap} {
-		t.Run(string(kind), func(t *testing.T) { story(t, "unlimited", func(p *pool) { script(p, kind) }) })
+		t.Run(string(kind), func(t *testing.T) { story(t, "unlimited", func(p *pool) { script(p, kind) }, unpacked) })
 	}
 }
 

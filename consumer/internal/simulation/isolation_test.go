@@ -66,7 +66,7 @@ func TestPromiseAFloodDelaysOthersOnlyWhileTheSourceIsRead(t *testing.T) {
 				p.wantEachOnceInOrder()
 				wantBetween(p, "deferrals", p.totals().Deferred, flood*9/10, flood)
 				want(p, "records appended", int64(p.callsSoFar()["appended"]), p.totals().Deferred)
-			}, oneShard, func(s *setup) { s.engine.Buffer, s.recordLatency = 1<<20, 800*time.Microsecond })
+			}, oneShard, unpacked, func(s *setup) { s.engine.Buffer, s.recordLatency = 1<<20, 800*time.Microsecond })
 		})
 	}
 }

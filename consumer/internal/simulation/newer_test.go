@@ -36,7 +36,7 @@ func asNewer(record []byte, shard int, newer *atomic.Bool) []byte {
 	if shard != 0 || !newer.Load() || len(record) == 0 {
 		return record
 	}
-	return slices.Concat([]byte{message.Format + 2}, record[1:])
+	return slices.Concat([]byte{message.Format + 3}, record[1:])
 }
 
 func (in newerInbox) Follow(ctx context.Context, shard int, from broker.Position, handle func(broker.Position, []byte) error) error {
@@ -67,7 +67,7 @@ func TestARecordOfANewerFormatIsWaitedForAndNeverSkipped(t *testing.T) {
 				time.Sleep(5 * time.Second)
 				for range 600 {
 					time.Sleep(100 * time.Millisecond)
-					if w.wantProblem("format version 3"); t.Failed() {
+					if w.wantProblem("format version 4"); t.Failed() {
 						return
 					}
 				}

@@ -17,7 +17,7 @@ func TestTheSameFloodIsASurgeOnlyToADelayLogThatItWouldKeepBusy(t *testing.T) {
 				p.send("flood", 100)
 				time.Sleep(50 * time.Millisecond)
 			}
-			if n := p.cluster.DelayRecords(); n < deferred[0] || n > deferred[1] {
+			if n := p.cluster.DelayMessages(); n < deferred[0] || n > deferred[1] {
 				t.Errorf("with appends of %s, %d were deferred while the flood came; want %d to %d", latency, n, deferred[0], deferred[1])
 			}
 			time.Sleep(5 * time.Second)
@@ -71,4 +71,42 @@ func TestABatchSinkIsWaitedForOnlyWhileItGetsThroughWhatIsHeld(t *testing.T) {
 			want(p, fmt.Sprint("whether any of ", n, " were deferred"), p.totals().Deferred > 0, defers)
 		}, func(s *setup) { s.batches, s.engine.Slots, s.engine.Buffer = true, 16, 10<<20 })
 	}
+}
+
+func TestTrafficUnderItsLimitsThatOnlyQueuesForSlotsIsNotDeferred(t *testing.T) {
+	t.Parallel()
+	story(t, "unlimited", func(p *pool) {
+		p.answerIn(20 * time.Millisecond) // 16 slots send 800 a second
+		p.work(1)
+		tenants := names("t", 100)
+		for i := range 8000 {
+			p.send(tenants[i%100], 1)
+		}
+		time.Sleep(12 * time.Second)
+		want(p, "delivered", p.totals().Delivered, 8000)
+		want(p, "deferred", p.totals().Deferred, 0)
+	}, func(s *setup) { s.engine.Slots, s.engine.Buffer = 16, 6<<20 })
+}
+
+func TestABusyWorkerStillDefersFloodsAndSlowEndpoints(t *testing.T) {
+	t.Parallel()
+	story(t, "unlimited", func(p *pool) {
+		p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
+			if m.Tenant == "slow" {
+				return 2 * time.Second, nil
+			}
+			return 20 * time.Millisecond, nil
+		})
+		p.work(1)
+		for _, tenant := range names("flood", 6) {
+			p.send(tenant, 4000)
+		}
+		time.Sleep(5 * time.Second)
+		p.send("slow", 100)
+		p.send("quiet", 1)
+		time.Sleep(200 * time.Millisecond)
+		p.wantDelivered("quiet", 1, 1)
+		time.Sleep(5 * time.Second)
+		wantAtLeast(p, "the slow tenant's deferrals", p.tenant("slow").Counters.Deferred, 80)
+	}, func(s *setup) { s.engine.Slots, s.engine.Buffer = 16, 6<<20 })
 }

@@ -54,7 +54,7 @@ func defaults() setup {
 			Info:  store.WorkerInfo{TTL: 10 * time.Second},
 			Slots: 512, MaxCalls: 4096, Buffer: 64 << 20, Hold: time.Second, SinkTimeout: 30 * time.Second,
 			MaxAttempts: 10, DrainTimeout: 10 * time.Second, DelayMaxBytes: 10 << 30, RowRate: engine.DefaultRowRate,
-			ManyLanes: engine.DefaultManyLanes,
+			ManyLanes: engine.DefaultManyLanes, Pack: true,
 		},
 		recordLatency: 20 * time.Microsecond,
 	}
@@ -62,6 +62,7 @@ func defaults() setup {
 
 func likeKafka(s *setup) { s.broker.PerTenant, s.broker.Leased = false, false }
 func oneShard(s *setup)  { s.broker.Shards = 1 }
+func unpacked(s *setup)  { s.engine.Pack = false }
 
 // pool is a broker, a store, a sink and the workers between them.
 type pool struct {

@@ -64,8 +64,8 @@ func TestAnIdleBacklogIsNotMovedAgainAndAgain(t *testing.T) {
 		time.Sleep(time.Minute)
 		p.wantDelivered("t7", 15, 15)
 		want(p, "records copied", p.callsDuring(20 * time.Second)["appended"], 0)
-		if n := p.cluster.DelayRecords(); n < 1000 || n > 2500 {
-			t.Errorf("the log has %d records, of which 1000 wait", n)
+		if n := p.cluster.DelayMessages(); n < 1000 || n > 2500 {
+			t.Errorf("the log has %d messages, of which 1000 wait", n)
 		}
 	}, oneShard, likeKafka, func(s *setup) { s.engine.DelayMaxBytes = 6 << 20 })
 }

@@ -101,14 +101,17 @@ func TestPromiseARateOfTokensIsUsedAsTheySettle(t *testing.T) {
 // Each round of calls uses a twentieth of what a window has left, so a window needs 60 rounds to reach 95%.
 func TestPromiseACapOfTokensIsUsedAsTheySettle(t *testing.T) {
 	t.Parallel()
-	for limit, latency := range map[string]time.Duration{"600000/min burst=600000": time.Second, "600000/min fixed": 300 * time.Millisecond} {
+	for limit, c := range map[string]struct{ latency, from time.Duration }{
+		"600000/min burst=600000": {time.Second, 90 * time.Second}, // by when the first burst is spent
+		"600000/min fixed":        {300 * time.Millisecond, time.Minute},
+	} {
 		t.Run(limit, func(t *testing.T) {
 			story(t, "unlimited", func(p *pool) {
 				p.setCap(limit)
-				p.complete(latency)
+				p.complete(c.latency)
 				p.work(3)
 				p.prompt(550, names("t", 20)...)
-				time.Sleep(time.Until(p.start.Add(time.Minute)))
+				time.Sleep(time.Until(p.start.Add(c.from)))
 				scope := observe(time.Minute)
 				p.wantEachUsed([]string{""}, p.tokensUsed(scope.From, scope.To), 600_000, 2*reservedTokens)
 			})
@@ -118,12 +121,12 @@ func TestPromiseACapOfTokensIsUsedAsTheySettle(t *testing.T) {
 
 func ownOrShared(t *testing.T, limit string, script func(p *pool)) {
 	t.Helper()
-	t.Run("own", func(t *testing.T) { story(t, limit, script) })
+	t.Run("own", func(t *testing.T) { story(t, limit, script, unpacked) })
 	t.Run("shared", func(t *testing.T) {
 		story(t, "unlimited", func(p *pool) {
 			p.setCap(limit)
 			script(p)
-		})
+		}, unpacked)
 	})
 }
 

@@ -90,7 +90,7 @@ func randomSetup(r *rand.Rand, seed uint64) setup {
 	e.Slots, e.Buffer, e.DelayMaxBytes = pick(r, 2, 16, 512), pick[int64](r, 16<<10, 128<<10, 64<<20), pick[int64](r, 40<<10, 10<<30)
 	e.SinkTimeout, e.DrainTimeout, e.MaxAttempts = 2*time.Second, 3*time.Second, 6
 	e.MaxCalls, e.BusyScope = pick(r, 1, 2, 8)*e.Slots, pick(r, delivery.ScopeTenant, delivery.ScopeTenant, delivery.ScopeTenant, delivery.ScopePool)
-	s.keepsReceipts = r.IntN(3) == 0
+	s.keepsReceipts, e.Pack = r.IntN(3) == 0, seed%4 != 0
 	e.RowRate = pick(r, 0, 1, engine.DefaultRowRate)
 	if s.classifies = traitsOf(seed).classes; s.classifies && r.IntN(4) == 0 {
 		e.BusyScope = delivery.ScopeClass

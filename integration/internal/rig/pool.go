@@ -146,12 +146,13 @@ func (p *Pool) Latencies(since time.Time, tenants ...string) []time.Duration {
 	return latencies
 }
 
-// AwaitDelayLog waits until the delay log holds at least n records.
+// AwaitDelayLog waits until at least n messages wait in the delay log.
 func (p *Pool) AwaitDelayLog(n int) {
 	p.t.Helper()
 	Await(p.t, "the delay log to fill", func() error {
-		held, _ := p.Broker.DelaySize()
-		return Want(held >= int64(n), "it holds %d of %d records", held, n)
+		backlog := p.Overview().Backlog
+		records, _ := p.Broker.DelaySize()
+		return Want(backlog >= int64(n) && records > 0, "it holds %d of %d messages, in %d records", backlog, n, records)
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/message"
 )
 
 // Config says what kind of broker to be. Zero numbers mean 1 shard, 1 partition and 1 MiB.
@@ -80,6 +81,20 @@ func (c *Cluster) DelayRecords() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return retained(c.delays)
+}
+
+// DelayMessages counts the messages in those records.
+func (c *Cluster) DelayMessages() (n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, l := range c.delays {
+		for _, e := range l.entries {
+			if record, err := message.OpenRecord(e.Envelope, e.Body); err == nil {
+				n += record.Len()
+			}
+		}
+	}
+	return n
 }
 
 // PurgeInboxes empties the inboxes, which keep their identity and go on with their offsets.

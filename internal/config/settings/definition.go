@@ -18,6 +18,7 @@ func (s *Settings) Definition() store.Definition {
 	d := store.Definition{
 		Source: "nats:" + s.NATS.Stream, Delay: s.NATS.DelaySubject,
 		TenantFrom: s.Extract.TenantFrom(), Shards: s.Shards, Hash: message.ShardHash, Format: store.FirstFormat,
+		Packed: s.DelayRecords != "single",
 	}
 	if s.Source == "kafka" {
 		d.Source, d.Delay = "kafka:"+s.Kafka.Group, s.Kafka.DelayTopic
@@ -27,6 +28,11 @@ func (s *Settings) Definition() store.Definition {
 		}
 	}
 	return d
+}
+
+// Packs reports whether this worker puts several messages in a delay record of that pool.
+func (s *Settings) Packs(pool store.Definition) bool {
+	return s.DelayRecords == "packed" || s.DelayRecords == "" && pool.Packed
 }
 
 func (s *Settings) usualInbox() string { return "weir-" + s.Pool + "-inbox" }

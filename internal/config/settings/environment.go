@@ -30,6 +30,7 @@ type Variables struct {
 	DelaySubject  text `envconfig:"WEIR_DELAY_SUBJECT" default:"weir.<pool>.delay"`
 	DelayTopic    text `envconfig:"WEIR_DELAY_TOPIC" default:"weir-<pool>-delay"`
 	DelayMaxBytes size `envconfig:"WEIR_DELAY_MAX_BYTES" default:"10GiB" range:"64KiB to 1PiB"`
+	DelayRecords  text `envconfig:"WEIR_DELAY_RECORDS" oneof:"packed, single"`
 
 	NATSURL      text         `envconfig:"WEIR_NATS_URL" default:"nats://127.0.0.1:4222" secret:"true"`
 	NATSStream   text         `envconfig:"WEIR_NATS_STREAM"`

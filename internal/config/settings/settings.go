@@ -38,6 +38,8 @@ type Settings struct {
 	// StartLatest makes a new pool skip the messages it finds waiting.
 	StartLatest   bool
 	DelayMaxBytes int64
+	// DelayRecords is "packed", "single", or "" to leave it to the pool.
+	DelayRecords string
 
 	Extract extract.Rules
 	// Default holds the limit and concurrency that the environment sets, if any.

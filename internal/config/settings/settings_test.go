@@ -66,7 +66,7 @@ func file(t *testing.T, content string) string {
 func TestDefaults(t *testing.T) {
 	got := loaded(t, Worker, onNATS+"WEIR_SLOTS=|WEIR_HOLD=\"\"|USER=u|URL=x|TIMEOUT=x|SOURCE=x|WEIR_TEST_X=1|WEIR_PORT=tcp://10.0.0.1:80|"+
 		"WEIR_SERVICE_HOST=h|WEIR_SERVICE_PORT_HTTP=80|WEIR_NATS_PORT_4222_TCP_ADDR=h")
-	if want := (store.Definition{Source: "nats:JOBS", TenantFrom: "header:Tenant", Delay: "weir.default.delay", Shards: 16, Hash: "xxh64", Format: 1}); got.Definition() != want {
+	if want := (store.Definition{Source: "nats:JOBS", TenantFrom: "header:Tenant", Delay: "weir.default.delay", Shards: 16, Hash: "xxh64", Format: 1, Packed: true}); got.Definition() != want {
 		t.Errorf("definition = %+v", got.Definition())
 	}
 	t.Setenv("WEIR_SLOTS", "1")
@@ -92,7 +92,7 @@ func TestValuesAsTyped(t *testing.T) {
 		`WEIR_KAFKA_PASSWORD_FILE=`+file(t, "'p w' \r\n"))
 	got := fmt.Sprintln(s.Definition(), s.Kafka.Brokers, s.Kafka.Topics, s.StartLatest, s.Kafka.SASL, s.Kafka.CurrentTLS != nil, s.DelayMaxBytes, s.Slots,
 		s.Default.Limit, s.DeadLetterRetention, s.HTTPAddr, len(s.MetricsTenants), s.Sink.Kind, string(s.Sink.Target))
-	want := "{kafka:weir-mail key weir-mail-delay 16 xxh64 1} [a:1 b:9092] [x y] true scram-sha-512 true 10000000000 10 100/s 48h0m0s 127.0.0.1:9090 2 postgres out\n"
+	want := "{kafka:weir-mail key weir-mail-delay 16 xxh64 1 true} [a:1 b:9092] [x y] true scram-sha-512 true 10000000000 10 100/s 48h0m0s 127.0.0.1:9090 2 postgres out\n"
 	if password, _ := s.Kafka.Credential(t.Context()); got != want || password != "'p w' " || s.Sink.DatabaseURL != s.DatabaseURL {
 		t.Errorf("got  %swant %s", got, want)
 	}
@@ -283,5 +283,19 @@ func TestDocsMatchTheCode(t *testing.T) {
 	}
 	if len(documented) != len(coded) {
 		t.Errorf("the docs have %d variables, the code %d", len(documented), len(coded))
+	}
+}
+
+func TestDelayRecordsFollowThePoolUnlessTheyAreSet(t *testing.T) {
+	for value, want := range map[string][3]bool{"": {true, false, true}, " Packed": {true, true, true}, "single": {false, false, false}} {
+		s := loaded(t, Worker, onNATS+"WEIR_DELAY_RECORDS="+value)
+		single, packed := s.Definition(), s.Definition()
+		single.Packed, packed.Packed = false, true
+		if got := [3]bool{s.Definition().Packed, s.Packs(single), s.Packs(packed)}; got != want {
+			t.Errorf("with %q, a new pool, a single one and a packed one pack: %v, want %v", value, got, want)
+		}
+		if differences := append(s.Differences(single), s.Differences(packed)...); differences != nil {
+			t.Errorf("with %q, the worker is refused: %q", value, differences)
+		}
 	}
 }

@@ -28,7 +28,7 @@ func isTopic(name string) bool  { return topicName.MatchString(name) }
 
 func (r *reader) source(s *Settings) {
 	s.Source, s.StartLatest = get(r, &r.Source), get(r, &r.Start) == "latest"
-	s.DelayMaxBytes, s.Shards = get(r, &r.DelayMaxBytes), get(r, &r.Shards)
+	s.DelayMaxBytes, s.DelayRecords, s.Shards = get(r, &r.DelayMaxBytes), get(r, &r.DelayRecords), get(r, &r.Shards)
 	s.NATS.DelaySubject = r.pooled(&r.DelaySubject)
 	s.Kafka.Group, s.Kafka.DelayTopic, s.Kafka.InboxTopic = r.pooled(&r.KafkaGroup), r.pooled(&r.DelayTopic), r.pooled(&r.KafkaInboxTopic)
 	switch {

@@ -64,6 +64,9 @@ func Open(data []byte, version byte) Reader {
 	return Reader{rest: data[1:]}
 }
 
+// Fields returns a Reader of data that has no version byte of its own.
+func Fields(data []byte) Reader { return Reader{rest: data} }
+
 // Fail marks the data as corrupt.
 func (r *Reader) Fail() {
 	if r.err == nil {

@@ -98,6 +98,18 @@ func TestDelayEnvelope(t *testing.T) {
 	}
 }
 
+func TestPackedDelayRecord(t *testing.T) {
+	want := []message.Numbered{{Seq: 7, Message: fromNATS}, {Seq: 8, Message: tombstone}, {Seq: 300, Message: empty}, {Seq: 1 << 40, Message: byReference}}
+	envelope, body := message.WrapAll(want)
+	record, err := message.OpenRecord(sample(t, "delay-packed-envelope-2.hex", envelope), sample(t, "delay-packed-body-2.hex", body))
+	ok(t, err)
+	for _, m := range want {
+		got, err := record.Find(m.Seq)
+		ok(t, err)
+		wantEqual(t, m.Message, got)
+	}
+}
+
 func TestDeadLetterAndBlob(t *testing.T) {
 	for name, want := range map[string]*message.Message{"dead-letter": tombstone, "blob": fromNATS} {
 		got, err := message.Unmarshal(sample(t, name+"-1.hex", message.Marshal(want)))

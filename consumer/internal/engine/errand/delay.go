@@ -3,11 +3,9 @@ package errand
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/weir/weir/consumer/internal/engine/index"
-	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/message/codec"
 	"github.com/weir/weir/internal/store"
@@ -17,37 +15,9 @@ import (
 // One move takes up to this much.
 const moveRuns, moveBytes = 256, 4 << 20
 
-// Appended says where the delay log has put some records.
-type Appended struct {
-	Offsets []int64
-	// End is the position after them.
-	End broker.Position
-}
-
-// Deferred is a message, and the name of the lane that it waits in.
-type Deferred struct {
-	Lane    string
-	Message *message.Message
-}
-
-// Append copies messages to the delay log.
-func (sh *Shard) Append(messages []Deferred, then func(Appended, error)) {
-	spawn(sh.sendCtx, sh.r, sh.Part("deferring"), func(ctx context.Context) (Appended, error) {
-		records := make([]broker.Record, len(messages))
-		for i, d := range messages {
-			records[i].Tenant = d.Lane
-			records[i].Envelope, records[i].Body = message.Wrap(d.Message)
-		}
-		return sh.append(ctx, records)
-	}, then)
-}
-
-func (sh *Shard) append(ctx context.Context, records []broker.Record) (Appended, error) {
-	log, offsets, err := sh.r.cfg.Broker.Delay().Append(ctx, sh.number, records)
-	if err != nil {
-		return Appended{}, fmt.Errorf("append to the delay log: %w", err)
-	}
-	return Appended{offsets, broker.Position{Log: log, Offset: offsets[len(offsets)-1] + 1}}, nil
+// Append copies messages to the delay log. If pack is set, a run's messages share records.
+func (sh *Shard) Append(runs []Run, pack bool, then func(Appended, error)) {
+	spawn(sh.sendCtx, sh.r, sh.Part("deferring"), func(ctx context.Context) (Appended, error) { return sh.write(ctx, runs, pack) }, then)
 }
 
 // Read brings a lane's messages back from the delay log. A message is nil if its record is gone,
@@ -69,52 +39,20 @@ func (sh *Shard) Read(lane string, entries []index.Entry, then func([]*message.M
 }
 
 func (sh *Shard) readMessages(ctx context.Context, lane string, entries []index.Entry) ([]*message.Message, error) {
-	records, err := sh.readRecords(ctx, lane, entries)
-	if err != nil {
-		return nil, err
-	}
-	tenant, _ := message.SplitLane(lane)
-	messages := make([]*message.Message, len(entries))
-	for i, record := range records {
-		m, err := message.Unwrap(record.Envelope, record.Body)
-		if errors.Is(err, codec.ErrNewer) {
-			return nil, fmt.Errorf("tenant %q is held at delay record %d; upgrade this worker: %w", tenant, entries[i].Offset, err)
-		}
-		if err != nil || m.Tenant != tenant || m.Received/1e6 != entries[i].ReceivedMilli {
+	messages, err := sh.find(ctx, lane, entries)
+	for i, m := range messages {
+		if m == nil {
 			continue
 		}
 		found, err := sh.r.dereference(ctx, m)
 		if err != nil {
 			return nil, err
 		}
-		if found {
-			messages[i] = m
+		if !found {
+			messages[i] = nil
 		}
 	}
-	return messages, nil
-}
-
-func (sh *Shard) readRecords(ctx context.Context, lane string, entries []index.Entry) ([]broker.Record, error) {
-	records := make([]broker.Record, len(entries))
-	offsets := make([]int64, 0, len(entries))
-	for _, e := range entries {
-		if e.Offset != index.Gone {
-			offsets = append(offsets, e.Offset)
-		}
-	}
-	if len(offsets) == 0 {
-		return records, nil
-	}
-	found, err := sh.r.cfg.Broker.Delay().Read(ctx, sh.number, lane, offsets)
-	if err != nil {
-		return nil, fmt.Errorf("read the delay log: %w", err)
-	}
-	for i, e := range entries {
-		if e.Offset != index.Gone {
-			records[i], found = found[0], found[1:]
-		}
-	}
-	return records, nil
+	return messages, err
 }
 
 // RunsBelow reads the first of the shard's runs that need a record before that offset.
@@ -137,39 +75,41 @@ type Move struct {
 // Moved are the first of the moves that were asked for, with the offsets of the copies.
 type Moved struct {
 	Moves []Move
-	// End is the position after the copies, if there are any.
-	End broker.Position
+	// Copies has no offsets if there are none.
+	Copies Appended
 }
 
-// Copy appends the records of runs to the delay log again. It takes over the moves.
-func (sh *Shard) Copy(moves []Move, then func(Moved, error)) {
+// Copy appends the messages of runs to the delay log again. It takes over the moves.
+func (sh *Shard) Copy(moves []Move, pack bool, then func(Moved, error)) {
 	spawn(sh.sendCtx, sh.r, sh.Part("copying"), func(ctx context.Context) (Moved, error) {
-		var copies []broker.Record
+		var copies []Run
 		var copied []*index.Entry
 		n := 0
 		for bytes := int64(0); n < len(moves) && bytes < moveBytes; n++ {
-			lane, entries := moves[n].Row.Lane(), moves[n].Entries
-			records, err := sh.readRecords(ctx, lane, entries)
+			run, entries := Run{Lane: moves[n].Row.Lane()}, moves[n].Entries
+			messages, err := sh.find(ctx, run.Lane, entries)
 			if err != nil {
 				return Moved{}, err
 			}
-			for i, record := range records {
-				entries[i].Offset = index.Gone
-				if record.Tenant = lane; len(record.Envelope) > 0 {
-					copies, copied, bytes = append(copies, record), append(copied, &entries[i]), bytes+entries[i].Size
+			for i, m := range messages {
+				if entries[i].Offset = index.Gone; m != nil {
+					run.Messages = append(run.Messages, message.Numbered{Seq: entries[i].Seq, Message: m})
+					copied, bytes = append(copied, &entries[i]), bytes+entries[i].Size
 				}
 			}
+			copies = append(copies, run)
 		}
-		if len(copies) == 0 {
+		if len(copied) == 0 {
 			return Moved{Moves: moves[:n]}, nil
 		}
-		at, err := sh.append(ctx, copies)
+		at, err := sh.write(ctx, copies, pack)
 		if err != nil {
 			return Moved{}, err
 		}
+		at.Bytes = 0 // the entries know the size of a message that is passed by reference
 		for i, e := range copied {
-			e.Offset = at.Offsets[i]
+			e.Offset, at.Bytes = at.Offsets[i], at.Bytes+e.Size
 		}
-		return Moved{moves[:n], at.End}, nil
+		return Moved{moves[:n], at}, nil
 	}, then)
 }
