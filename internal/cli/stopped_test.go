@@ -75,7 +75,12 @@ func TestPoolSetNeedsADrainedPool(t *testing.T) {
 	t.Setenv("WEIR_NATS_STREAM", "NEXT")
 	p.fails("shard 0 has unread messages", "pool set --from-env")
 	p.ok("pool set --from-env --skip-broker")
-	equal(t, "definition", asJSON[admin.Overview](p, "pool").Definition.Definition, must(settings.Load(settings.Broker))(t).Definition())
+	wanted := must(settings.Load(settings.Broker))(t).Definition()
+	wanted.Packed = false // it stays as it was, unless the environment says
+	equal(t, "definition", asJSON[admin.Overview](p, "pool").Definition.Definition, wanted)
+	t.Setenv("WEIR_DELAY_RECORDS", "packed")
+	p.ok("pool", "set", "--from-env", "--skip-broker")
+	equal(t, "packed", asJSON[admin.Overview](p, "pool").Definition.Packed, true)
 }
 
 func TestPoolRewind(t *testing.T) {
