@@ -93,9 +93,10 @@ func TestRetryAfter(t *testing.T) {
 		took := requests[3].At.Sub(requests[0].At)
 		rig.Check(t, rig.Want(took >= 700*time.Millisecond*3/4, "Retry-After %s led to three retries in %v", tenant, took))
 	}
-	shown := p.AwaitTenant(huge, "wait on the sink", func(s admin.Tenant) bool { return s.WaitingOn == "sink" && s.ETASeconds != nil })
-	rig.Check(t, rig.Want(*shown.ETASeconds > 3000 && *shown.ETASeconds < 3700 && len(p.Receiver.Requests(huge)) == 1,
-		"a huge Retry-After should wait for an hour, not %.0f s", *shown.ETASeconds))
+	p.AwaitTenant(huge, "wait on the sink for an hour", func(s admin.Tenant) bool {
+		return s.WaitingOn == "sink" && s.ETASeconds != nil && *s.ETASeconds > 3000 && *s.ETASeconds < 3700
+	})
+	rig.Check(t, rig.Want(len(p.Receiver.Requests(huge)) == 1, "a huge Retry-After was not obeyed"))
 }
 
 func TestAnEndlessBodyFreesItsSlotAtTheTimeOut(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 )
 
 func TestANewLimitReachesTheBacklog(t *testing.T) {
-	each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
+	each(t, rig.BrokersOr(rig.NATS), func(t *testing.T, kind rig.Kind) {
 		const total, burst = 300, 10
 		p := newPool(t, kind, "WEIR_DEFAULT_LIMIT=1/h burst=10")
 		p.Start(poolSize(kind))
@@ -71,7 +71,7 @@ func runEachAlgorithm(t testing.TB, p *rig.Pool, span time.Duration) (checker.Hi
 }
 
 func TestALongWaitHoldsUpNobodyAndSurvivesARestart(t *testing.T) {
-	each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
+	each(t, rig.BrokersOr(rig.NATS), func(t *testing.T, kind rig.Kind) {
 		p := newPool(t, kind, "WEIR_SHARDS=1", "WEIR_DEFAULT_LIMIT=1/2s")
 		p.Run("limit", "set", "hourly", "1/h")
 		p.Run("limit", "set", "restarted", "1/5s")

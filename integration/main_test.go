@@ -41,6 +41,9 @@ func bucket(perSecond, burst int64) checker.Limit {
 // newPool is rig.New with one request in flight for each tenant, so that order can be judged exactly.
 func newPool(t *testing.T, kind rig.Kind, env ...string) *rig.Pool {
 	t.Helper()
+	if kind != rig.NATS && !rig.Full() {
+		env = append([]string{"WEIR_SHARDS=4"}, env...) // each is two partitions, which Kafka is slow to create
+	}
 	return rig.New(t, kind, append(env, rig.OneAtATime)...)
 }
 

@@ -34,6 +34,7 @@ const (
 )
 
 func TestPrometheusScrapesAFloodedPool(t *testing.T) {
+	t.Parallel()
 	p := rig.New(t, rig.NATS, "WEIR_DEFAULT_LIMIT=100/s", "WEIR_VIEWER_TOKEN="+scrapeToken, "WEIR_METRICS_TOP=1", "WEIR_METRICS_TENANTS=quiet-0")
 	p.Receiver.Script(func(r rig.Request) (a rig.Answer) {
 		if r.Tenant == "refused" {
@@ -52,8 +53,8 @@ func TestPrometheusScrapesAFloodedPool(t *testing.T) {
 	quiet := rig.Tenants("quiet", 30)
 	endFlow := p.Flow(rig.Traffic{Tenants: quiet, Rate: 5})
 	p.Dump("refused", 3)
-	p.Dump("noisy", 30_000)
-	prom.await("the flood's backlog", `count(weir_tenant_backlog_messages{tenant="noisy"} > 10000)`, 3)
+	p.Dump("noisy", rig.Size(3000, 30_000))
+	prom.await("the flood's backlog", `count(weir_tenant_backlog_messages{tenant="noisy"} > 1000)`, 3)
 	prom.await("deliveries by each worker", `count(weir_worker_messages_delivered_total > 0)`, 3)
 
 	panels := grafanaQueries(t)

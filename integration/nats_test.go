@@ -62,7 +62,7 @@ func TestADeletedConsumerIsRepaired(t *testing.T) {
 	end()
 	w.AwaitReady()
 	wantClean(t, p)
-	wantLogged(t, w, `"ERROR"`, rig.Consumer)
+	awaitLogged(t, w, `"ERROR"`, rig.Consumer)
 }
 
 func TestAConsumerThatWouldLoseMessagesIsRepaired(t *testing.T) {
@@ -77,18 +77,22 @@ func TestAConsumerThatWouldLoseMessagesIsRepaired(t *testing.T) {
 	info, err := consumer.Info(t.Context())
 	rig.Must(t, err)
 	rig.Check(t, rig.Want(info.Config.MaxDeliver == -1, "max_deliver is still %d", info.Config.MaxDeliver))
-	wantLogged(t, w, `"WARN"`, "max_deliver")
+	awaitLogged(t, w, `"WARN"`, "max_deliver")
 }
 
-// wantLogged expects a line of the log to hold both the level and the text.
-func wantLogged(t *testing.T, w *rig.Worker, level, text string) {
-	t.Helper()
+// logged returns the lines of the log that hold both the level and the text.
+func logged(w *rig.Worker, level, text string) (lines []string) {
 	for line := range strings.Lines(w.Log()) {
 		if strings.Contains(line, level) && strings.Contains(line, text) {
-			return
+			lines = append(lines, line)
 		}
 	}
-	t.Errorf("the log has no %s about %s", level, text)
+	return lines
+}
+
+func awaitLogged(t *testing.T, w *rig.Worker, level, text string) {
+	t.Helper()
+	rig.Await(t, "the log", func() error { return rig.Want(logged(w, level, text) != nil, "it has no %s about %s", level, text) })
 }
 
 func TestASourceThatDeletesWhatIsAcknowledged(t *testing.T) {

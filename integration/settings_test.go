@@ -18,8 +18,9 @@ func TestOtherProgramsVariablesHaveNoEffect(t *testing.T) {
 	w := p.Start(1)[0]
 	p.Dump("acme", 3)
 	p.AwaitDelivered()
-	rig.Check(t, rig.Want(!strings.Contains(w.Log(), `"WARN"`) && !strings.Contains(w.Log(), `"ERROR"`), "the worker complained"))
-	wantLogged(t, p.Start(1, "WEIR_SLOTZ=3")[0], `"WARN"`, "WEIR_SLOTZ")
+	complaints := append(logged(w, `"WARN"`, "WEIR_"), logged(w, `"ERROR"`, "WEIR_")...)
+	rig.Check(t, rig.Want(len(complaints) == 0, "the worker complained: %q", complaints))
+	awaitLogged(t, p.Start(1, "WEIR_SLOTZ=3")[0], `"WARN"`, "WEIR_SLOTZ")
 	wantClean(t, p)
 }
 
@@ -104,7 +105,7 @@ func TestReadyzNamesWhatIsDownAndRecovers(t *testing.T) {
 				down()
 			}
 			up()
-			wantLogged(t, w, `"ERROR"`, reason)
+			awaitLogged(t, w, `"ERROR"`, reason)
 			rig.Check(t, p.History().CheckLoss())
 		})
 	}

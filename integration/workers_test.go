@@ -10,7 +10,7 @@ import (
 )
 
 func TestThreeWorkersShareOneLimit(t *testing.T) {
-	each(t, rig.Kinds, func(t *testing.T, kind rig.Kind) {
+	each(t, rig.Size([]rig.Kind{rig.NATS, rig.KafkaUnkeyed}, rig.Kinds), func(t *testing.T, kind rig.Kind) {
 		shareOneLimit(t, newPool(t, kind, "WEIR_LEASE_TTL=4s"), 9, 0)
 	})
 }

@@ -39,7 +39,7 @@ func poolWithDelayLog(t *testing.T, kind rig.Kind, start func(testing.TB) *kafka
 }
 
 func TestADelayLogThatTheBrokerCallsFullLosesNothing(t *testing.T) {
-	onEachBroker(t, func(t *testing.T, kind rig.Kind) {
+	onEach(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
 		fake := func(t testing.TB) *kafkatest.Cluster { return kafkatest.StartFake(t) }
 		p, log := poolWithDelayLog(t, kind, fake, "WEIR_DEFAULT_LIMIT=5/s")
 		w := p.Start(1)[0]
@@ -64,11 +64,11 @@ func TestADelayLogThatTheBrokerCallsFullLosesNothing(t *testing.T) {
 }
 
 func TestAPurgedDelayLogIsReportedAsLost(t *testing.T) {
-	onEachBroker(t, func(t *testing.T, kind rig.Kind) { testEmptiedDelayLog(t, kind, delayLog.purge) })
+	onEach(t, rig.Brokers, func(t *testing.T, kind rig.Kind) { testEmptiedDelayLog(t, kind, delayLog.purge) })
 }
 
 func TestARecreatedDelayLogIsReportedAsLost(t *testing.T) {
-	onEachBroker(t, func(t *testing.T, kind rig.Kind) { testEmptiedDelayLog(t, kind, delayLog.recreate) })
+	onEach(t, rig.Brokers, func(t *testing.T, kind rig.Kind) { testEmptiedDelayLog(t, kind, delayLog.recreate) })
 }
 
 // testEmptiedDelayLog fills the log again in the other order, so that positions which a recreated log gives out

@@ -50,18 +50,20 @@ func borrow(t *testing.T, cluster *kafkatest.Cluster) *kafkaCluster {
 	return c
 }
 
-// faults leaves those that restart every broker to a long storm, since each start takes seconds of processor time.
+// faults leaves to a long storm those that restart every broker, since each start takes seconds of processor time, and
+// most of those that do not touch Kafka, since the storm on NATS deals them.
 func (c *kafkaCluster) faults(s *storm) []fault {
-	faults := []fault{
+	own := []fault{
 		{"Kafka leaders elected", c.electLeaders},
 		{"Kafka broker killed", func() { c.killOne(s) }},
 	}
-	if s.long() {
-		faults = append(faults,
-			fault{"Kafka rolling restart", func() { c.rollingRestart(s.settle) }},
-			fault{"Kafka killed altogether", func() { c.killAll(s) }})
+	if !s.long() {
+		return slices.Concat(s.workerFaults(), own, []fault{{"Postgres crashed", s.crashPostgres}})
 	}
-	return faults
+	return slices.Concat(s.workerFaults(), s.postgresFaults(), own, []fault{
+		{"Kafka rolling restart", func() { c.rollingRestart(s.settle) }},
+		{"Kafka killed altogether", func() { c.killAll(s) }},
+	}, s.sinkFaults())
 }
 
 type partition struct {

@@ -37,10 +37,10 @@ func inTurn(t *testing.T) {
 	t.Cleanup(func() { <-turns })
 }
 
-// onEachBroker runs the test on both brokers, in turn.
-func onEachBroker(t *testing.T, test func(*testing.T, rig.Kind)) {
+// onEach runs the test on each kind of source, in turn.
+func onEach(t *testing.T, kinds []rig.Kind, test func(*testing.T, rig.Kind)) {
 	t.Parallel()
-	rig.Each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
+	rig.Each(t, kinds, func(t *testing.T, kind rig.Kind) {
 		inTurn(t)
 		test(t, kind)
 	})

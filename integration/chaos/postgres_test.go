@@ -76,12 +76,19 @@ func (s *storm) connect() *pgx.Conn {
 	return conn
 }
 
-// awaitStalledTransaction waits until a transaction that has written is waiting for its client.
-func (s *storm) awaitStalledTransaction(observer *pgx.Conn) {
+// sessionsEnded counts those that Postgres has ended with an error, as it does one whose transaction stays idle.
+func (s *storm) sessionsEnded(observer *pgx.Conn) (n int) {
+	rig.Must(s.t, observer.QueryRow(s.t.Context(), `SELECT sessions_fatal FROM pg_stat_database WHERE datname = current_database()`).Scan(&n))
+	return n
+}
+
+// awaitStalledTransaction waits until a transaction that has written is waiting for its client. Postgres allows that
+// only part of a lease, so a busy test may find no more than that a session has been ended since.
+func (s *storm) awaitStalledTransaction(observer *pgx.Conn, endedBefore int) {
 	rig.Await(s.t, "a transaction to stall", func() error {
 		var stalled bool
 		rig.Must(s.t, observer.QueryRow(s.t.Context(),
 			`SELECT EXISTS (SELECT FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND wait_event = 'ClientRead')`).Scan(&stalled))
-		return rig.Want(stalled, "none has")
+		return rig.Want(stalled || s.sessionsEnded(observer) > endedBefore, "none has")
 	})
 }

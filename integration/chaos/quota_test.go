@@ -21,7 +21,7 @@ type spender struct {
 // Each round adds an hourly and a daily tenant, so that one pair meets a single crash and another meets them all.
 // Should the test cross midnight, a daily tenant gets a second window, which the checker judges by itself.
 func TestQuotasSurviveKillsOfTheWholePool(t *testing.T) {
-	onEachBroker(t, func(t *testing.T, kind rig.Kind) {
+	onEach(t, rig.BrokersOr(rig.NATS), func(t *testing.T, kind rig.Kind) {
 		p := rig.New(t, kind, shortLeaseEnv, rig.OneAtATime, "WEIR_SHARDS=4")
 		p.Run("limit", "set", "hourly-*", "20/h sliding-log")
 		p.Run("limit", "set", "daily-*", "1000/day fixed")

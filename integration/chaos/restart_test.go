@@ -8,12 +8,12 @@ import (
 	"github.com/weir/weir/internal/testkit/pgtest"
 )
 
-// restartUnderAKafkaSink has one pool on a keyed source and another on an unkeyed one. In each, the backlogged
+// restartUnderAKafkaSink has a pool on an unkeyed source, and at full size another on a keyed one. The backlogged
 // tenants go through the delay topic.
 func restartUnderAKafkaSink(t *testing.T, cluster *kafkaCluster) {
 	waiting, prompt := rig.Tenants("backlogged", 2), rig.Tenants("prompt", rig.Size(4, 30))
 	var pools []*sinkPool
-	for _, kind := range []rig.Kind{rig.KafkaKeyed, rig.KafkaUnkeyed} {
+	for _, kind := range rig.Size([]rig.Kind{rig.KafkaUnkeyed}, []rig.Kind{rig.KafkaKeyed, rig.KafkaUnkeyed}) {
 		p := &sinkPool{kind: kind, topic: cluster.Topic(rig.Partitions)}
 		p.Pool = rig.NewOn(t, rig.NewKafka(t, cluster.Cluster, kind), pgtest.URL(t), "WEIR_SINK=kafka:"+p.topic, "WEIR_SHARDS=4")
 		p.Run("limit", "set", "backlogged-*", "20/s")

@@ -12,6 +12,8 @@ import (
 
 func unavailable(rig.Request) rig.Answer { return rig.Answer{Status: http.StatusServiceUnavailable} }
 
+func (s *storm) sinkFaults() []fault { return []fault{{"sink down", s.sinkDown}} }
+
 func (s *storm) sinkDown() {
 	began := time.Now()
 	s.Receiver.Script(unavailable)

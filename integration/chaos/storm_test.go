@@ -80,7 +80,7 @@ func TestStormOnNATS(t *testing.T) {
 	t.Parallel()
 	cluster := startNATS(t)
 	s := newStorm(t, cluster.NATSBroker, cluster.env())
-	s.run(cluster.faults(s))
+	s.run(slices.Concat(s.workerFaults(), s.postgresFaults(), cluster.faults(s), s.sinkFaults()))
 }
 
 func stormLasts(t *testing.T) time.Duration {
@@ -114,9 +114,8 @@ func newStorm(t *testing.T, broker rig.Broker, env ...string) *storm {
 
 func (s *storm) long() bool { return s.lasts > 0 }
 
-func (s *storm) run(brokerFaults []fault) {
+func (s *storm) run(faults []fault) {
 	endTraffic := s.begin()
-	faults := slices.Concat(s.workerFaults(), s.postgresFaults(), brokerFaults, []fault{{"sink down", s.sinkDown}})
 	deadline := time.Now().Add(s.lasts)
 	// Each round deals every fault once, in an order of its own. The first is always finished.
 	for i := 0; i < len(faults) || time.Now().Before(deadline); i++ {

@@ -48,9 +48,9 @@ func (s *storm) freezeInTransaction() {
 	w, orphans := s.victim()
 	observer := s.connect()
 	defer observer.Close(s.t.Context())
-	release := make(chan struct{})
+	release, ended := make(chan struct{}), s.sessionsEnded(observer)
 	proxytest.Trap{ToServer: true, Find: beforeCommit, Release: release}.Set(s.t, s.links[w])()
-	s.freezePastLease(w, orphans, func() { s.awaitStalledTransaction(observer) })
+	s.freezePastLease(w, orphans, func() { s.awaitStalledTransaction(observer, ended) })
 	close(release)
 }
 

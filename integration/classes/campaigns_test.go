@@ -35,7 +35,7 @@ type campaigns struct {
 
 func TestCodesPassTheirCustomersCampaigns(t *testing.T) {
 	shareTheMachine(t)
-	rig.Each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
+	rig.Each(t, rig.BrokersOr(rig.NATS), func(t *testing.T, kind rig.Kind) {
 		shareTheMachine(t)
 		size := rig.Size(3000, 100_000)
 		p := &campaigns{
@@ -49,7 +49,8 @@ func TestCodesPassTheirCustomersCampaigns(t *testing.T) {
 		p.AwaitTenant(customer, "have both campaigns", func(s admin.Tenant) bool { return s.Received == int64(2*size) })
 		p.wantCodesFirst()
 
-		endCodes := p.Flow(rig.Traffic{Tenants: []string{customer}, Rate: 10, Edit: p.makeCode})
+		// They go one at a time, so codes that came faster than a busy machine answers would leave the campaigns no turn.
+		endCodes := p.Flow(rig.Traffic{Tenants: []string{customer}, Rate: rig.Size(4.0, 10), Edit: p.makeCode})
 		p.runCalmly()
 		for _, w := range workers {
 			w.Stop()

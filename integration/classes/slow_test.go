@@ -15,7 +15,7 @@ import (
 // The slow calls end only when the test lets them. So a hand-over or a bystander that waited for one would never go on.
 func TestHandOversDuringSlowCalls(t *testing.T) {
 	shareTheMachine(t)
-	rig.Each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
+	rig.Each(t, rig.BrokersOr(rig.NATS), func(t *testing.T, kind rig.Kind) {
 		t.Parallel() // these mostly wait, also at full size
 		p := newPool(t, kind, rig.OneAtATime, "WEIR_SINK_TIMEOUT=10m", "WEIR_DRAIN_TIMEOUT=10m")
 		slow, bystanders, inFlight := rig.Tenants("slow", rig.Size(30, 200)), onEachShard("quick", 6), rig.Size(24, 50)

@@ -18,7 +18,7 @@ func TestABudgetCountsWhatWasUsed(t *testing.T) {
 	v := &provider{overloaded: 0.01}
 	p := v.pool(t, fmt.Sprintf("WEIR_DEFAULT_LIMIT=%d/day log delivered", budget), fmt.Sprint("WEIR_DEFAULT_CONCURRENCY=", concurrency))
 	p.Start(workers)
-	careful, hopeful := rig.Tenants("careful", rig.Size(6, 200)), rig.Tenants("hopeful", rig.Size(2, 10))
+	careful, hopeful := rig.Tenants("careful", rig.Size(3, 200)), rig.Tenants("hopeful", rig.Size(2, 10))
 	publish(p, careful, messages, hello)
 	publish(p, hopeful, messages, func(m *rig.Message) { ask(m, lowEstimate, "Hello") })
 
@@ -46,7 +46,7 @@ func TestABudgetCountsWhatWasUsed(t *testing.T) {
 		return nil
 	})
 	rig.Await(t, "every tenant to wait on its budget", func() error {
-		listed := rig.JSON[[]admin.Tenant](p, "tenant", "list", "--limit", "1000")
+		listed := p.List(admin.TenantQuery{})
 		others := slices.DeleteFunc(slices.Clone(listed), func(s admin.Tenant) bool { return s.WaitingOn == store.WaitingOnLimit })
 		return rig.Want(len(listed) == len(all) && len(others) == 0, "of %d, these do not: %+v", len(listed), others)
 	})

@@ -12,11 +12,11 @@ import (
 	"github.com/weir/weir/internal/testkit/checker"
 )
 
-// awaitFailing waits until `weir tenant list --failing` names those tenants and no others, and returns them by name.
+// awaitFailing waits until those tenants and no others are listed as failing, and returns them.
 func awaitFailing(t testing.TB, p *rig.Pool, want ...string) (listed []admin.Tenant) {
 	t.Helper()
 	rig.Await(t, "the list of failing tenants", func() error {
-		listed = rig.JSON[[]admin.Tenant](p, "tenant", "list", "--failing", "--sort", "name", "--limit", "10000")
+		listed = p.List(admin.TenantQuery{Failing: true})
 		var names []string
 		for _, tenant := range listed {
 			names = append(names, tenant.Tenant)
@@ -45,6 +45,7 @@ func TestSkipFreesATenantThatOneMessageBlocks(t *testing.T) {
 	rig.Check(t, rig.Want(blocked.LastStatus == http.StatusBadGateway && !blocked.FailingSince.IsZero(), "the tenant is %+v", blocked),
 		rig.Want(p.Receiver.Accepted("acme") == 2, "a message has passed the one that is refused"),
 		rig.Want(strings.Contains(p.Run("tenant", "show", "acme"), refusal.ID), "`tenant show` does not name message %s", refusal.ID),
+		rig.Want(len(rig.JSON[[]admin.Tenant](p, "tenant", "list", "--failing")) == 1, "`tenant list --failing` does not name one tenant"),
 		rig.Want(len(rig.JSON[[]admin.Tenant](p, "tenant", "list", "--failing=1h")) == 0, "a tenant has failed for an hour"))
 
 	p.Run("tenant", "skip", "acme")

@@ -24,13 +24,12 @@ func crowd(n int) (all, bad []string) {
 	return all, bad
 }
 
-// wantReady expects the workers to be ready now, and no endpoint to have made one unready before.
+// wantReady waits for the workers to be ready, and expects that no endpoint has ever made one unready.
 func wantReady(t testing.TB, p *rig.Pool) {
 	t.Helper()
 	for _, w := range p.Workers() {
-		status, body := w.Get("/readyz")
-		rig.Check(t, rig.Want(status == http.StatusOK, "worker %d answers %d %s", w.PID(), status, body),
-			rig.Want(!strings.Contains(w.Log(), `"not ready","part":"sink"`), "worker %d has been unready for its sink", w.PID()))
+		w.AwaitReady()
+		rig.Check(t, rig.Want(!strings.Contains(w.Log(), `"not ready","part":"sink"`), "worker %d has been unready for its sink", w.PID()))
 	}
 }
 

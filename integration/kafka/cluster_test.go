@@ -47,8 +47,6 @@ func startCluster(t *testing.T) *cluster {
 	output(t, kafkatest.Tool(t, "com.sun.tools.javac.Main", "-proc:none", "-d", classes, "testdata/StrictPolicy.java"))
 	c := &cluster{t: t, fixtures: f, Cluster: kafkatest.StartApache(t, kafkatest.Apache{
 		Nodes: brokers, Classes: classes, Listeners: securedListeners,
-		// Logging all that they do would take much of their time.
-		JavaFlags: []string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info"},
 		Properties: append(securityProperties(f.authority),
 			"create.topic.policy.class.name=StrictPolicy",
 			"replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector",
@@ -134,6 +132,7 @@ func (c *cluster) place(name string, partitions int32, replicas []int32, configs
 	rig.Must(c.t, err)
 	rig.Must(c.t, kerr.ErrorForCode(response.Topics[0].ErrorCode))
 	c.awaitLeader(name, replicas[0])
+	c.AwaitKnown(name)
 }
 
 // deleteAtEnd keeps the cluster small. The topics need not exist.

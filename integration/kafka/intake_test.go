@@ -80,6 +80,7 @@ func idleWorkersAreQuiet(t *testing.T, c *cluster) {
 	_, err := c.Admin().CreateTopic(t.Context(), 100, 1, nil, source) // the source's followers would only cost time
 	rig.Must(t, err)
 	c.deleteAtEnd(source)
+	c.AwaitKnown(source)
 	tp := c.startTap()
 	p := c.newPool(source, tp.env(), "WEIR_SHARDS=16")
 	p.Start(workers)

@@ -21,9 +21,9 @@ func TestOnlyAnAdaptiveTenantIsSlowedByRefusals(t *testing.T) {
 	p.Start(1)
 	p.Dump("adaptive", 10)
 	p.Dump("plain", 10)
-	refused := func(s admin.Tenant) bool { return s.Retried > 0 }
-	adaptive, plain := p.AwaitTenant("adaptive", "be refused", refused), p.AwaitTenant("plain", "be refused", refused)
-	rig.Check(t, rig.Want(adaptive.Throttle < 0.01 && plain.Throttle == 1, "they use %g and %g of their limits", adaptive.Throttle, plain.Throttle))
+	p.AwaitTenant("adaptive", "be refused and slowed", func(s admin.Tenant) bool { return s.Retried > 0 && s.Throttle < 0.01 })
+	plain := p.AwaitTenant("plain", "be refused", func(s admin.Tenant) bool { return s.Retried > 0 })
+	rig.Check(t, rig.Want(plain.Throttle == 1, "the other tenant uses %g of its limit", plain.Throttle))
 	p.Receiver.Script(nil)
 	p.AwaitDelivered()
 	p.Stop()

@@ -59,6 +59,7 @@ func TestTheManualsContractHolds(t *testing.T) {
 	rig.Check(t, rig.Want(strings.HasSuffix(shown, "+ 10000/day fixed messages"), "the default is %s", shown))
 
 	// All start at once, so that together they meet the cap.
+	began := time.Now()
 	p.Run("tenant", "pause", "--all")
 	send(daily, int(requestsADay.Count)+100, 1)
 	for i := range chatty {
@@ -67,12 +68,18 @@ func TestTheManualsContractHolds(t *testing.T) {
 	}
 	send(gold, 2050, 10)
 	p.Run("tenant", "resume", "--all")
-	for i := range chatty {
-		awaitHeldAt(p, chatty[i], 500)
-		awaitHeldAt(p, wordy[i], 300)
+	// Should this take a minute, the rest goes. The checker then tells whether it went too soon.
+	awaitMinuteSpent := func(tenant string, n int64) {
+		p.AwaitTenant(tenant, "be held, or to have met the next minute", func(s admin.Tenant) bool {
+			return heldAt(s, n) || s.Delivered == int64(p.Published(tenant)) && time.Since(began) > time.Minute
+		})
 	}
-	awaitHeldAt(p, gold, 2000)
-	awaitHeldAt(p, daily, 500)
+	for i := range chatty {
+		awaitMinuteSpent(chatty[i], 500)
+		awaitMinuteSpent(wordy[i], 300)
+	}
+	awaitMinuteSpent(gold, 2000)
+	awaitMinuteSpent(daily, 500)
 
 	// The day's quota takes 20 minutes to reach. Without the minute's limits, what it has counted so far must stay counted.
 	// It is also lowered, to be reached sooner.
@@ -99,9 +106,11 @@ func TestTheManualsContractHolds(t *testing.T) {
 // awaitHeldAt waits until the tenant has had n messages delivered, and its limit holds the rest.
 func awaitHeldAt(p *rig.Pool, tenant string, n int) {
 	p.AwaitAccepted(tenant, n)
-	p.AwaitTenant(tenant, "wait on its limit", func(s admin.Tenant) bool {
-		return s.Delivered >= int64(n) && s.WaitingOn == "limit" && s.Backlog > 0
-	})
+	p.AwaitTenant(tenant, "wait on its limit", func(s admin.Tenant) bool { return heldAt(s, int64(n)) })
+}
+
+func heldAt(s admin.Tenant, n int64) bool {
+	return s.Delivered >= n && s.WaitingOn == "limit" && s.Backlog > 0
 }
 
 func TestABadCostIsDeadLetteredWithItsCause(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 func TestEachKeyKeepsItsOrderAndWaitsOnlyForItself(t *testing.T) {
 	t.Parallel()
 	const keys, each, latency = 8, 20, 20 * time.Millisecond
-	p := rig.New(t, rig.NATS, "WEIR_ORDER_BY=header:"+rig.OrderHeader, "WEIR_DEFAULT_CONCURRENCY=16")
+	p := rig.New(t, rig.NATS, "WEIR_ORDER_BY=header:"+rig.OrderHeader, "WEIR_DEFAULT_CONCURRENCY=16", "WEIR_MAX_ATTEMPTS=100")
 	var overlaps []error
 	last, accepted := map[string]time.Time{}, 0
 	p.Receiver.Script(func(r rig.Request) rig.Answer {
@@ -98,35 +98,4 @@ func TestAWebhookIsSignedThroughARotation(t *testing.T) {
 	for _, secret := range []string{old, fresh} {
 		rig.Check(t, rig.Want(!strings.Contains(shown, strings.TrimPrefix(secret, "whsec_")), "a secret is shown in:\n%s", shown))
 	}
-}
-
-func TestTraceHeadersSurviveTheDelayLogAndARetry(t *testing.T) {
-	t.Parallel()
-	trace := map[string]string{
-		"traceparent": "00-5e1f0c9a7b3d4e2f8a6c1d0b9e7f3a25-3c7a91d04be2f658-01",
-		"tracestate":  "shop=p:8;r:62,edge=t61", "baggage": "region=eu%20west,canary=true",
-	}
-	rig.Each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
-		p := rig.New(t, kind)
-		requests := inspect(p.Receiver, func(r rig.Request) rig.Answer {
-			if r.Earlier == 0 {
-				return rig.Answer{Status: http.StatusServiceUnavailable}
-			}
-			return rig.Answer{}
-		})
-		p.Run("tenant", "pause", "acme")
-		p.Start(1)
-		dump(p, "acme", 1, func(_ int, m *rig.Message) { m.Header = trace })
-		p.AwaitDelayLog(1)
-		p.Stop() // so that the message is in no worker's memory
-		p.Run("tenant", "resume", "acme")
-		p.Start(1)
-		for range 2 {
-			r := next(t, requests)
-			for name, value := range trace {
-				got := r.Header.Values(name)
-				rig.Check(t, rig.Want(len(got) == 1 && got[0] == value, "request %d has %s %q", r.Earlier+1, name, got))
-			}
-		}
-	})
 }

@@ -54,6 +54,7 @@ func TestOverflow(t *testing.T) {
 		p.Dump(tenant, 1)
 	}
 	p.AwaitDelivered()
+	p.AwaitCommitted(tenants) // until its answer is in, a message counts towards the maximum
 	p.Run("limit", "set", "aged", "--max-age", "2s")
 	published := time.Now()
 	for _, tenant := range tenants {

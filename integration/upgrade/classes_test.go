@@ -7,13 +7,14 @@ import (
 	"time"
 
 	"github.com/weir/weir/integration/internal/rig"
+	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/testkit/checker"
 )
 
 func TestAReleasedPoolTakesOnClassesWithNoDrain(t *testing.T) {
 	t.Parallel()
-	rig.Each(t, rig.Brokers, func(t *testing.T, kind rig.Kind) {
+	rig.Each(t, rig.BrokersOr(rig.KafkaKeyed), func(t *testing.T, kind rig.Kind) {
 		t.Parallel()
 		p := newPool(t, kind, rig.OneAtATime, "WEIR_SHARDS=6", "WEIR_LEASE_TTL=5s")
 		classes := map[checker.Ref]string{}
@@ -60,9 +61,8 @@ func TestAReleasedPoolTakesOnClassesWithNoDrain(t *testing.T) {
 		const codes = 5
 		publish("otp", codes)
 		for _, tenant := range draining {
-			rig.Await(t, "the codes to pass the backlog", func() error {
-				shown := p.Tenant(tenant)
-				return rig.Want(len(shown.Classes) == 1 && shown.Classes[0].Delivered == codes && shown.Backlog > 0, "it is %+v", shown)
+			p.AwaitTenant(tenant, "have its codes pass the backlog", func(s admin.Tenant) bool {
+				return len(s.Classes) == 1 && s.Classes[0].Delivered == codes && s.Backlog > 0
 			})
 		}
 		endTraffic()

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/weir/weir/integration/internal/rig"
+	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/testkit/proxytest"
 )
@@ -53,7 +54,7 @@ func TestNewerFormatKeepsOlderBuildsOut(t *testing.T) {
 			result := p.Try([]string{"WEIR_DEFAULT_LIMIT=2/s"}, command...)
 			rig.Check(t, rig.Want(result.Code == 1 && strings.Contains(result.Stderr, advice), "%s %q: %+v", p.Binary, command, result))
 		}
-		pool := p.Overview()
+		pool := rig.JSON[admin.Overview](p.Pool, "pool", "show")
 		rig.Check(t, rig.Want(len(pool.Workers) == 0 && pool.DefaultLimit == "unlimited", "after %s was refused, the pool is %+v", p.Binary, pool))
 	}
 	p.asRelease(wantRefused)

@@ -13,8 +13,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/weir/weir/integration/internal/rig"
-	"github.com/weir/weir/internal/operate/admin"
-	"github.com/weir/weir/internal/store/postgres"
 )
 
 // release is the commit that pools are upgraded from. Its binary reports this as its version.
@@ -70,8 +68,6 @@ type pool struct {
 	t       *testing.T
 	db      *pgx.Conn
 	release string
-	// reports is for polling, which would be slow with a command.
-	reports *admin.Service
 }
 
 func newPool(t *testing.T, kind rig.Kind, env ...string) *pool {
@@ -81,14 +77,6 @@ func newPool(t *testing.T, kind rig.Kind, env ...string) *pool {
 	p.db, err = pgx.Connect(t.Context(), p.DatabaseURL)
 	rig.Must(t, err)
 	t.Cleanup(func() { p.db.Close(t.Context()) })
-	name := "default"
-	if kafka, ok := p.Broker.(*rig.KafkaBroker); ok {
-		name = kafka.Pool
-	}
-	st, err := postgres.Open(p.DatabaseURL, name)
-	rig.Must(t, err)
-	t.Cleanup(st.Close)
-	p.reports = admin.New(st)
 	return p
 }
 
@@ -111,14 +99,6 @@ func (p *pool) startOld() (w *rig.Worker) {
 func (p *pool) startNew() *rig.Worker {
 	p.t.Helper()
 	return p.Start(1)[0]
-}
-
-func (p *pool) awaitTenant(name, what string, condition func(admin.Tenant) bool) {
-	p.t.Helper()
-	rig.Await(p.t, "tenant "+name+" to "+what, func() error {
-		tenant, err := p.reports.Tenant(p.t.Context(), admin.TenantName{Tenant: name})
-		return rig.Want(err == nil && condition(tenant), "it is %+v: %v", tenant, err)
-	})
 }
 
 func (p *pool) migrations() (n int) {

@@ -55,6 +55,9 @@ func TestRollingUpgradeAndRollback(t *testing.T) {
 		p.awaitQuotaSpent(spent)
 		p.AwaitDelivered(halfSpent...)
 		p.work()
+		for _, report := range [][]string{{"pool", "show"}, {"tenant", "list"}, {"tenant", "show", refused}, {"dlq", "list"}} {
+			p.Run(report...)
+		}
 		rig.Check(t, rig.Want(p.migrations() == 3, "today's commands migrated the release's database"))
 
 		third := p.startNew()
@@ -115,7 +118,7 @@ func (p *pool) work() {
 	p.t.Helper()
 	p.dump(draining, 100)
 	p.Dump(refused, 1)
-	p.awaitTenant(refused, "have a dead letter", func(s admin.Tenant) bool { return s.Dead == int64(p.Published(refused)) })
+	p.AwaitTenant(refused, "have a dead letter", func(s admin.Tenant) bool { return s.Dead == int64(p.Published(refused)) })
 	for _, tenant := range slices.Concat(steady, draining) {
 		p.AwaitAccepted(tenant, min(p.Receiver.Accepted(tenant)+1, p.Published(tenant)))
 	}
@@ -125,7 +128,7 @@ func (p *pool) work() {
 func (p *pool) awaitDeferred(tenants []string) {
 	p.t.Helper()
 	for _, tenant := range tenants {
-		p.awaitTenant(tenant, "hold no message in memory", func(s admin.Tenant) bool {
+		p.AwaitTenant(tenant, "hold no message in memory", func(s admin.Tenant) bool {
 			return s.Delivered+s.Backlog == int64(p.Published(tenant))
 		})
 	}

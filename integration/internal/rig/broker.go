@@ -28,6 +28,9 @@ var (
 	Brokers = []Kind{NATS, KafkaKeyed}
 )
 
+// BrokersOr is for a story that hardly depends on its broker: it returns that kind alone, and Brokers at full size.
+func BrokersOr(short Kind) []Kind { return Size([]Kind{short}, Brokers) }
+
 // Each runs the test as a subtest for each kind.
 func Each(t *testing.T, kinds []Kind, test func(*testing.T, Kind)) {
 	for _, kind := range kinds {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -54,47 +53,10 @@ func JSON[T any](p *Pool, args ...string) (value T) {
 	return value
 }
 
-// Overview is `weir pool show`.
-func (p *Pool) Overview() admin.Overview {
-	p.t.Helper()
-	return JSON[admin.Overview](p, "pool", "show")
-}
-
 // Tenant is `weir tenant show`.
 func (p *Pool) Tenant(name string) admin.Tenant {
 	p.t.Helper()
 	return JSON[admin.Tenant](p, "tenant", "show", "--", name)
-}
-
-// AwaitTenant waits until the tenant exists and meets the condition, and returns it as it then was.
-func (p *Pool) AwaitTenant(name, what string, condition func(admin.Tenant) bool) (tenant admin.Tenant) {
-	p.t.Helper()
-	Await(p.t, fmt.Sprintf("tenant %q to %s", name, what), func() error {
-		result := p.Try(nil, "tenant", "show", "--json", "--", name)
-		if result.Code != 0 {
-			return errors.New(result.Stderr)
-		}
-		tenant = admin.Tenant{}
-		Must(p.t, json.Unmarshal([]byte(result.Stdout), &tenant))
-		return Want(condition(tenant), "it is %s", result.Stdout)
-	})
-	return tenant
-}
-
-// DeadLetters is `weir dlq list`, up to 10,000.
-func (p *Pool) DeadLetters() []admin.DeadLetter {
-	p.t.Helper()
-	return JSON[[]admin.DeadLetter](p, "dlq", "list", "--limit", "10000")
-}
-
-// AwaitDead waits until there are at least n dead letters, and returns them all.
-func (p *Pool) AwaitDead(n int) (letters []admin.DeadLetter) {
-	p.t.Helper()
-	Await(p.t, "dead letters", func() error {
-		letters = p.DeadLetters()
-		return Want(len(letters) >= n, "there are %d of %d: %+v", len(letters), n, letters)
-	})
-	return letters
 }
 
 func (p *Pool) idOf(letter admin.DeadLetter) string {

@@ -82,12 +82,12 @@ func (p *Pool) AwaitCommitted(tenants []string) time.Time {
 	return now
 }
 
-// AwaitCounted waits until the pool has stored at least that many deliveries for each of up to 100 tenants.
+// AwaitCounted waits until the pool has stored at least that many deliveries for each tenant.
 func (p *Pool) AwaitCounted(deliveries map[string]int) {
 	p.t.Helper()
 	uncommitted := maps.Clone(deliveries)
 	Await(p.t, "deliveries to be committed", func() error {
-		for _, stored := range JSON[[]admin.Tenant](p, "tenant", "list") {
+		for _, stored := range p.List(admin.TenantQuery{}) {
 			if int(stored.Delivered) >= uncommitted[stored.Tenant] {
 				delete(uncommitted, stored.Tenant)
 			}

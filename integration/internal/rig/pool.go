@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weir/weir/internal/operate/admin"
 	"github.com/weir/weir/internal/testkit/checker"
 	"github.com/weir/weir/internal/testkit/pgtest"
 )
@@ -24,6 +25,9 @@ type Pool struct {
 
 	t       testing.TB
 	workers []*Worker
+	reports *admin.Service
+	// publishing is shared by the publishes under way, whose messages may arrive before they are acknowledged.
+	publishing sync.RWMutex
 
 	mu        sync.Mutex
 	numbered  map[string]int
@@ -49,7 +53,7 @@ func New(t testing.TB, kind Kind, env ...string) *Pool {
 func NewOn(t testing.TB, broker Broker, databaseURL string, env ...string) *Pool {
 	t.Helper()
 	receiver := NewReceiver(t)
-	return &Pool{
+	p := &Pool{
 		Broker: broker, Receiver: receiver, DatabaseURL: databaseURL, Binary: Binary(t),
 		Env: slices.Concat([]string{
 			"WEIR_DATABASE_URL=" + databaseURL, "WEIR_SINK=" + receiver.URL,
@@ -57,6 +61,8 @@ func NewOn(t testing.TB, broker Broker, databaseURL string, env ...string) *Pool
 		}, broker.Env(), env),
 		t: t, numbered: map[string]int{}, counts: map[string]int{},
 	}
+	p.openReports()
+	return p
 }
 
 // Published returns how many messages of the tenant the source has acknowledged.
@@ -112,6 +118,8 @@ func (p *Pool) History() checker.History {
 	for _, letter := range p.DeadLetters() {
 		h.Dead = append(h.Dead, checker.Ref{Tenant: letter.Tenant, ID: p.idOf(letter)})
 	}
+	p.publishing.Lock()
+	defer p.publishing.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	slices.SortStableFunc(p.published, func(a, b published) int { return cmp.Compare(a.position.Offset, b.position.Offset) })

@@ -71,6 +71,8 @@ func (p *Pool) publish(messages []Message) error {
 	// Not the test's context: a publish that is cut short leaves it unknown what the source holds.
 	ctx, cancel := context.WithTimeout(context.Background(), Patience())
 	defer cancel()
+	p.publishing.RLock()
+	defer p.publishing.RUnlock()
 	now := time.Now()
 	positions, err := p.Broker.Append(ctx, messages)
 	if err != nil {

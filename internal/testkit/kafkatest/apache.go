@@ -12,7 +12,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -31,8 +33,8 @@ type Apache struct {
 	Classes string
 	// Properties are added to each broker's configuration, as "name=value".
 	Properties []string
-	// JavaFlags are added to each broker's command, and FormatArgs to those of kafka-storage format.
-	JavaFlags, FormatArgs []string
+	// FormatArgs are added to those of kafka-storage format.
+	FormatArgs []string
 	// FullSpeed is for long runs. It gives the brokers memory and the optimising compiler, and they start more slowly.
 	FullSpeed bool
 	// Advertise, if set, gives the address that others are told for a broker's listener, CLIENT or
@@ -41,6 +43,9 @@ type Apache struct {
 	// ClientOptions let the cluster's own clients in.
 	ClientOptions []kgo.Opt
 }
+
+// terse has a broker log only warnings and its start. Logging all that it does would take much of its time.
+var terse = []string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info"}
 
 // shared is the broker behind Start. Its watchdog removes it when the test process ends.
 var shared = sync.OnceValues(Apache{}.start)
@@ -75,7 +80,7 @@ func (a Apache) start() (nodes []*node, err error) {
 		flags = []string{"-XX:+UseSerialGC", "-Xms1g", "-Xmx1g"}
 	}
 	for range max(a.Nodes, 1) {
-		n, err := newNode(slices.Concat(flags, a.JavaFlags))
+		n, err := newNode(slices.Concat(flags, terse))
 		if err != nil {
 			return nodes, err
 		}
@@ -183,6 +188,25 @@ func (c *Cluster) StartBroker(brokers ...int) {
 
 // Pid returns the process id of a broker that runs.
 func (c *Cluster) Pid(broker int) int { return c.node(broker).process.Process.Pid }
+
+// AwaitKnown waits until each running broker of Apache Kafka knows of the topic. A client may ask any of them.
+func (c *Cluster) AwaitKnown(topic string) {
+	c.t.Helper()
+	for id, n := range c.nodes {
+		c.until(fmt.Sprintf("wait for broker %d to know of %s", id, topic), func() error {
+			if n.process == nil {
+				return nil
+			}
+			request := kmsg.NewPtrMetadataRequest()
+			request.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
+			response, err := request.RequestWith(c.t.Context(), c.Client().Broker(id))
+			if err != nil {
+				return err
+			}
+			return kerr.ErrorForCode(response.Topics[0].ErrorCode)
+		})
+	}
+}
 
 // AwaitInSync waits until every replica of every partition is in sync, as an operator does between restarts.
 func (c *Cluster) AwaitInSync() {

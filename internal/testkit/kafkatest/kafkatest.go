@@ -185,6 +185,7 @@ func (c *Cluster) CreateTopic(name string, partitions int, configs ...string) {
 		}
 		return errors.Join(err, ends.Error())
 	})
+	c.AwaitKnown(name)
 }
 
 // Produce stores the records through the shared client, and fills in their partitions and offsets.
