@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -20,6 +19,7 @@ import (
 	"github.com/weir/weir/internal/config/settings"
 	"github.com/weir/weir/internal/config/units"
 	"github.com/weir/weir/internal/operate/admin"
+	"github.com/weir/weir/internal/shell"
 )
 
 func demoCommand() *cobra.Command {
@@ -88,7 +88,7 @@ func introduce(line func(string, ...any), d *demo.Demo, s *demo.Scenario) {
 	for _, sentence := range s.Story {
 		line("%s", d.Fill(sentence))
 	}
-	environment := "WEIR_ADMIN_URL=" + shellWord(d.AdminURL)
+	environment := "WEIR_ADMIN_URL=" + shell.Word(d.AdminURL)
 	if d.InMemory {
 		line("State is kept in memory, since WEIR_DATABASE_URL is not set.")
 	} else {
@@ -98,9 +98,9 @@ func introduce(line func(string, ...any), d *demo.Demo, s *demo.Scenario) {
 	}
 	line("")
 	line("Dashboard:      %s/", d.AdminURL)
-	line("Send your own:  curl -d %s %sme", shellWord(s.Sample), d.PublishURL)
-	line("            or  nats -s %s pub %s -H Tenant:me %s", d.NATSURL, demo.Subject, shellWord(s.Sample))
-	line("%-15s %s %s %s", s.Goal+":", environment, shellWord(ownName()), d.Fill(s.Command))
+	line("Send your own:  curl -d %s %sme", shell.Word(s.Sample), d.PublishURL)
+	line("            or  nats -s %s pub %s -H Tenant:me %s", d.NATSURL, demo.Subject, shell.Word(s.Sample))
+	line("%-15s %s %s %s", s.Goal+":", environment, shell.Word(ownName()), d.Fill(s.Command))
 	line("")
 }
 
@@ -111,15 +111,6 @@ func ownName() string {
 		return "weir"
 	}
 	return path
-}
-
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
-func shellWord(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 func watchDemo(ctx context.Context, s *screen, d *demo.Demo) error {

@@ -279,6 +279,10 @@ type ShardSummary struct {
 	Held    int64 `json:"held"`
 	// Bytes is the size of those messages, wrapped.
 	Bytes int64 `json:"bytes"`
+	// Garbage is the size of finished messages that await a trim, where the delay log is trimmed by tenant.
+	Garbage int64 `json:"garbage,omitempty"`
+	// Largest is given only while the pool is full.
+	Largest Largest `json:"largest,omitzero"`
 	// Ready counts the tenants that wait for nothing but a slot.
 	Ready int64 `json:"ready"`
 	// Stalled asks intake to stop, since the owner cannot read on.
@@ -295,6 +299,15 @@ type ShardSummary struct {
 type Holds struct {
 	Busy      Busy            `json:"busy,omitzero"`
 	ClassBusy map[string]Busy `json:"class_busy,omitempty"`
+}
+
+// Largest is the tenant of a shard whose waiting messages take the most space.
+type Largest struct {
+	Tenant   string `json:"tenant"`
+	Messages int64  `json:"messages"`
+	Bytes    int64  `json:"bytes"`
+	// Lanes counts those that have any of them.
+	Lanes int64 `json:"lanes"`
 }
 
 // Retention says how long Prune keeps things. Zero keeps them for ever.

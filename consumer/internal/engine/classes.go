@@ -85,6 +85,15 @@ func (l *lane) withRoot(yield func(*lane) bool) {
 	}
 }
 
+// withClasses yields all lanes of a root's tenant.
+func (l *lane) withClasses(yield func(*lane) bool) {
+	if l.kin == nil {
+		yield(l)
+	} else {
+		l.kin.lanes(yield)
+	}
+}
+
 // lanes yields the root, and then the classes in no order.
 func (f *family) lanes(yield func(*lane) bool) {
 	if !yield(f.root) {

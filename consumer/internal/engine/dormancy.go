@@ -161,12 +161,9 @@ func (l *lane) mayLieDormant() bool {
 // lieDormant evicts all lanes of a root's tenant, if each is idle and stored. A lane that is not
 // has the root reviewed once it is.
 func (l *lane) lieDormant() {
-	s, lanes := l.s, l.withRoot
-	if l.kin != nil {
-		lanes = l.kin.lanes
-	}
+	s := l.s
 	var until when.Instant
-	for l := range lanes {
+	for l := range l.withClasses {
 		remembers := l.remembersUntil()
 		switch {
 		case l.queue.Count().Len() > 0:
@@ -184,7 +181,7 @@ func (l *lane) lieDormant() {
 		}
 		until = max(until, remembers)
 	}
-	for l := range lanes {
+	for l := range l.withClasses {
 		l.evict()
 	}
 	l.shard.dormancy.filter.Add(l.tenant, until)

@@ -125,6 +125,7 @@ func (l *lane) finish(it *fifo.Item) {
 	}
 	if it.Indexed() {
 		l.wantTrim()
+		l.shard.trims.Finished(l.name(), it.Size())
 	}
 	l.activeAt = l.s.now
 	l.markDirty()

@@ -2,9 +2,6 @@ package engine
 
 import (
 	"errors"
-	"fmt"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/weir/weir/consumer/internal/engine/lease"
 	"github.com/weir/weir/consumer/internal/engine/when"
@@ -70,24 +67,6 @@ func (s *session) extendTerm() {
 	s.keeper.Extend(s.rules.version)
 	s.io.SetTerm(s.keeper.Term())
 	s.tick()
-}
-
-// setRoom tells intake how much more the pool may take in.
-func (s *session) setRoom(view store.View) {
-	room, stalled := s.cfg.DelayMaxBytes, false
-	for _, row := range view.Shards {
-		room -= row.Bytes
-		stalled = stalled || row.Stalled
-	}
-	var full error
-	if room <= 0 {
-		full = fmt.Errorf("waiting messages have reached WEIR_DELAY_MAX_BYTES (%s); the source is not read until some have gone",
-			humanize.IBytes(uint64(s.cfg.DelayMaxBytes)))
-	}
-	if s.cfg.Health.Report("backlog size", full); s.awaitsClasses(view) || stalled {
-		room = 0
-	}
-	s.io.SetRoom(room)
 }
 
 func (s *session) shard(number int) *shard {

@@ -16,6 +16,7 @@ func (sh *shard) recover(state saved.Shard) {
 	if holds := state.Summary.Holds; holds != nil {
 		sh.s.sink.account.Inherit(*holds)
 	}
+	sh.trims.Inherit(state.Summary.Garbage)
 	for i := range state.Tenants {
 		sh.restore(&state.Tenants[i])
 	}

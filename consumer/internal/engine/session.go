@@ -45,6 +45,7 @@ type session struct {
 	reads    reads
 	pages    pages
 	recalls  recalls
+	room     room
 	commits  commits
 	receipts receipts
 }

@@ -48,6 +48,7 @@ type shard struct {
 	trims     trim.Planner
 	admission admission
 	dormancy  dormancy
+	largest   largest
 	parking   parking
 	deferring deferring
 	moving    moving

@@ -22,6 +22,7 @@ func (sh *shard) summarize() store.ShardSummary {
 	summary := store.ShardSummary{
 		InboxLog: sh.admission.cursor.Log, InboxOffset: sh.admission.cursor.Offset,
 		Backlog: sh.books.Backlog(), Held: sh.books.Held().Count, Bytes: sh.books.Total().Bytes,
+		Garbage: sh.trims.Garbage(), Largest: sh.findLargest(),
 	}
 	summary.RowsBehind = sh.journal.Len() > len(sh.saving.dirty)
 	borrowed, _ := sh.loans()

@@ -30,6 +30,7 @@ func (sh *shard) planTrim() *trim.Round {
 	for _, record := range sh.inbox.Records() {
 		needed.Offset = min(needed.Offset, record.Ref().Offset)
 	}
+	sh.trims.Hurry(sh.s.room.littered)
 	return sh.trims.Plan(sh.s.now, needed, backlogs(sh.lanes))
 }
 

@@ -282,6 +282,7 @@ func (d faultyDelay) Read(ctx context.Context, shard int, tenant string, offsets
 }
 
 func (d faultyDelay) Trim(ctx context.Context, shard int, tenant string, below broker.Position) error {
+	time.Sleep(d.w.pool.trimLatency)
 	return callOnly(ctx, d.w, "Delay.Trim", func(ctx context.Context) error { return d.DelayLog.Trim(ctx, shard, tenant, below) })
 }
 

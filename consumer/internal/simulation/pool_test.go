@@ -40,6 +40,8 @@ type setup struct {
 	classifies bool
 	// appendLatency slows each append to the delay log, and recordLatency each record that it takes or gives.
 	appendLatency, recordLatency time.Duration
+	// trimLatency slows each trim of the delay log.
+	trimLatency time.Duration
 	// commitLatency slows each commit.
 	commitLatency time.Duration
 	seed          uint64

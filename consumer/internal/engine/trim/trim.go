@@ -5,6 +5,7 @@
 package trim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/weir/weir/consumer/internal/engine/when"
@@ -18,8 +19,9 @@ const (
 	// A draining tenant's delivered records gather for gatherFor before a trim, and for a
 	// second more for each scanned messages in the worker's backlogs.
 	gatherFor, scanned = 5 * time.Second, 20_000
-	roundTenants       = 32
-	surveyEvery        = time.Minute
+	// A round trims roundTenants. In a hurry it takes as many as the broker does in about a second.
+	roundTenants, mostTenants = 32, 4096
+	surveyEvery               = time.Minute
 	// prefix stands for all tenants of a log of which only a prefix can be cut.
 	prefix = ""
 )
@@ -42,6 +44,9 @@ type Round struct {
 	Unpaged []store.RunKey
 	// Prefix asks for the shard's prefix to be cut; Survey, for a look at what the log holds.
 	Prefix, Survey bool
+
+	// garbage has what the round removes, by tenant.
+	garbage map[string]int64
 }
 
 // Result is what a round found.
@@ -64,11 +69,20 @@ type Planner struct {
 	inbox             broker.Position
 	busy              bool
 	roundAt, surveyAt when.Instant
+
+	// garbage has the bytes of each tenant's finished messages that no round has taken yet. inherited
+	// are an earlier owner's, until a survey finds whose they are. total adds a round's to both.
+	garbage          map[string]int64
+	inherited, total int64
+	// A planner in a hurry trims up to hurried tenants a round, and rests only after a failure, until retryAt.
+	hurry   bool
+	hurried int
+	retryAt when.Instant
 }
 
 // New returns a planner for a delay log that is trimmed by tenant, or only by prefix.
 func New(perTenant bool) Planner {
-	return Planner{perTenant: perTenant, due: make(map[string]when.Instant)}
+	return Planner{perTenant: perTenant, due: make(map[string]when.Instant), garbage: make(map[string]int64), hurried: roundTenants}
 }
 
 // Pause is how long delivered records gather in a worker with that backlog, draining at that rate.
@@ -94,27 +108,54 @@ func (p *Planner) Wanted(tenant string) bool { return p.due[p.key(tenant)] != 0 
 // Want plans a trim of the tenant's records.
 func (p *Planner) Want(tenant string, at when.Instant) { p.due[p.key(tenant)] = at }
 
+// Finished counts the bytes of a message whose record is garbage now. Its tenant must be Wanted.
+// Where only a prefix can be cut nothing is counted, since moving runs keeps the garbage in proportion.
+func (p *Planner) Finished(tenant string, bytes int64) {
+	if p.perTenant {
+		p.garbage[tenant] += bytes
+		p.total += bytes
+	}
+}
+
+// Inherit takes the last owner's Garbage.
+func (p *Planner) Inherit(bytes int64) { p.inherited, p.total = p.inherited+bytes, p.total+bytes }
+
+// Garbage is about how many bytes trims have yet to remove.
+func (p *Planner) Garbage() int64 { return p.total }
+
+// Hurry says whether garbage has to go as fast as the broker can remove it, whatever that costs.
+func (p *Planner) Hurry(hurry bool) { p.hurry = hurry }
+
 // Appended notes the end of the delay log, once what was appended before it is indexed.
 func (p *Planner) Appended(end broker.Position) { p.end = end }
 
 // Plan must be called as the shard's changes are taken for a commit, with the first inbox record
 // that is still needed. It returns nil if no round is due, and then none until Done or Failed.
 func (p *Planner) Plan(now when.Instant, inbox broker.Position, backlogs Backlogs) *Round {
-	if p.busy || now < p.roundAt {
+	hurry, most := p.hurry && len(p.garbage) > 0 && now >= p.retryAt, roundTenants
+	if p.busy || now < p.roundAt && !hurry {
 		return nil
 	}
-	r := &Round{End: p.end, Survey: now >= p.surveyAt, Floors: make(map[string]int64)}
+	if hurry {
+		most = p.hurried
+	}
+	r := &Round{End: p.end, Survey: now >= p.surveyAt, Floors: make(map[string]int64), garbage: make(map[string]int64)}
 	if inbox != p.inbox {
 		r.Inbox = inbox
 	}
 	for tenant, due := range p.due {
-		if due > now || len(r.Floors) == roundTenants || p.end == (broker.Position{}) {
-			continue
+		if len(r.Floors) == most || p.end == (broker.Position{}) {
+			break
+		}
+		if due > now && (!hurry || backlogs.HasBacklog(tenant) && p.garbage[tenant]*int64(len(p.garbage)) < p.total/2) {
+			continue // even in a hurry, a tenant that is still draining has to be worth it
 		}
 		if delete(p.due, tenant); tenant == prefix {
 			r.Prefix = true
 			continue
 		}
+		r.garbage[tenant] = p.garbage[tenant]
+		delete(p.garbage, tenant)
 		floor, unpaged := backlogs.Floor(tenant)
 		if r.Floors[tenant] = floor; unpaged != nil {
 			r.Unpaged = append(r.Unpaged, *unpaged)
@@ -128,9 +169,10 @@ func (p *Planner) Plan(now when.Instant, inbox broker.Position, backlogs Backlog
 
 // Failed has the round's work done again.
 func (p *Planner) Failed(now when.Instant, r *Round) {
-	p.busy, p.roundAt = false, now.Add(every)
+	p.busy, p.roundAt, p.retryAt, p.hurried = false, now.Add(every), now.Add(every), roundTenants
 	for tenant := range r.Floors {
 		p.due[tenant] = now
+		p.garbage[tenant] += r.garbage[tenant]
 	}
 	if r.Prefix {
 		p.due[prefix] = now
@@ -143,6 +185,12 @@ func (p *Planner) Done(now when.Instant, r *Round, took time.Duration) {
 	if r.Inbox != (broker.Position{}) {
 		p.inbox = r.Inbox
 	}
+	for _, bytes := range r.garbage {
+		p.total -= bytes
+	}
+	if n := len(r.Floors); n >= roundTenants {
+		p.hurried = max(min(int(time.Duration(n)*time.Second/max(took, 1)), 2*n, mostTenants), roundTenants)
+	}
 }
 
 // Surveyed takes what a survey found. No append may be in flight: it could lie below the end found.
@@ -152,11 +200,13 @@ func (p *Planner) Surveyed(now when.Instant, r *Round, found Result, backlogs Ba
 		p.end = found.End
 	}
 	// What an earlier owner left behind belongs to no backlog.
-	for _, tenant := range found.Tenants {
-		if !backlogs.HasBacklog(tenant) {
-			p.due[tenant] = now
-		}
+	left := slices.DeleteFunc(slices.Clone(found.Tenants), backlogs.HasBacklog)
+	p.total -= p.inherited
+	for _, tenant := range left {
+		p.due[tenant] = now
+		p.Finished(tenant, p.inherited/int64(len(left)))
 	}
+	p.inherited = 0
 	if !p.perTenant {
 		p.due[prefix] = now
 	}
