@@ -217,7 +217,9 @@ func (w *Worker) engineConfig() engine.Config {
 		Slots: s.Slots, Buffer: s.Buffer, Hold: s.Hold, SinkTimeout: s.SinkTimeout, MaxAttempts: s.MaxAttempts,
 		DrainTimeout: s.DrainTimeout, DelayMaxBytes: s.DelayMaxBytes, RowRate: engine.DefaultRowRate, ManyLanes: engine.DefaultManyLanes,
 		NeedURL: s.Sink.Webhooks, Pack: s.Packs(w.pool.Definition),
-		Retention: store.Retention{Minutes: s.CounterRetention, Days: s.UsageRetention, History: s.HistoryRetention, DeadLetters: s.DeadLetterRetention},
+		Retention: store.Retention{
+			Minutes: s.CounterRetention, Days: s.UsageRetention, Tenants: s.TenantRetention, History: s.HistoryRetention, DeadLetters: s.DeadLetterRetention,
+		},
 	}
 }
 

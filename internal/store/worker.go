@@ -317,6 +317,9 @@ type Retention struct {
 	History     time.Duration
 	// Days are what minutes past their retention are added to.
 	Days time.Duration
+	// Tenants is how long a tenant keeps its row after it last changed, if nothing else needs that row.
+	// Its usage stays. One call of Prune may look at only some of the rows, and the next goes on from there.
+	Tenants time.Duration
 }
 
 // Usage is how long a tenant's counters are kept in either form.

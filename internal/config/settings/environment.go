@@ -89,6 +89,7 @@ type Variables struct {
 	DrainTimeout        duration `envconfig:"WEIR_DRAIN_TIMEOUT" default:"10s" range:"1ms to 1h"`
 	CounterRetention    duration `envconfig:"WEIR_COUNTER_RETENTION" default:"7d" range:"1s to 3650d" zero:"forever, for ever, unlimited, 0"`
 	UsageRetention      duration `envconfig:"WEIR_USAGE_RETENTION" default:"400d" range:"1d to 3650d" zero:"forever, for ever, unlimited, 0"`
+	TenantRetention     duration `envconfig:"WEIR_TENANT_RETENTION" default:"forever" range:"1m to 3650d" zero:"forever, for ever, unlimited, 0"`
 	HistoryRetention    duration `envconfig:"WEIR_HISTORY_RETENTION" default:"400d" range:"1s to 3650d" zero:"forever, for ever, unlimited, 0"`
 	DeadLetterRetention duration `envconfig:"WEIR_DEAD_LETTER_RETENTION" default:"forever" range:"1s to 3650d" zero:"forever, for ever, unlimited, 0"`
 

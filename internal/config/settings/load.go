@@ -225,6 +225,7 @@ func (r *reader) tuning(s *Settings) {
 	s.BusyScope = delivery.Scope(get(r, &r.BusyScope))
 	s.CounterRetention, s.DeadLetterRetention = get(r, &r.CounterRetention), get(r, &r.DeadLetterRetention)
 	s.UsageRetention, s.HistoryRetention = get(r, &r.UsageRetention), get(r, &r.HistoryRetention)
+	s.TenantRetention = get(r, &r.TenantRetention)
 }
 
 // observing leaves the demo's address empty unless it was given.

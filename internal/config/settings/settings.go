@@ -64,7 +64,7 @@ type Settings struct {
 	LeaseTTL time.Duration
 
 	// A retention is zero for ever.
-	CounterRetention, UsageRetention, HistoryRetention, DeadLetterRetention time.Duration
+	CounterRetention, UsageRetention, TenantRetention, HistoryRetention, DeadLetterRetention time.Duration
 
 	// HTTPAddr is empty for no server.
 	HTTPAddr string

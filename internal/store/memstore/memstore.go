@@ -121,6 +121,7 @@ func (s *Store) Prune(ctx context.Context, keep store.Retention) error {
 	}
 	s.dropOldSecrets(now)
 	s.pruneClasses(now)
+	s.pruneTenants(now, keep.Tenants)
 	s.orders = slices.DeleteFunc(s.orders, func(o *order) bool { return now.Sub(o.placedAt) > input.OrderLifetime })
 	maps.DeleteFunc(s.blobs, func(_ message.ID, b blob) bool { return b.forgotten(now) })
 	return nil

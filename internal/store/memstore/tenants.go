@@ -19,6 +19,8 @@ type row = store.Tenant
 type tenant struct {
 	row
 	minutes, days minutes
+	// pruned says that only its usage is left.
+	pruned bool
 }
 
 func cloneState(t store.TenantState) store.TenantState {
@@ -43,7 +45,7 @@ func (s *Store) putTenant(shard int, c *store.TenantCommit, clock time.Time) {
 		t = &tenant{}
 		s.tenants[c.Tenant] = t
 	}
-	t.TenantState, t.Shard, t.UpdatedAt = cloneState(c.TenantState), shard, clock
+	t.TenantState, t.Shard, t.UpdatedAt, t.pruned = cloneState(c.TenantState), shard, clock, false
 	t.Waits = append(t.Waits, c.Waits...).Latest()
 	if c.LastError != "" {
 		t.LastError, t.LastErrorAt = c.LastError, c.LastErrorAt
@@ -51,6 +53,17 @@ func (s *Store) putTenant(shard int, c *store.TenantCommit, clock time.Time) {
 	if c.Add != (store.Counters{}) {
 		t.Counters.Add(c.Add)
 		t.minutes.add(clock, c.Add)
+	}
+}
+
+func (s *Store) pruneTenants(now time.Time, age time.Duration) {
+	if age <= 0 {
+		return
+	}
+	for name, t := range s.tenants {
+		if t.Status.Backlog+t.Status.Held == 0 && now.Sub(t.UpdatedAt) > age && t.KeepUntil.Before(now) && len(s.classes[name]) == 0 {
+			*t = tenant{minutes: t.minutes, days: t.days, pruned: true}
+		}
 	}
 }
 
@@ -85,7 +98,7 @@ func (s *Store) Tenant(ctx context.Context, name string) (store.Tenant, error) {
 	}
 	defer s.mu.Unlock()
 	t := s.tenants[name]
-	if t == nil {
+	if t == nil || t.pruned {
 		return store.Tenant{}, store.ErrNotFound
 	}
 	return t.clone(), nil
@@ -106,7 +119,7 @@ func (s *Store) Tenants(ctx context.Context, q store.TenantQuery) ([]store.Tenan
 		if since := t.Status.FailingSince; !q.FailingBy.IsZero() && (since.IsZero() || since.After(q.FailingBy)) {
 			continue
 		}
-		if t.waitsAs(q) && (!q.Waiting || t.Status.Backlog > 0) && (search == "" || strings.Contains(input.Fold(name), search)) {
+		if !t.pruned && t.waitsAs(q) && (!q.Waiting || t.Status.Backlog > 0) && (search == "" || strings.Contains(input.Fold(name), search)) {
 			matches = append(matches, t)
 		}
 	}

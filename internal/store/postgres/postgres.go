@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -25,6 +26,8 @@ type Store struct {
 	ticks   *pgxpool.Pool
 	ownsDB  bool
 	formats store.Formats
+	// prunedThrough is the last tenant that Prune has looked at.
+	prunedThrough atomic.Pointer[string]
 }
 
 var _ store.Store = (*Store)(nil)

@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/weir/weir/internal/store"
@@ -30,4 +31,36 @@ func dormantRows(f *fixture) {
 	got(f.s.LoadDormant(ctx, []string{"idle", "busy", "unknown", "never", "no\x00text", "ended"}, noon)).
 		is(f, []store.TenantState{onlyClass.TenantState, idle.TenantState, idleClass.TenantState})
 	same(f, len(got(f.s.LoadDormant(ctx, []string{"idle"}, soon)).must(f)), 0)
+}
+
+func pruneTenants(f *fixture) {
+	const idle = 6000 // more than one batch
+	ctx, one := f.Context(), store.Counters{Received: 1, Delivered: 1}
+	w := f.join(0, 1)
+	now := f.view().Now
+	then := now.Add(-2 * time.Hour)
+	quota, waiting := counted("quota", one), counted("waiting", one)
+	quota.KeepUntil, waiting.Status.Backlog = now.Add(time.Hour), 1
+	old := []store.TenantCommit{quota, waiting, counted("classed", one), ofClass("otp", counted("classed", one))}
+	for i := range idle {
+		old = append(old, counted(fmt.Sprint("idle", i), one))
+	}
+	w.Store(then, withTenants(1, old...))
+	w.Store(now, withTenants(0, counted("recent", one)))
+	f.ok(f.s.Prune(ctx, store.Retention{}))
+	_, total, err := f.s.Tenants(ctx, store.TenantQuery{Page: firstPage})
+	got(total, err).is(f, idle+4)
+
+	f.ok(f.s.Prune(ctx, store.Retention{Tenants: time.Hour}))
+	left, _, err := f.s.Tenants(ctx, store.TenantQuery{Page: firstPage})
+	f.ok(err)
+	same(f, each(left, func(t store.Tenant) string { return t.Tenant }), []string{"classed", "quota", "recent", "waiting"})
+	_, err = f.s.Tenant(ctx, "idle0")
+	f.fails(err, store.ErrNotFound)
+
+	// One that comes back counts afresh, and has lost none of its usage.
+	w.Store(now, withTenants(1, counted("idle0", one)))
+	same(f, got(f.s.Tenant(ctx, "idle0")).must(f).Counters, one)
+	got(f.s.Minutes(ctx, "idle0", noon, forever)).is(f,
+		[]store.Minute{{At: then.Truncate(time.Minute), Counters: one}, {At: now.Truncate(time.Minute), Counters: one}})
 }

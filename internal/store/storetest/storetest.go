@@ -28,6 +28,7 @@ func Run(t *testing.T, open Builds) {
 	t.Run("ClassRows", func(t *testing.T) { classRows(&fixture{T: t, s: known(t)}) })
 	t.Run("ManyClasses", func(t *testing.T) { manyClasses(&fixture{T: t, s: known(t)}) })
 	t.Run("DormantRows", func(t *testing.T) { dormantRows(&fixture{T: t, s: known(t)}) })
+	t.Run("PruneTenants", func(t *testing.T) { pruneTenants(&fixture{T: t, s: known(t)}) })
 	t.Run("ClassRuns", func(t *testing.T) { classRuns(&fixture{T: t, s: known(t)}) })
 	t.Run("ClassRules", func(t *testing.T) { classRules(&fixture{T: t, s: known(t)}) })
 	t.Run("ClassRequests", func(t *testing.T) { classRequests(&fixture{T: t, s: known(t)}) })
