@@ -105,7 +105,7 @@ func (l *lane) checkFamily() error {
 
 func (l *lane) awaitsCommit() bool {
 	for l := range l.withRoot {
-		if l.listed.stale || l.listed.dirty || l.account.Prepaid() {
+		if l.row.stale || l.listed.dirty || l.account.Prepaid() {
 			return true
 		}
 	}

@@ -62,7 +62,7 @@ func (l *lane) wantAppend(by when.Instant) {
 // overdueSince is the time since which a held message has stayed in memory too long; 0 if none has.
 func (l *lane) overdueSince() when.Instant {
 	switch hold := l.s.cfg.Hold; {
-	case l.lagging():
+	case l.lagging(), l.awaitsFirstPrepayment():
 		return 0
 	case l.paused():
 		return l.s.now

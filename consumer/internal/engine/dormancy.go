@@ -149,7 +149,7 @@ func (r *recall) answer(rows []saved.Tenant) {
 
 // evictable reports whether an empty lane's changes are all stored, and nobody is asking after its tenant.
 func (l *lane) evictable() bool {
-	return !l.listed.dirty && !l.listed.stale && l.row.savedIn <= l.shard.saving.stored && l.shard.dormancy.asked[l.tenant] == nil
+	return !l.listed.dirty && !l.row.stale && l.row.savedIn <= l.shard.saving.stored && l.shard.dormancy.asked[l.tenant] == nil
 }
 
 // mayLieDormant reports whether a row could stand in for an empty lane. None has the queue of shadow
@@ -196,7 +196,8 @@ func (s *session) noteDormant(tenant string) {
 	}
 	if o.messages < o.left*3/2 && o.recalled < o.left/10 && s.now.Sub(o.warnedAt) > onceSeenEvery {
 		o.warnedAt = s.now
-		s.cfg.Log.Warn("nearly every message is of a new tenant, which has a limit and a row of its own: check WEIR_TENANT_FROM",
+		s.cfg.Log.Warn("nearly every message is of a new tenant, with a limit and a row of its own: check WEIR_TENANT_FROM, "+
+			"and set WEIR_TENANT_RETENTION to prune idle rows",
 			"new_tenants", o.left, "such_as", tenant)
 	}
 	*o = onceSeen{warnedAt: o.warnedAt}

@@ -7,14 +7,17 @@ import (
 	"github.com/weir/weir/consumer/internal/engine/when"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/leaky"
+	"github.com/weir/weir/throttle"
 )
 
 const (
-	// pageEvery spaces the queries, so that their rate does not follow the message rate.
+	// pageEvery spaces the queries that are not full, so that their rate does not follow the message rate.
 	pageEvery = 60 * time.Millisecond
 	// A query serves up to pageLanes lanes, and asks for about pageEntries in all.
 	pageLanes   = 1024
 	pageEntries = 1 << 17
+	// pageAhead is how long before its turn a lane needs its first run.
+	pageAhead = 3 * time.Second
 )
 
 // pages brings runs of the backlog index into memory, for many lanes at a time.
@@ -22,6 +25,34 @@ type pages struct {
 	waiting   leaky.Queue[*lane]
 	busy      bool
 	notBefore when.Instant
+}
+
+// distantTurn returns the earliest that any message of a lane with only a backlog could go, if that
+// is too far off to need the backlog's runs, and else 0. A lane that may have messages to discard needs them.
+func (l *lane) distantTurn() when.Instant {
+	switch p := l.policy; {
+	case !l.queue.OnlyIndexed() || p.TTL > 0 || p.MaxAge > 0 || l.excess > 0 || l.own.PurgeThrough+l.own.Skip > 0 || len(l.shard.borrowed[l]) > 0:
+		return 0
+	case l.paused():
+		return when.Never
+	}
+	if wait, _ := l.waits(1); wait > pageAhead && wait != throttle.Never && max(l.closedUntil(), l.sinkHoldsUntil()) <= l.s.now {
+		return l.s.now.Add(wait)
+	}
+	return 0
+}
+
+// pageOut lets go of the runs of one of many lanes whose turn is far off.
+func (l *lane) pageOut() {
+	sh := l.shard
+	if !sh.amongMany() || l.queue.PagedOut() || l.distantTurn().Sub(l.s.now) < 2*pageAhead {
+		return
+	}
+	if l.listed.dirty || l.row.savedIn > sh.saving.stored || l.listed.reading || l.listed.paging || sh.moving.below != 0 {
+		l.wakeBy(l.s.now.Add(tidyEvery))
+		return
+	}
+	l.queue.PageOut()
 }
 
 func (l *lane) wantPage() {
@@ -52,7 +83,9 @@ func (s *session) startPaging() {
 	if len(lanes) == 0 {
 		return
 	}
-	p.busy, p.notBefore = true, s.now.Add(pageEvery)
+	if p.busy = true; len(lanes) < pageLanes {
+		p.notBefore = s.now.Add(pageEvery)
+	}
 	s.io.Page(after, min(entries, pageEntries/len(lanes)), func(rows [][]store.Run, err error) {
 		if p.busy = false; err != nil {
 			p.notBefore = s.now.Add(errand.RetryAfter)

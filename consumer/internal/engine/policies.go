@@ -95,11 +95,11 @@ func (l *lane) setPolicy() {
 	if err != nil {
 		l.s.cfg.Log.Error("ignored an invalid limit", "tenant", l.tenant, "error", err)
 	}
+	if changed && (old != nil || l.row.hasState) {
+		l.markStale()
+	}
 	if old == nil {
 		return
-	}
-	if changed {
-		l.markStale()
 	}
 	if changed || l.queue.Count().Len() > 0 {
 		l.touch()

@@ -30,14 +30,16 @@ func (sh *shard) recover(state saved.Shard) {
 
 // restore is the counterpart of lane.save.
 func (sh *shard) restore(t *saved.Tenant) *lane {
-	l := sh.add(sh.makeLane(t.Name, t.Limits, retry.New(t.Endpoint, t.Failure)))
-	l.own, l.row.hasState, l.row.keptUntil = t.Own, true, t.KeptUntil
+	l := sh.makeLane(t.Name, t.Limits, retry.New(t.Endpoint, t.Failure))
+	l.own, l.waitingOn, l.row.hasState, l.row.keptUntil = t.Own, t.WaitingOn, true, t.KeptUntil
+	l.setPolicy()
+	sh.add(l)
 	l.queue.Restore(t.Queue, t.Oldest)
 	if t.Queue.Indexed.Count > 0 || t.Queue.Open > 0 && !sh.journal.Has(t.Name) || l.remembersUntil() > sh.s.now {
 		l.readmit()
 	}
 	// What was charged for a crash must be stored, or the owner after this one charges it later.
-	if t.Account.Prepaid != nil || t.Queue.Indexed.Count+t.Queue.Open > 0 {
+	if t.Account.Prepaid != nil || t.Queue.Open > 0 {
 		l.markStale()
 	}
 	return l

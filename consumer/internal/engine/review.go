@@ -39,6 +39,7 @@ func (l *lane) review() {
 		l.leaveCaps()
 	} else {
 		l.activeAt = l.s.now
+		l.pageOut()
 		l.queue.PassOver(l.s.now, l.order())
 		v := l.mayGo()
 		if k != nil {
@@ -67,7 +68,7 @@ func (l *lane) schedule(v verdict) {
 		l.account.Expect(0)
 	}
 	l.wakeBy(v.retryAt)
-	if v.soon || v.obstacle == limited && (l.account.ExpectsRefund() || l.root().account.ExpectsRefund()) {
+	if v.soon || v.obstacle == limited && v.next != nil && (l.account.ExpectsRefund() || l.root().account.ExpectsRefund()) {
 		l.prepare(v.next)
 	}
 	switch v.obstacle {
@@ -118,6 +119,12 @@ func (l *lane) prepay(cost int64) {
 	}
 }
 
+// awaitsFirstPrepayment reports whether a lane that has never sent waits for a commit, or only just
+// has. To defer its messages would give more rows to commits that are behind already.
+func (l *lane) awaitsFirstPrepayment() bool {
+	return l.endpoint.SentAt() == 0 && !l.paused() && (l.seat.Ready() && l.root().account.Prepaid() || l.mayGo().obstacle == unpaid)
+}
+
 // holdUntil makes the lane wait for a cause of its own. It wakes in time to prepare.
 func (l *lane) holdUntil(t when.Instant) {
 	l.heldUpAt = max(l.s.now, min(t, l.s.now.Add(time.Second)))
@@ -156,7 +163,7 @@ func (l *lane) sweep() {
 // refill lines up the next messages: from the backlog while there is one, and then those that were
 // to be deferred. That is how a lane with steady traffic gets out of the delay log again.
 func (l *lane) refill() {
-	if l.queue.Refill(); l.queue.WantsPage() {
+	if l.queue.Refill(); l.queue.WantsPage() && (!l.queue.PagedOut() || l.distantTurn() == 0) {
 		l.wantPage()
 	}
 	if !l.queue.HasNear() {

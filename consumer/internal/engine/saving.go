@@ -43,6 +43,8 @@ type laneRow struct {
 	lastErrorAt when.Instant
 	// hasState says that the lane was not plain when its row was written.
 	hasState bool
+	// stale says that markStale was called, and no commit has taken the lane since.
+	stale bool
 	// savedIn numbers the set of changes that last had the row, and keptUntil is the KeepUntil that it was given.
 	savedIn   int64
 	keptUntil when.Instant
@@ -77,7 +79,7 @@ func (l *lane) markDirty() {
 
 // markStale says that the lane's row should be written again, in whichever commit has room.
 func (l *lane) markStale() {
-	if !l.listed.stale {
+	if l.row.stale = true; !l.listed.stale {
 		l.listed.stale = true
 		l.shard.saving.stale.Push(l)
 	}
@@ -130,8 +132,10 @@ func (sh *shard) takeChanges(room int) *changeSet {
 func (sh *shard) freshen(most int) {
 	for stale := &sh.saving.stale; stale.Len() > 0 && sh.rows() < most; {
 		l := stale.Pop()
-		l.listed.stale = false
-		l.markDirty()
+		if l.listed.stale = false; l.row.stale {
+			l.row.stale = false
+			l.markDirty()
+		}
 	}
 }
 
@@ -230,7 +234,7 @@ func (l *lane) save(set *changeSet) store.TenantCommit {
 	} else if t.Status.Backlog+t.Status.Held == 0 {
 		t.KeepUntil = l.remembersUntil().Time()
 	}
-	l.row.gained, l.row.lastError, l.listed.dirty = store.Counters{}, "", false
+	l.row.gained, l.row.lastError, l.row.stale, l.listed.dirty = store.Counters{}, "", false, false
 	l.row.hasState, l.row.savedIn, l.row.keptUntil = !l.plain(), l.shard.saving.taken+1, saved.KeptUntil(t.KeepUntil)
 	return t
 }

@@ -78,9 +78,12 @@ func (sh *shard) lane(name string) *lane {
 
 // newLane returns one that remembers nothing, and is not in the shard yet.
 func (sh *shard) newLane(name string) *lane {
-	return sh.makeLane(name, quota.NewAccount(lease.Gap(sh.s.cfg.Info.TTL)), retry.New(retry.Saved{}, retry.Failure{}))
+	l := sh.makeLane(name, quota.NewAccount(lease.Gap(sh.s.cfg.Info.TTL)), retry.New(retry.Saved{}, retry.Failure{}))
+	l.setPolicy()
+	return l
 }
 
+// makeLane leaves setPolicy to the caller.
 func (sh *shard) makeLane(name string, account quota.Account, endpoint retry.Endpoint) *lane {
 	tenant, class := message.SplitLane(name)
 	l := &lane{
@@ -88,7 +91,6 @@ func (sh *shard) makeLane(name string, account quota.Account, endpoint retry.End
 		queue: fifo.New(sh.books), account: account, endpoint: endpoint,
 	}
 	l.seat, l.timer.Value = fair.NewSeat(l), l
-	l.setPolicy()
 	return l
 }
 

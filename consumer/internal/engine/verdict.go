@@ -41,7 +41,7 @@ type verdict struct {
 	obstacle obstacle
 	next     *fifo.Item
 	// until is when an obstacle that time removes will have gone; retryAt, when a message that
-	// was passed over is due. Either may be when.Never.
+	// was passed over is due, or the backlog has to be paged in. Either may be when.Never.
 	until, retryAt when.Instant
 	// soon says that no obstacle of time lies further off than lookahead.
 	soon bool
@@ -59,6 +59,10 @@ func (l *lane) mayGo() verdict {
 		return v.because(paused)
 	}
 	if v.next, v.retryAt = l.next(); v.next == nil {
+		if turn := l.distantTurn(); turn != 0 && l.queue.PagedOut() {
+			v.until, v.retryAt = turn, turn.Add(-pageAhead)
+			return v.because(limited)
+		}
 		return v.because(noMessage)
 	}
 	if l.borrows(v.next) {

@@ -158,3 +158,48 @@ func TestAWorkerWarnsWhenEachMessageIsANewTenant(t *testing.T) {
 		}, noIdleLanes)
 	}
 }
+
+func TestANewOwnerNeitherPagesNorRewritesBacklogsWhoseTurnIsFarOff(t *testing.T) {
+	t.Parallel()
+	tenants := names("t", 200)
+	for name, lanes := range map[string]func(*setup){"few": func(*setup) {}, "many": noIdleLanes} {
+		t.Run(name, func(t *testing.T) {
+			story(t, "1/min", func(p *pool) {
+				w := p.work(1)[0]
+				p.dump(3, tenants...)
+				time.Sleep(10 * time.Second)
+				w.stop()
+				before := p.tenant("t0").Status
+				p.startWorker()
+				calls := p.callsDuring(30 * time.Second)
+				want(p, "rows written and queries of the index", [2]int{calls["rows"], calls["Runs"]}, [2]int{})
+				want(p, "a tenant's status", p.tenant("t0").Status, before)
+				want(p, "what it waits on", before.WaitingOn, store.WaitingOnLimit)
+
+				p.setLimit("t1", "100/s")
+				want(p, "messages purged", p.order(store.Order{Kind: store.Purge, Tenant: "t2"}).Count, 2)
+				p.wantDelivered("t1", 3, 3)
+				want(p, "messages dropped", p.tenant("t2").Counters.Dropped, 2)
+				time.Sleep(80 * time.Second)
+				for _, tenant := range tenants[3:] {
+					if p.wantDelivered(tenant, 3, 3); !t.Failed() {
+						sent := p.delivered(tenant)
+						wantBetween(p, "the time of two turns", sent[2].at.Sub(sent[0].at), 2*time.Minute-clockJitter, 2*time.Minute+noWait)
+					}
+				}
+			}, lanes)
+		})
+	}
+}
+
+func TestNewTenantsThatWaitForSlowCommitsAreNotDeferred(t *testing.T) {
+	t.Parallel()
+	const tenants = 2000
+	story(t, "1000/day fixed", func(p *pool) {
+		p.work(1)
+		time.Sleep(10 * time.Second)
+		p.dump(1, names("t", tenants)...)
+		time.Sleep(time.Minute)
+		want(p, "the counters", p.totals(), store.Counters{Received: tenants, Delivered: tenants, Cost: tenants})
+	}, func(s *setup) { s.commitLatency = 1500 * time.Millisecond })
+}

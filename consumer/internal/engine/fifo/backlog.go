@@ -176,6 +176,24 @@ func (q *Queue) PageIn(rows []store.Run) {
 	}
 }
 
+// OnlyIndexed reports whether there are messages, and all just wait in the delay log.
+func (q *Queue) OnlyIndexed() bool {
+	return q.count.in[indexed].Count > 0 && q.count.Open() == 0 && len(q.sending)+len(q.aside) == 0
+}
+
+// PagedOut reports whether it is OnlyIndexed, and has no run in memory.
+func (q *Queue) PagedOut() bool { return q.OnlyIndexed() && len(q.runs) == 0 }
+
+// PageOut leaves a queue that is OnlyIndexed as a next owner would find it. The store must have all
+// changes of its runs, and none of them may be being read or moved.
+func (q *Queue) PageOut() {
+	saved, oldest := q.Save(), q.Oldest()
+	q.Close()
+	q.debit(indexed, saved.Indexed)
+	*q = New(q.books)
+	q.Restore(saved, oldest)
+}
+
 // LoseUnpaged gives up the runs that are not in memory, and counts their messages.
 func (q *Queue) LoseUnpaged() int64 {
 	lost := q.unpaged

@@ -36,7 +36,7 @@ func TestAQueueIsASortedSliceAlsoForItsNextOwner(t *testing.T) {
 			}
 			moves := []func(){
 				g.receive, g.receive, g.send, g.send, g.send, g.send, g.answer, g.answer, g.answer,
-				g.startAppend, g.endAppend, g.endAppend, g.discard, g.move, g.tidy, g.handOver,
+				g.startAppend, g.endAppend, g.endAppend, g.discard, g.move, g.tidy, g.handOver, g.pageOut,
 			}
 			for range 250 {
 				moves[g.dice.IntN(len(moves))]()
@@ -45,7 +45,7 @@ func TestAQueueIsASortedSliceAlsoForItsNextOwner(t *testing.T) {
 			}
 		})
 	}
-	for _, situation := range []string{"overtaking", "paging", "moving", "parking again", "a hand-over in mid-run", "an open message before the backlog"} {
+	for _, situation := range []string{"overtaking", "paging", "paging out", "moving", "parking again", "a hand-over in mid-run", "an open message before the backlog"} {
 		if reached[situation] == 0 && !t.Failed() {
 			t.Errorf("no seed reached %s", situation)
 		}
@@ -55,6 +55,13 @@ func TestAQueueIsASortedSliceAlsoForItsNextOwner(t *testing.T) {
 func (g *game) reach(situation string, is bool) {
 	if is {
 		g.reached[situation]++
+	}
+}
+
+func (g *game) pageOut() {
+	if g.queue.OnlyIndexed() && len(g.appending) == 0 {
+		g.reach("paging out", !g.queue.PagedOut())
+		g.queue.PageOut()
 	}
 }
 

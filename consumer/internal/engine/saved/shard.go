@@ -27,9 +27,10 @@ type Tenant struct {
 	Name string
 	Lane
 	// Limits has been charged with what the last owner had prepaid.
-	Limits  quota.Account
-	Oldest  when.Instant
-	Failure retry.Failure
+	Limits    quota.Account
+	Oldest    when.Instant
+	WaitingOn store.WaitingOn
+	Failure   retry.Failure
 	// KeptUntil is the row's KeepUntil.
 	KeptUntil when.Instant
 }
@@ -65,6 +66,7 @@ func DecodeTenants(rows []store.TenantState, now when.Instant, gap time.Duration
 	for i, row := range rows {
 		t := &tenants[i]
 		t.Name, t.Oldest, t.KeptUntil = message.LaneOf(row.Tenant, row.Class), when.Of(row.Status.Oldest), KeptUntil(row.KeepUntil)
+		t.WaitingOn = row.Status.WaitingOn
 		t.Failure = retry.Failure{Since: when.Of(row.Status.FailingSince), Status: row.Status.LastStatus, Message: row.Status.Blocker}
 		if row.Class == "" {
 			root = t
