@@ -36,10 +36,12 @@ func (l *lane) distantTurn() when.Instant {
 	case l.paused():
 		return when.Never
 	}
-	if wait, _ := l.waits(1); wait > pageAhead && wait != throttle.Never && max(l.closedUntil(), l.sinkHoldsUntil()) <= l.s.now {
-		return l.s.now.Add(wait)
+	wait, _ := l.waits(1)
+	turn := max(l.s.now.Add(wait), l.closedUntil())
+	if turn.Sub(l.s.now) <= pageAhead || wait == throttle.Never || l.endpoint.NotBefore() > l.s.now {
+		return 0
 	}
-	return 0
+	return turn
 }
 
 // pageOut lets go of the runs of one of many lanes whose turn is far off.

@@ -60,7 +60,10 @@ func (l *lane) mayGo() verdict {
 	}
 	if v.next, v.retryAt = l.next(); v.next == nil {
 		if turn := l.distantTurn(); turn != 0 && l.queue.PagedOut() {
-			v.until, v.retryAt = turn, turn.Add(-pageAhead)
+			if v.until, v.retryAt = turn, turn.Add(-pageAhead); l.closedUntil() > now {
+				v.until = l.closedUntil()
+				return v.because(offHours)
+			}
 			return v.because(limited)
 		}
 		return v.because(noMessage)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/policy/calendar"
 	"github.com/weir/weir/internal/store"
 )
 
@@ -190,6 +191,20 @@ func TestANewOwnerNeitherPagesNorRewritesBacklogsWhoseTurnIsFarOff(t *testing.T)
 			}, lanes)
 		})
 	}
+}
+
+func TestABacklogThatWasPagedOutGoesWhenItsHoursOpen(t *testing.T) {
+	t.Parallel()
+	story(t, "100/s", func(p *pool) {
+		p.setRule(policy.Tenant, "acme", policy.Settings{Hours: new(calendar.Hours("01:00-02:00"))})
+		p.work(1)
+		p.send("acme", 50)
+		time.Sleep(time.Until(p.start.Add(time.Hour - 10*time.Second)))
+		want(p, "what it waits on", p.tenant("acme").Status.WaitingOn, store.WaitingOnHours)
+		p.wantDelivered("acme", 0, 0)
+		wantAtLeast(p, "queries of the index", p.callsDuring(10*time.Second + noWait)["Runs"], 1)
+		p.wantDelivered("acme", 50, 50)
+	}, noIdleLanes)
 }
 
 func TestNewTenantsThatWaitForSlowCommitsAreNotDeferred(t *testing.T) {
