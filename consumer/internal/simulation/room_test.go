@@ -23,7 +23,7 @@ func TestDeliveredRecordsCannotOutgrowTheDelayLog(t *testing.T) {
 						p.publish(sent{tenant: fmt.Sprint("t", i)}, size)
 					}
 					if time.Sleep(time.Second / perSecond); i%perSecond == 0 {
-						largest = max(largest, size*p.cluster.DelayRecords())
+						largest = max(largest, size*p.cluster.DelayMessages())
 						named = named || regexp.MustCompile(`have yet to be trimmed`).MatchString(w.problems())
 					}
 				}
