@@ -197,6 +197,14 @@ func raiseItForATime(b *browser, p *rig.Pool) {
 	wantOwnRules(b, p, "lasting 22/s 7 temporary 9/s")
 	b.fitsAPhone("tenant")
 
+	// The temporary limit is already in force, and yet making it last is a change.
+	for _, limit := range []string{"9/s", "22/s"} {
+		b.press(".rules", "Edit")
+		b.enter("[name=limit]", limit)
+		b.awaitNoDialog()
+		wantOwnRules(b, p, "lasting "+limit+" 7 temporary 9/s")
+	}
+
 	b.press(".temporary", "Change")
 	b.fill("[name=limit]", "")
 	b.enter("[name=concurrency]", "3")

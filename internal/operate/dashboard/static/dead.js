@@ -43,7 +43,7 @@ export function deadPage(app) {
         app.isAdmin && bulkButtons(app, now, act)),
       replay.asked > 0 && progress(replay),
       h('section.card.panel',
-        h('header.filters', searchBox(app, 'id', 'ID'), searchBox(app, 'tenant', 'Tenant, by its exact name'), searchBox(app, 'class', 'Class'), searchBox(app, 'reason', 'Reason contains'), agePicker(app),
+        h('header.filters', searchBox(app, 'id', 'ID'), searchBox(app, 'tenant', 'Exact tenant'), searchBox(app, 'class', 'Class'), searchBox(app, 'reason', 'Reason contains'), agePicker(app),
           h('button', { onclick: update }, now === total ? 'Update' : `Update: ${format.number(now)} now`)),
         letters.length > 0 ? table(columns(app, act), letters, d => d.id) : nothing(app, total),
         pager(app, letters.length, total)),
