@@ -90,8 +90,8 @@ func (n *natsSink) sendRun(ctx context.Context, to string, run []Message) (int, 
 	if len(run) > 1 {
 		can = n.abilities(ctx)
 	}
-	link := can.link && !slices.ContainsFunc(run, func(m Message) bool { return m.ID == "" })
-	if can.atomic && !link {
+	can.link = can.link && !slices.ContainsFunc(run, func(m Message) bool { return m.ID == "" })
+	if can.atomic && !can.link {
 		switch stored, err := n.tryAtomic(ctx, to, run); {
 		case err != nil:
 			return 0, err
@@ -99,7 +99,7 @@ func (n *natsSink) sendRun(ctx context.Context, to string, run []Message) (int, 
 			return len(run), nil
 		}
 	}
-	stored, err := n.relay.publish(&chain{ctx: ctx, to: to, run: run, header: fullNATSHeader, link: link})
+	stored, err := n.relay.publish(&chain{ctx: ctx, to: to, run: run, header: fullNATSHeader, can: can})
 	// A refused message is not stored. It sheds Weir's headers for as long as its size is the cause.
 	for _, header := range []func(*Message) nats.Header{ownNATSHeader, plainNATSHeader} {
 		if isTooLargeForNATS(err) {

@@ -11,11 +11,16 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/tidwall/gjson"
+
+	"github.com/weir/weir/internal/ring"
 )
 
 const (
-	// Up to maxLinked messages go out together, while the sink has under maxUnanswered in flight.
-	maxLinked, maxUnanswered = 256, 384
+	// A step has up to maxLinked messages. One of more than shortStep waits while the sink has maxInFlight
+	// on their way, so that a quiet tenant's message never finds a long queue at the server.
+	maxLinked, shortStep, maxInFlight = 256, 4, 1024
+	// trustAfter is how many linked steps in a row must hold before any is silent.
+	trustAfter = 16
 
 	natsWrongLastMsgID jetstream.ErrorCode = 10070
 )
@@ -26,6 +31,9 @@ const (
 // A step is one message, or several that are linked: each names the one before as the stream's
 // last message, so that none is stored unless those before it are. Another publisher can break a
 // link, which costs only a shorter step.
+//
+// While links hold, steps are silent: only the first and last message ask for a reply, and their
+// sequences prove the rest. Without that proof the rest goes again, and the stream drops what it has.
 type relay struct {
 	conn *nats.Conn
 
@@ -34,10 +42,15 @@ type relay struct {
 	sub    *nats.Subscription
 	prefix string
 	last   uint64
-	// waiting holds the chains with a publish in flight, by its reply token.
-	waiting map[uint64]*chain
-	// step is how many messages to link, beyond the first. It shrinks when links break.
-	step int
+	// waiting holds the chains with a step in flight, by its reply tokens, and inFlight counts those steps' messages.
+	waiting  map[uint64]*chain
+	inFlight int
+	// queued have a long step to make, or have been given up.
+	queued ring.Queue[*chain]
+	// reach is how many messages to link, beyond the first. It shrinks when links break.
+	reach int
+	// held counts the linked steps since one failed.
+	held int
 }
 
 // chain is a run on its way. Its fields belong to the relay's lock until done has a value.
@@ -46,17 +59,25 @@ type chain struct {
 	to     string
 	run    []Message
 	header func(*Message) nats.Header
-	// link says that the stream is known to honour links.
-	link   bool
+	// can is what the stream is known to support.
+	can    streamAbilities
 	stored int
 	done   chan error
+	step   step
+}
 
-	// The step in flight has that many tokens from first on, of which some are unanswered.
+// step is a chain's publishes in flight.
+type step struct {
+	size   int
+	silent bool
+	// It has that many tokens from first on, of which some are unanswered.
 	first              uint64
 	tokens, unanswered int
-	// good is how many of them lead without a failure, and err is the first failure.
+	// good is how many tokens lead without a failure, and err is the first failure.
 	good int
 	err  error
+	// ends are the sequences at which a silent step's first and last message were newly stored, or 0.
+	ends [2]uint64
 }
 
 // publish returns how many messages were stored, and why not the next.
@@ -72,12 +93,14 @@ func (r *relay) publish(c *chain) (int, error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if c.unanswered == 0 {
+	if len(c.done) > 0 {
 		return c.stored, <-c.done
 	}
-	for i := range uint64(c.tokens) {
-		delete(r.waiting, c.first+i)
+	for i := range uint64(c.step.tokens) {
+		delete(r.waiting, c.step.first+i)
 	}
+	r.inFlight -= c.step.size
+	r.startQueued()
 	return c.stored, c.ctx.Err()
 }
 
@@ -98,35 +121,59 @@ func (r *relay) unsubscribe() error {
 	return sub.Unsubscribe()
 }
 
-// advance publishes the chain's next step, or ends the chain.
+// advance starts or queues the chain's next step, or ends the chain.
 func (r *relay) advance(c *chain, err error) {
-	rest := c.run[c.stored:]
-	if err == nil && len(rest) > 0 {
-		err = cmp.Or(c.ctx.Err(), connected(r.conn))
+	switch c.step = (step{}); {
+	case err != nil || c.stored == len(c.run):
+		c.done <- err
+	case r.stepSize(c) > shortStep:
+		r.queued.Push(c)
+	default:
+		r.start(c)
 	}
-	if err != nil || len(rest) == 0 {
+	r.startQueued()
+}
+
+func (r *relay) startQueued() {
+	for r.queued.Len() > 0 && r.inFlight < maxInFlight {
+		r.start(r.queued.Pop())
+	}
+}
+
+func (r *relay) stepSize(c *chain) int {
+	if !c.can.link {
+		return 1
+	}
+	return min(1+r.reach, len(c.run)-c.stored)
+}
+
+// start looks at ctx first, since the run of a chain that was given up is no longer the sink's.
+func (r *relay) start(c *chain) {
+	if err := cmp.Or(c.ctx.Err(), connected(r.conn)); err != nil {
 		c.done <- err
 		return
 	}
-	size := 1
-	if c.link {
-		size += max(min(r.step, maxUnanswered-len(r.waiting)), 0)
-	}
-	c.first, c.tokens, c.err = r.last+1, 0, nil
-	for i := 0; i < min(size, len(rest)) && c.err == nil; i++ {
-		header := c.header(&rest[i])
+	messages, s := c.run[c.stored:][:r.stepSize(c)], &c.step
+	s.first, s.silent = r.last+1, len(messages) > 2 && c.can.dedupe && r.held >= trustAfter
+	for i := range messages {
+		msg := &nats.Msg{Subject: c.to, Header: c.header(&messages[i]), Data: messages[i].Body}
 		if i > 0 {
-			header[jetstream.ExpectedLastMsgIDHeader] = []string{rest[i-1].ID}
+			msg.Header[jetstream.ExpectedLastMsgIDHeader] = []string{messages[i-1].ID}
 		}
-		r.last++
-		msg := &nats.Msg{Subject: c.to, Reply: r.prefix + strconv.FormatUint(r.last, 36), Header: header, Data: rest[i].Body}
-		if c.err = r.conn.PublishMsg(msg); c.err == nil {
+		if !s.silent || i == 0 || i == len(messages)-1 {
+			r.last++
+			msg.Reply = r.prefix + strconv.FormatUint(r.last, 36)
+		}
+		if s.err = r.conn.PublishMsg(msg); s.err != nil {
+			break
+		}
+		if s.size++; msg.Reply != "" {
 			r.waiting[r.last] = c
-			c.tokens++
+			s.tokens++
 		}
 	}
-	if c.good, c.unanswered = c.tokens, c.tokens; c.tokens == 0 {
-		c.done <- c.err
+	if s.good, s.unanswered, r.inFlight = s.tokens, s.tokens, r.inFlight+s.size; s.tokens == 0 {
+		c.done <- s.err
 	}
 }
 
@@ -139,22 +186,45 @@ func (r *relay) acknowledged(reply *nats.Msg) {
 		return
 	}
 	delete(r.waiting, token)
-	if err := ackError(reply); err != nil && int(token-c.first) < c.good {
-		c.good, c.err = int(token-c.first), err
+	s, place := &c.step, int(token-c.step.first)
+	switch err := ackError(reply); {
+	case err != nil && place < s.good:
+		s.good, s.err = place, err
+	case err == nil && s.silent && !gjson.GetBytes(reply.Data, "duplicate").Bool():
+		s.ends[place] = gjson.GetBytes(reply.Data, "seq").Uint()
 	}
-	if c.unanswered--; c.unanswered > 0 {
-		return
+	if s.unanswered--; s.unanswered == 0 {
+		stored, err := r.conclude(s)
+		c.stored, r.inFlight = c.stored+stored, r.inFlight-s.size
+		r.advance(c, err)
 	}
-	c.stored += c.good
-	switch refusal, _ := errors.AsType[*jetstream.APIError](c.err); {
-	case c.good > 0 && refusal != nil && refusal.ErrorCode == natsWrongLastMsgID:
-		r.step, c.err = r.step/2, nil
-	case c.good > 0 && isTooLargeForNATS(c.err):
-		c.err = nil // it may fit without the link
-	case c.good > r.step:
-		r.step = min(r.step+4, maxLinked-1)
+}
+
+// conclude returns how many of a step's messages are known to be stored, and an error if the next is not worth another step.
+func (r *relay) conclude(s *step) (stored int, err error) {
+	refusal, _ := errors.AsType[*jetstream.APIError](s.err)
+	broken := refusal != nil && refusal.ErrorCode == natsWrongLastMsgID
+	switch stored, err = s.good, s.err; {
+	case stored == 0:
+	case s.silent && s.ends[0] != 0 && s.ends[1] == s.ends[0]+uint64(s.size-1):
+		stored = s.size
+	case s.silent:
+		stored, err = 1, nil
+	case broken, isTooLargeForNATS(err): // it may fit without the link
+		err = nil
 	}
-	r.advance(c, c.err)
+	switch {
+	case stored < s.size || s.err != nil:
+		if r.held = 0; broken {
+			r.reach /= 2
+		}
+	case stored > r.reach:
+		r.reach = min(r.reach+4, maxLinked-1)
+		fallthrough
+	case stored > 1:
+		r.held++
+	}
+	return stored, err
 }
 
 // connected keeps a publish out of the reconnect buffer, if conn has one.

@@ -13,6 +13,7 @@ const (
 	lookupEvery = time.Minute
 	// A user without permission to list streams gets no answer at all.
 	lookupTimeout = time.Second
+	longDedupe    = time.Minute
 )
 
 // streamAbilities are the ways to keep order that every stream the sink can reach supports.
@@ -22,6 +23,8 @@ type streamAbilities struct {
 	atomic bool
 	// link needs a single replica: each of several would judge a link by its own memory.
 	link bool
+	// dedupe says that a message which is published again within a call is dropped.
+	dedupe bool
 }
 
 type streamLookup struct {
@@ -55,11 +58,12 @@ func (n *natsSink) lookUpStreams(ctx context.Context) streamAbilities {
 		}
 	}
 	streams := n.js.ListStreams(ctx, jetstream.WithStreamListSubject(strings.Join(tokens, ".")))
-	found, all := false, streamAbilities{atomic: true, link: true}
+	found, all := false, streamAbilities{atomic: true, link: true, dedupe: true}
 	for info := range streams.Info() {
 		found = true
 		all.atomic = all.atomic && info.Config.RePublish == nil && info.Config.AllowAtomicPublish
 		all.link = all.link && info.Config.RePublish == nil && info.Config.Replicas <= 1
+		all.dedupe = all.dedupe && info.Config.Duplicates >= longDedupe
 	}
 	if !found || streams.Err() != nil {
 		return streamAbilities{}

@@ -176,6 +176,7 @@ func TestNATSLinkedMessagesDoNotOvertakeARefusedOne(t *testing.T) {
 func TestNATSLinksSurviveOtherPublishersAndRepeats(t *testing.T) {
 	r := startNATS(t, nil)
 	ours, theirs := numbered("acme", 1000), numbered("other", 1000)
+	r.trusting()
 	mustDeliver(t, r.sink, ours[:100]...)
 	other, done := must(NewNATS(r.server.JetStream(t), "out.{tenant}")), make(chan error)
 	go func() {
@@ -189,6 +190,51 @@ func TestNATSLinksSurviveOtherPublishersAndRepeats(t *testing.T) {
 	arrivals := r.fixture().arrivals()
 	wantArrivals(t, arrivals, "acme", ours)
 	wantArrivals(t, arrivals, "other", theirs)
+}
+
+// trusting has the sink's links hold for long enough that its next step is silent.
+func (r natsRig) trusting() { mustDeliver(r.t, r.sink, numbered("earlier", 1000)...) }
+
+func TestNATSAsksForFewRepliesOnlyWhereARepeatIsDropped(t *testing.T) {
+	for window, most := range map[time.Duration]uint64{2 * time.Minute: 50, time.Second: 1000} {
+		r := startNATS(t, func(c *jetstream.StreamConfig) { c.Duplicates = window })
+		r.trusting()
+		batch, before := numbered("acme", 1000), r.sink.js.Conn().Stats().InMsgs
+		mustDeliver(t, r.sink, batch...)
+		if replies := r.sink.js.Conn().Stats().InMsgs - before; replies > most || replies < most/10 || most == 1000 && replies < most {
+			t.Errorf("with a duplicate window of %s, 1,000 messages took %d replies; want about %d", window, replies, most)
+		}
+		wantArrivals(t, r.fixture().arrivals(), "acme", batch)
+	}
+}
+
+func TestNATSSilentStepReportsTheMessageThatIsRefused(t *testing.T) {
+	for name, size := range map[string]int{"by the stream": 2000, "by the client": 2 << 20} {
+		t.Run(name, func(t *testing.T) {
+			r := startNATS(t, func(c *jetstream.StreamConfig) { c.MaxMsgSize = 1000 })
+			r.trusting()
+			batch := numbered("acme", 30)
+			batch[20].Body = make([]byte, size)
+			n, err := r.sink.SendBatch(t.Context(), batch)
+			if wantOutcome(t, err, "rejected"); n != 20 {
+				t.Errorf("delivered %d, want 20", n)
+			}
+			wantArrivals(t, r.fixture().arrivals(), "acme", batch[:20])
+		})
+	}
+}
+
+// After a crash, a message that was refused comes again with one after it that is the stream's last.
+func TestNATSSilentStepIsNotFooledByAnEarlierDelivery(t *testing.T) {
+	r := startNATS(t, func(c *jetstream.StreamConfig) { c.MaxMsgSize = 1000 })
+	r.trusting()
+	batch := numbered("acme", 10)
+	batch[1].Body = make([]byte, 2000)
+	mustDeliver(t, r.sink, batch[0], batch[2])
+	n, err := r.sink.SendBatch(t.Context(), batch)
+	if wantOutcome(t, err, "rejected"); n != 1 {
+		t.Errorf("delivered %d, want 1", n)
+	}
 }
 
 func TestNATSWithoutAStream(t *testing.T) {
