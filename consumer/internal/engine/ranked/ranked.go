@@ -32,16 +32,17 @@ func (h *Heap[T]) First() *Node[T] {
 	if len(h.nodes) == 0 {
 		return nil
 	}
-	return h.nodes[0]
+	return h.nodes[0].node
 }
 
 // Put adds the node, or moves it to a new key.
 func (h *Heap[T]) Put(n *Node[T], key Key) {
-	if n.key = key; n.InHeap() {
-		heap.Fix(&h.nodes, n.place-1)
-	} else {
-		heap.Push(&h.nodes, n)
+	if n.key = key; !n.InHeap() {
+		h.nodes = append(h.nodes, entry[T]{node: n})
+		n.place = len(h.nodes)
 	}
+	h.nodes[n.place-1].key = key
+	heap.Fix(&h.nodes, n.place-1)
 }
 
 // Remove does nothing if the node is in no heap.
@@ -52,25 +53,27 @@ func (h *Heap[T]) Remove(n *Node[T]) {
 }
 
 // nodes is a heap.Interface.
-type nodes[T any] []*Node[T]
+type nodes[T any] []entry[T]
+
+// entry has a copy of its node's key. Among many nodes, fetching each to compare it takes most of the time.
+type entry[T any] struct {
+	key  Key
+	node *Node[T]
+}
 
 func (s *nodes[T]) Len() int           { return len(*s) }
 func (s *nodes[T]) Less(i, j int) bool { return (*s)[i].key.Before((*s)[j].key) }
 
 func (s *nodes[T]) Swap(i, j int) {
 	a, b := (*s)[i], (*s)[j]
-	(*s)[i], (*s)[j], a.place, b.place = b, a, j+1, i+1
+	(*s)[i], (*s)[j], a.node.place, b.node.place = b, a, j+1, i+1
 }
 
-func (s *nodes[T]) Push(x any) {
-	n := x.(*Node[T])
-	*s = append(*s, n)
-	n.place = len(*s)
-}
+func (s *nodes[T]) Push(x any) { *s = append(*s, x.(entry[T])) }
 
 func (s *nodes[T]) Pop() any {
 	last := len(*s) - 1
-	n := (*s)[last]
-	(*s)[last], *s, n.place = nil, (*s)[:last], 0
+	n := (*s)[last].node
+	(*s)[last], *s, n.place = entry[T]{}, (*s)[:last], 0
 	return n
 }
