@@ -6,9 +6,10 @@ import (
 	"errors"
 	"hash/crc32"
 	"io"
-	"slices"
+	"sync"
 	"time"
 
+	"github.com/klauspost/compress/zstd"
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 )
@@ -36,20 +37,25 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // encode has kafka-go write the records. It then compresses them if that helps, and adds the sequence.
 func encode(records []Record, compression kafka.Compression, at sequence) ([]byte, error) {
-	var buffer bytes.Buffer
-	if _, err := (&protocol.RecordSet{Version: 2, Records: &recordReader{rest: records}}).WriteTo(&buffer); err != nil {
+	size := atRecords
+	for _, r := range records {
+		size += 16 + len(r.Key) + len(r.Value)
+		for _, h := range r.Headers {
+			size += 4 + len(h.Key) + len(h.Value)
+		}
+	}
+	buffer := bytes.NewBuffer(make([]byte, 0, size))
+	if _, err := (&protocol.RecordSet{Version: 2, Records: &recordReader{rest: records}}).WriteTo(buffer); err != nil {
 		return nil, err
 	}
 	data, be := buffer.Bytes(), binary.BigEndian
-	if codec := compression.Codec(); codec != nil && len(data)-atRecords >= minCompressed {
-		packed := bytes.NewBuffer(slices.Clone(data[:atRecords]))
-		w := codec.NewWriter(packed)
-		_, err := w.Write(data[atRecords:])
-		if err := errors.Join(err, w.Close()); err != nil {
+	if compression.Codec() != nil && len(data)-atRecords >= minCompressed {
+		packed, err := compress(append(make([]byte, 0, atRecords+len(data)/2), data[:atRecords]...), data[atRecords:], compression)
+		if err != nil {
 			return nil, err
 		}
-		if packed.Len() < len(data) {
-			data = packed.Bytes()
+		if len(packed) < len(data) {
+			data = packed
 			be.PutUint32(data, uint32(len(data)-4))
 			be.PutUint32(data[atLength:], uint32(len(data)-atLength-4))
 			be.PutUint16(data[atAttributes:], uint16(compression))
@@ -62,6 +68,28 @@ func encode(records []Record, compression kafka.Compression, at sequence) ([]byt
 	}
 	be.PutUint32(data[atChecksum:], crc32.Checksum(data[atAttributes:], castagnoli))
 	return data, nil
+}
+
+// quickZstd serves all partitions. kafka-go's own makes an encoder of megabytes for each write in
+// flight, at a level that takes more time than all the rest of a worker.
+var quickZstd = sync.OnceValues(func() (*zstd.Encoder, error) {
+	return zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(1<<20), zstd.WithEncoderCRC(false))
+})
+
+// compress appends to head.
+func compress(head, data []byte, compression kafka.Compression) ([]byte, error) {
+	if compression == kafka.Zstd {
+		encoder, err := quickZstd()
+		if err != nil {
+			return nil, err
+		}
+		return encoder.EncodeAll(data, head), nil
+	}
+	packed := bytes.NewBuffer(head)
+	w := compression.Codec().NewWriter(packed)
+	_, err := w.Write(data)
+	err = errors.Join(err, w.Close())
+	return packed.Bytes(), err
 }
 
 type recordReader struct {
