@@ -208,6 +208,8 @@ type kafkaBroker struct {
 	pid    int
 	dir    string
 	topics map[log]string
+	// plain turns Weir's compression off.
+	plain bool
 }
 
 // onKafka starts one broker for all of a benchmark's runs, and gives each its own topics.
@@ -220,19 +222,37 @@ func onKafka(b *testing.B) brokers {
 		return &kafkaBroker{b, source, shared.Pid(0), shared.DataDir(0), map[log]string{
 			sourceLog: source.Topic, delayLog: source.DelayTopic,
 			targetLog: cluster.Topic(rig.Partitions, stamped), baselineLog: cluster.Topic(rig.Partitions, stamped),
-		}}
+		}, false}
 	}
 	// Java compiles as it runs. A cold broker would slow the first baseline, and so flatter Weir.
 	b.Run("warm-up", func(b *testing.B) { prefill(b, start(b), 1000, scaled(b, 500_000)) })
 	return start
 }
 
-func (k *kafkaBroker) label() string { return ", on Apache Kafka" }
+// uncompressed has Weir write to Kafka as the bare copy does.
+func uncompressed(start brokers) brokers {
+	return func(b *testing.B) broker {
+		k := start(b).(*kafkaBroker)
+		k.plain = true
+		return k
+	}
+}
+
+func (k *kafkaBroker) label() string {
+	if k.plain {
+		return ", on Apache Kafka without compression"
+	}
+	return ", on Apache Kafka"
+}
 
 func (k *kafkaBroker) server() process { return process{"Kafka", k.pid} }
 
 func (k *kafkaBroker) env() []string {
-	return append(k.source.Env(), "WEIR_SINK=kafka:"+k.topics[targetLog])
+	env := append(k.source.Env(), "WEIR_SINK=kafka:"+k.topics[targetLog])
+	if k.plain {
+		env = append(env, "WEIR_KAFKA_COMPRESSION=none")
+	}
+	return env
 }
 
 func (k *kafkaBroker) producer() producer {

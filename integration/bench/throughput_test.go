@@ -18,6 +18,10 @@ func BenchmarkDrainInterleaved(b *testing.B) { median(b, backlog(onNATS, 1000, 3
 
 func BenchmarkKafkaStream(b *testing.B) { median(b, stream(onKafka(b), 1000, 500_000)) }
 
+func BenchmarkKafkaUncompressed(b *testing.B) {
+	median(b, stream(uncompressed(onKafka(b)), 1000, 500_000))
+}
+
 func BenchmarkKafkaDeferAndDrainOne(b *testing.B) { median(b, backlog(onKafka(b), 1, 400_000)) }
 
 func BenchmarkKafkaDrainInterleaved(b *testing.B) { median(b, backlog(onKafka(b), 1000, 400_000)) }
