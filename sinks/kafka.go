@@ -103,17 +103,28 @@ func divide(batch []Message, topic string, partitions int) (strands []*strand) {
 		all[i] = i
 	}
 	tenant := []byte(batch[0].Tenant)
-	for i, m := range batch {
-		if m.Key == nil {
-			m.Key = tenant
+	for i := range batch {
+		key := batch[i].Key
+		if key == nil {
+			key = tenant
 		}
-		partition := kafka.Murmur2Balancer{Consistent: true}.Balance(kafka.Message{Key: m.Key}, all...)
+		partition := kafka.Murmur2Balancer{Consistent: true}.Balance(kafka.Message{Key: key}, all...)
 		s := byPartition[partition]
 		if s == nil {
 			s = &strand{to: kafkawire.Partition{Topic: topic, Index: int32(partition)}}
 			byPartition[partition], strands = s, append(strands, s)
 		}
-		s.messages, s.places = append(s.messages, batch[i]), append(s.places, i)
+		s.places = append(s.places, i)
+	}
+	if len(strands) == 1 {
+		strands[0].messages = batch
+		return strands
+	}
+	for _, s := range strands {
+		s.messages = make([]Message, len(s.places))
+		for i, place := range s.places {
+			s.messages[i] = batch[place]
+		}
 	}
 	return strands
 }

@@ -127,6 +127,9 @@ func (in *intake) deliver(ctx context.Context, s step, handle broker.Handler) er
 					return err
 				}
 			}
+			if messages == nil {
+				messages = make([]message.Message, 0, min(s.size, chunkBytes)/max(r.size, messageOverhead)+1)
+			}
 			messages = append(messages, message.Message{
 				Origin: message.Origin{Partition: origin, Offset: r.offset, Time: r.millis * int64(time.Millisecond)},
 				Topic:  in.partition.Topic, Key: r.key, Body: r.value, Headers: r.headers,
