@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/weir/weir/internal/message/delivery"
 	"github.com/weir/weir/internal/testkit/pgtest"
@@ -31,7 +30,8 @@ func wantAnswer(t *testing.T, s Sink, m Message, outcome string, want delivery.A
 	t.Helper()
 	got, err := call(t, s, m)
 	wantOutcome(t, err, outcome)
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+	// Byte by byte, cmp takes seconds over a large body.
+	if diff := cmp.Diff(want, got, cmp.Transformer("text", func(body []byte) string { return string(body) })); diff != "" {
 		t.Errorf("the answer (%v):\n%s", err, diff)
 	}
 	return fmt.Sprint(err)

@@ -81,21 +81,22 @@ func (p *Pool) AwaitDelivered(tenants ...string) {
 		p.mu.Unlock()
 	}
 	for _, tenant := range tenants {
-		// In steps, so that patience bounds a stall and not the whole of a long backlog.
-		for n, all := 0, p.Published(tenant); n < all; {
-			n = min(n+50_000, all)
-			p.AwaitAccepted(tenant, n)
-		}
+		p.AwaitAccepted(tenant, p.Published(tenant))
 	}
 }
 
 // AwaitAccepted waits until the receiver has accepted n different messages of the tenant.
 func (p *Pool) AwaitAccepted(tenant string, n int) {
 	p.t.Helper()
-	Await(p.t, "deliveries", func() error {
-		got := p.Receiver.Accepted(tenant)
-		return Want(got >= n, "tenant %q has %d of %d", tenant, got, n)
-	})
+	// In steps, so that patience bounds a stall and not the whole of a backlog. On a busy machine, requests that go one
+	// at a time can take a tenth of a second each.
+	for got := p.Receiver.Accepted(tenant); got < n; {
+		goal := min(got+Size(200, 50_000), n)
+		Await(p.t, "deliveries", func() error {
+			got = p.Receiver.Accepted(tenant)
+			return Want(got >= goal, "tenant %q has %d of %d", tenant, got, n)
+		})
+	}
 }
 
 // AwaitProgress waits until each tenant has had n more messages delivered.

@@ -217,12 +217,13 @@ func (c *Cluster) Consume(topic string, n int) []*kgo.Record {
 
 func (c *Cluster) until(what string, try func() error) {
 	c.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+	// The longer it takes, the busier the brokers are, and the less they are asked.
+	for start := time.Now(); ; time.Sleep(min(20*time.Millisecond+time.Since(start)/5, 500*time.Millisecond)) {
 		err := try()
 		if err == nil {
 			return
 		}
-		if time.Now().After(deadline) {
+		if time.Since(start) > patience {
 			c.t.Fatalf("%s: %v", what, err)
 		}
 	}
