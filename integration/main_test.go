@@ -87,9 +87,9 @@ func awaitRead(p *rig.Pool, tenant string) {
 	p.AwaitTenant(tenant, "be read", func(s admin.Tenant) bool { return s.Received == int64(p.Published(tenant)) })
 }
 
-// awaitBacklog waits until the tenant has n messages in the delay log.
+// awaitBacklog waits until the tenant has n messages in the delay log. Its backlog alone would count those on their way.
 func awaitBacklog(p *rig.Pool, tenant string, n int) {
-	p.AwaitTenant(tenant, "have its messages deferred", func(s admin.Tenant) bool { return s.Backlog == int64(n) })
+	p.AwaitTenant(tenant, "have its messages deferred", func(s admin.Tenant) bool { return s.Backlog == int64(n) && s.Deferred >= s.Backlog })
 }
 
 // capture has the receiver accept and keep every request from now on, until the result is called.

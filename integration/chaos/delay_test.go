@@ -47,7 +47,7 @@ func TestADelayLogThatTheBrokerCallsFullLosesNothing(t *testing.T) {
 		p.Dump("acme", 600)
 		w.AwaitNotReady("deferring")
 		p.AwaitProgress([]string{"acme"}, 10)
-		held := p.Overview().Backlog
+		held := p.Overview().Totals.Deferred // a backlog also counts what is on its way there
 		rig.Check(t, rig.Want(held < 300, "the full delay log took %d messages", held))
 
 		lift()
