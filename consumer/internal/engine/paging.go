@@ -28,10 +28,13 @@ type pages struct {
 }
 
 // distantTurn returns the earliest that any message of a lane with only a backlog could go, if that
-// is too far off to need the backlog's runs, and else 0. A lane that may have messages to discard needs them.
+// is too far off to need the backlog's runs, and else 0. A lane that may have messages to discard needs them,
+// and so does one that is failing: an operator may skip its first message.
 func (l *lane) distantTurn() when.Instant {
 	switch p := l.policy; {
 	case !l.queue.OnlyIndexed() || p.TTL > 0 || p.MaxAge > 0 || l.excess > 0 || l.own.PurgeThrough+l.own.Skip > 0 || len(l.shard.borrowed[l]) > 0:
+		return 0
+	case l.endpoint.Failure().Since != 0:
 		return 0
 	case l.paused():
 		return when.Never

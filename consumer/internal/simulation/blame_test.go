@@ -265,6 +265,29 @@ func TestAStrictLaneShowsWhatBlocksItUntilThatIsSkipped(t *testing.T) {
 	})
 }
 
+func TestANewOwnerCanSkipTheBlockerOfALaneWhoseTurnIsFarOff(t *testing.T) {
+	t.Parallel()
+	for _, code := range []int{500, 502} {
+		for _, paused := range []bool{false, true} {
+			t.Run(fmt.Sprint(code, paused), func(t *testing.T) {
+				story(t, "1/min", func(p *pool) {
+					p.setRule(policy.Tenant, "acme", policy.Settings{Concurrency: new(1)})
+					p.setAnswer(failing(status(code, 0), func(m *sinks.Message) bool { return idOf(m.Body) == 1 }))
+					w := p.work(1)[0]
+					p.send("acme", 5)
+					time.Sleep(150 * time.Second)
+					p.pause("acme", paused)
+					w.stop()
+					p.work(1)
+					want(p, "what a skip takes", p.order(store.Order{Kind: store.Skip, Tenant: "acme"}).Count, 1)
+					time.Sleep(time.Second)
+					want(p, "the dead letters", fmt.Sprint(p.deadIDs()), "map[1:true]")
+				})
+			})
+		}
+	}
+}
+
 func TestADeadSinkGetsAFewProbesHoweverManyWait(t *testing.T) {
 	t.Parallel()
 	story(t, "10/s", func(p *pool) {

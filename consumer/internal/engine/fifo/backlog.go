@@ -176,9 +176,9 @@ func (q *Queue) PageIn(rows []store.Run) {
 	}
 }
 
-// OnlyIndexed reports whether there are messages, and all just wait in the delay log.
+// OnlyIndexed reports whether there are messages, and all just wait in the delay log, with no attempt used.
 func (q *Queue) OnlyIndexed() bool {
-	return q.count.in[indexed].Count > 0 && q.count.Open() == 0 && len(q.sending)+len(q.aside) == 0
+	return q.count.in[indexed].Count > 0 && q.count.Open() == 0 && len(q.sending)+len(q.aside)+len(q.saved.Retries) == 0
 }
 
 // PagedOut reports whether it is OnlyIndexed, and has no run in memory.
