@@ -45,6 +45,10 @@ type pendingRecord struct {
 	awaited *recall
 }
 
+// held reports whether the record waits for a row that cannot be decoded. To stop intake for that
+// would hold all other shards too.
+func (p *pendingRecord) held() bool { return p.awaited != nil && p.awaited.unreadable }
+
 // admit takes in what the inbox readers have ready, as far as memory allows. When it is short, the shards take turns.
 func (s *session) admit() {
 	first := s.admitsNext
@@ -65,11 +69,11 @@ func (sh *shard) admit() {
 	}
 	sh.unpark()
 	for sh.phase == running && (a.ahead.Len() > 0 || a.offer != nil) {
-		o := a.offer
+		o, held := a.offer, false
 		if a.ahead.Len() > 0 {
-			o = a.ahead.At(0).Offer
+			o, held = a.ahead.At(0).Offer, a.ahead.At(0).held()
 		}
-		if len(o.Messages) > 0 && s.now.Sub(when.Instant(o.Messages[0].Received)) > stallAfter {
+		if !held && len(o.Messages) > 0 && s.now.Sub(when.Instant(o.Messages[0].Received)) > stallAfter {
 			a.behindAt = s.now
 		}
 		full := s.commitIsFull()

@@ -40,6 +40,8 @@ type recall struct {
 	answered bool
 	// forOrder says that no record will release it.
 	forOrder bool
+	// unreadable says that the last try found a row that cannot be decoded.
+	unreadable bool
 }
 
 // recalls asks the store about many tenants at a time.
@@ -47,7 +49,10 @@ type recalls struct {
 	waiting   leaky.Queue[*recall]
 	busy      bool
 	notBefore when.Instant
-	onceSeen  onceSeen
+	// unreadable are asked for again at rereadAt, and hold up no others meanwhile.
+	unreadable []*recall
+	rereadAt   when.Instant
+	onceSeen   onceSeen
 }
 
 // onceSeen counts since the last look at whether tenants ever have a second message.
@@ -97,8 +102,18 @@ func (r *recall) release() {
 	}
 }
 
+func (q *recalls) again(list []*recall) {
+	for _, r := range list {
+		q.waiting.Push(r)
+	}
+}
+
 func (s *session) startRecalls() {
 	q := &s.recalls
+	if len(q.unreadable) > 0 && s.await(q.rereadAt) {
+		q.again(q.unreadable)
+		q.unreadable = nil
+	}
 	if q.busy || q.waiting.Len() == 0 || !s.leased || !s.await(q.notBefore) {
 		return
 	}
@@ -116,20 +131,23 @@ func (s *session) startRecalls() {
 		return
 	}
 	q.busy, q.notBefore = true, s.now.Add(recallEvery)
-	s.io.Recall(tenants, func(found map[string][]saved.Tenant, err error) {
+	s.io.Recall(tenants, func(found map[string]errand.Recalled, err error) {
 		if q.busy = false; err != nil {
 			q.notBefore = s.now.Add(errand.RetryAfter)
-			for _, r := range batch {
-				q.waiting.Push(r)
-			}
+			q.again(batch)
 			return
 		}
 		for _, r := range batch {
-			r.answer(found[r.tenant])
+			one := found[r.tenant]
+			if r.unreadable = one.Unreadable; r.unreadable {
+				q.unreadable, q.rereadAt = append(q.unreadable, r), s.now.Add(errand.RetryAfter)
+			} else {
+				r.answer(one.Lanes)
+			}
 		}
 		s.carryOutOrders()
 		for _, r := range batch {
-			if r.forOrder {
+			if r.forOrder && r.answered {
 				r.release()
 			}
 		}

@@ -60,8 +60,12 @@ func TestAForgottenTenantStaysForgotten(t *testing.T) {
 			time.Sleep(15 * time.Second)
 		},
 	} {
-		for _, classes := range [][]string{{""}, {"a", "b"}} {
-			t.Run(fmt.Sprint(name, ", in classes ", classes), func(t *testing.T) {
+		for _, c := range []struct {
+			classes   []string
+			manyLanes int
+		}{{[]string{""}, 100}, {[]string{"a", "b"}, 100}, {[]string{""}, 0}, {[]string{"a", "b"}, 0}} {
+			classes := c.classes
+			t.Run(fmt.Sprint(name, c), func(t *testing.T) {
 				story(t, "100/s", func(p *pool) {
 					p.work(1)
 					prepare(p)
@@ -102,7 +106,7 @@ func TestAForgottenTenantStaysForgotten(t *testing.T) {
 					time.Sleep(30 * time.Second)
 					p.wantDelivered(leaver, delivered+20, delivered+20)
 					want(p, "received as a new tenant", p.tenant(leaver).Counters.Received, 20)
-				}, oneShard, func(s *setup) { s.engine.RowRate, s.classifies = 1, len(classes) > 1 })
+				}, oneShard, func(s *setup) { s.engine.RowRate, s.engine.ManyLanes, s.classifies = 1, c.manyLanes, len(classes) > 1 })
 			})
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/consumer/internal/engine"
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/message"
+	"github.com/weir/weir/internal/store"
 )
 
 // newerBroker shows one worker the records of shard 0 as a later release might have written them,
@@ -106,4 +107,48 @@ func TestAnInboxRecordThatWeirDidNotWriteIsSkipped(t *testing.T) {
 		p.wantDelivered("acme", 1, 1)
 		want(p, "problems", len(w.health.Problems()), 0)
 	}, oneShard)
+}
+
+// newerRows shows the dormant rows of one tenant as a later release might have written them.
+type newerRows struct {
+	store.Worker
+	tenant *atomic.Pointer[string]
+}
+
+func (s newerRows) LoadDormant(ctx context.Context, tenants []string, now time.Time) ([]store.TenantState, error) {
+	rows, err := s.Worker.LoadDormant(ctx, tenants, now)
+	for i, row := range rows {
+		if newer := s.tenant.Load(); newer != nil && row.Tenant == *newer {
+			rows[i].State = []byte{99}
+		}
+	}
+	return rows, err
+}
+
+func TestADormantRowThatCannotBeDecodedHoldsOnlyItsShard(t *testing.T) {
+	t.Parallel()
+	var newer atomic.Pointer[string]
+	story(t, "5/day fixed", func(p *pool) {
+		w := p.work(1)[0]
+		held, other := p.tenantOn(0), p.tenantOn(1)
+		p.dump(1, held, other)
+		time.Sleep(10 * time.Second)
+		newer.Store(&held)
+		p.send(held, 5)
+		for sent := 2; sent <= 5; sent++ {
+			time.Sleep(10 * time.Second)
+			p.send(other, 1)
+			time.Sleep(200 * time.Millisecond)
+			p.wantDelivered(other, sent, sent)
+			w.wantProblem("format version 99")
+		}
+		p.wantDelivered(held, 1, 1)
+
+		newer.Store(nil)
+		time.Sleep(time.Minute)
+		p.wantDelivered(held, 5, 5)
+		want(p, "problems", w.problems(), "")
+	}, noIdleLanes, func(s *setup) {
+		s.rewire = func(_ *worker, cfg *engine.Config) { cfg.Store = newerRows{cfg.Store, &newer} }
+	})
 }

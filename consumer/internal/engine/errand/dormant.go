@@ -35,25 +35,35 @@ func (sh *Shard) ListDormant(then func(dormant.Filter)) {
 	})
 }
 
-// Recall reads the lanes of those of the tenants that are dormant, each tenant's root first.
-func (r *Runner) Recall(tenants []string, then func(map[string][]saved.Tenant, error)) {
-	spawn(r.ctx, r, "dormant tenants", func(ctx context.Context) (map[string][]saved.Tenant, error) {
+// Recalled is what the store has of one dormant tenant.
+type Recalled struct {
+	// Lanes start with the root. There are none if a row is Unreadable.
+	Lanes      []saved.Tenant
+	Unreadable bool
+}
+
+// Recall reads those of the tenants that are dormant.
+func (r *Runner) Recall(tenants []string, then func(map[string]Recalled, error)) {
+	spawn(r.ctx, r, "dormant tenants", func(ctx context.Context) (map[string]Recalled, error) {
 		ctx, cancel := context.WithTimeout(ctx, r.cfg.TTL/2)
 		defer cancel()
 		rows, err := r.cfg.Store.LoadDormant(ctx, tenants, r.cfg.Clock.now().Time())
 		if err != nil {
 			return nil, wrap("load dormant tenants", err)
 		}
-		lanes, err := saved.DecodeTenants(rows, r.cfg.Clock.now(), lease.Gap(r.cfg.TTL))
-		found := make(map[string][]saved.Tenant, len(lanes))
-		for first, i := 0, 0; i < len(lanes); i++ {
-			tenant, _ := message.SplitLane(lanes[i].Name)
-			if found[tenant] == nil {
-				first = i
+		found, now := make(map[string]Recalled, len(rows)), r.cfg.Clock.now()
+		for len(rows) > 0 {
+			n := 1
+			for n < len(rows) && rows[n].Tenant == rows[0].Tenant {
+				n++
 			}
-			found[tenant] = lanes[first : i+1]
+			lanes, err := saved.DecodeTenants(rows[:n], now, lease.Gap(r.cfg.TTL))
+			if err != nil {
+				r.report(ctx, "dormant tenant's state", err) // the recalls of others must not clear it
+			}
+			found[rows[0].Tenant], rows = Recalled{lanes, err != nil}, rows[n:]
 		}
-		return found, err
+		return found, nil
 	}, then)
 }
 
