@@ -40,6 +40,7 @@ func runWorker(cmd *cobra.Command, _ []string) error {
 	}
 	log := s.Logger(cmd.ErrOrStderr())
 	defer outliveHangUps(log)()
+	defer boundHeapGrowth()()
 	if err := consumer.Run(cmd.Context(), func(p *wiring.Parts) { p.Settings, p.Log = s, log }); err != nil {
 		log.Error("the worker cannot go on", "error", err)
 		return errLogged

@@ -45,8 +45,9 @@ func (c *commits) doubts(shard int) bool {
 }
 
 // commitRows is the size past which a commit takes only what it must. Postgres writes that many
-// rows in about a thirtieth of the lease's TTL.
-func (s *session) commitRows() int { return int(s.cfg.Info.TTL / time.Millisecond) }
+// rows in about a thirtieth of the lease's TTL, or less. More than 4,096 would be no cheaper, and
+// several commits' worth of new lanes are in memory at a time.
+func (s *session) commitRows() int { return min(int(s.cfg.Info.TTL/time.Millisecond), 4096) }
 
 // commitIsFull reports whether changes have to be stored before more messages are admitted.
 func (s *session) commitIsFull() bool {
