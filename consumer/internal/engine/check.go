@@ -133,7 +133,7 @@ func (l *lane) checkAwake() error {
 	case outranked:
 		awake = l.kin.place.InLine() || l.wakeAt() <= v.until || l.wakeAt() != when.Never && v.until == when.Never
 	case backingOff, limited:
-		awake = l.wakeAt() <= v.until
+		awake = l.wakeAt() <= v.until || l.awaitsPass() // it cannot go without one, which touches it
 	case unpaid:
 		awake = l.awaitsCommit()
 	case capSpent, accountBusy, offHours: // which befall a lane unseen, while it waits for something else
