@@ -25,6 +25,8 @@ type sinkState struct {
 	// rate measures deliveries. keepsUp says that it would clear the held messages within turnover.
 	rate    when.Rate
 	keepsUp bool
+	// shared says that lanes wait for the sink as a whole, and not just each for its own calls.
+	shared bool
 }
 
 // watchSink runs at the start of each step.
@@ -36,8 +38,10 @@ func (s *session) watchSink() {
 	// Few large messages fill the buffer, and must not make a slow sink look quick. So this counts
 	// no fewer than the small ones that a quarter of it would take.
 	least, held := s.buffer.Size(fifo.Open)/4/fifo.Overhead, int64(0)
+	s.sink.shared = s.io.Batches()
 	for _, sh := range s.shards {
 		held += sh.books.Held().Count
+		s.sink.shared = s.sink.shared || sh.ready > 0
 	}
 	s.sink.keepsUp = s.sink.rate.PerSecond(s.now)*turnover.Seconds() > float64(max(least, held))
 }
@@ -100,9 +104,10 @@ func (s *session) endOutage() {
 
 // brisk reports whether the sink is kept busy, and keeps the worker's memory turning over.
 // Messages that only queue for it are then lag. Deferring them would add to the work of a worker
-// that is already behind, so they stay, and the inbox is read as they go.
+// that is already behind, so they stay, and the inbox is read as they go. While another
+// tenant could have a slot, they must leave room to read its messages.
 func (s *session) brisk() bool {
-	return s.sink.keepsUp && s.slots.Used() >= min(briskCalls, s.cfg.Slots)
+	return s.sink.keepsUp && s.slots.Used() >= min(briskCalls, s.cfg.Slots) && (s.sink.shared || !s.buffer.Above(fifo.Open, 1))
 }
 
 // lagging reports whether the lane waits for nothing but its share of a brisk sink.

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/testkit/checker"
 	"github.com/weir/weir/sinks"
 )
 
@@ -109,4 +111,24 @@ func TestABusyWorkerStillDefersFloodsAndSlowEndpoints(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		wantAtLeast(p, "the slow tenant's deferrals", p.tenant("slow").Counters.Deferred, 80)
 	}, func(s *setup) { s.engine.Slots, s.engine.Buffer = 16, 6<<20 })
+}
+
+func TestTenantsThatWaitForTheirOwnConcurrencyAreNotLag(t *testing.T) {
+	t.Parallel()
+	story(t, "unlimited", func(p *pool) {
+		p.setRule(policy.Pattern, "strict*", policy.Settings{Concurrency: new(1)})
+		p.answerIn(30 * time.Millisecond)
+		p.work(1)
+		defer p.trickle(100*time.Millisecond, "quiet")()
+		for range 25 {
+			for _, tenant := range names("strict", 20) {
+				p.sendSized(tenant, 10, 3000)
+			}
+			time.Sleep(40 * time.Millisecond)
+		}
+		time.Sleep(2 * time.Second)
+		from := time.Now()
+		time.Sleep(8 * time.Second)
+		wantAtMost(p, "the quiet tenant's longest wait", p.longestWait(checker.Scope{Tenants: []string{"quiet"}, From: from, To: from.Add(5 * time.Second)}), 50*time.Millisecond)
+	}, func(s *setup) { s.engine.Buffer = 8 << 20 })
 }
