@@ -7,6 +7,7 @@ import (
 	"errors"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -19,6 +20,8 @@ const (
 	// A step has up to maxLinked messages. One of more than shortStep waits while the sink has maxInFlight
 	// on their way, so that a quiet tenant's message never finds a long queue at the server.
 	maxLinked, shortStep, maxInFlight = 256, 4, 1024
+	// While steps wait, that count starts afresh this often, since some subjects may get no answer at all.
+	countFor = 100 * time.Millisecond
 	// trustAfter is how many linked steps in a row must hold before any is silent.
 	trustAfter = 16
 
@@ -42,11 +45,14 @@ type relay struct {
 	sub    *nats.Subscription
 	prefix string
 	last   uint64
-	// waiting holds the chains with a step in flight, by its reply tokens, and inFlight counts those steps' messages.
-	waiting  map[uint64]*chain
-	inFlight int
-	// queued have a long step to make, or have been given up.
-	queued ring.Queue[*chain]
+	// waiting holds the chains with a step in flight, by its reply tokens.
+	waiting map[uint64]*chain
+	// inFlight counts the messages of those steps whose tokens are above uncounted.
+	inFlight  int
+	uncounted uint64
+	// queued have a long step to make, or have been given up. While there are any, recount is set.
+	queued  ring.Queue[*chain]
+	recount *time.Timer
 	// reach is how many messages to link, beyond the first. It shrinks when links break.
 	reach int
 	// held counts the linked steps since one failed.
@@ -62,8 +68,10 @@ type chain struct {
 	// can is what the stream is known to support.
 	can    streamAbilities
 	stored int
-	done   chan error
-	step   step
+	// doubted says that more may be stored, by a silent step.
+	doubted bool
+	done    chan error
+	step    step
 }
 
 // step is a chain's publishes in flight.
@@ -99,7 +107,7 @@ func (r *relay) publish(c *chain) (int, error) {
 	for i := range uint64(c.step.tokens) {
 		delete(r.waiting, c.step.first+i)
 	}
-	r.inFlight -= c.step.size
+	r.end(&c.step)
 	r.startQueued()
 	return c.stored, c.ctx.Err()
 }
@@ -138,6 +146,20 @@ func (r *relay) startQueued() {
 	for r.queued.Len() > 0 && r.inFlight < maxInFlight {
 		r.start(r.queued.Pop())
 	}
+	if r.queued.Len() > 0 && r.recount == nil {
+		r.recount = time.AfterFunc(countFor, func() {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.inFlight, r.uncounted, r.recount = 0, r.last, nil
+			r.startQueued()
+		})
+	}
+}
+
+func (r *relay) end(s *step) {
+	if s.first > r.uncounted {
+		r.inFlight -= s.size
+	}
 }
 
 func (r *relay) stepSize(c *chain) int {
@@ -150,6 +172,9 @@ func (r *relay) stepSize(c *chain) int {
 // start looks at ctx first, since the run of a chain that was given up is no longer the sink's.
 func (r *relay) start(c *chain) {
 	if err := cmp.Or(c.ctx.Err(), connected(r.conn)); err != nil {
+		if unsent, ok := errors.AsType[unsentError](err); ok && c.doubted {
+			err = unsent.error
+		}
 		c.done <- err
 		return
 	}
@@ -195,7 +220,8 @@ func (r *relay) acknowledged(reply *nats.Msg) {
 	}
 	if s.unanswered--; s.unanswered == 0 {
 		stored, err := r.conclude(s)
-		c.stored, r.inFlight = c.stored+stored, r.inFlight-s.size
+		c.stored, c.doubted = c.stored+stored, c.doubted || s.silent && stored < s.size
+		r.end(s)
 		r.advance(c, err)
 	}
 }

@@ -3,6 +3,7 @@ package sinks
 import (
 	"context"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -303,5 +304,31 @@ func TestNATSOnACallersConnection(t *testing.T) {
 	}
 	if err := r.sink.Close(); err != nil || conn.NumSubscriptions() != 0 || conn.IsClosed() {
 		t.Errorf("Close returned %v, and left the connection %v with %d subscriptions", err, conn.Status(), conn.NumSubscriptions())
+	}
+}
+
+func TestNATSTenantsThatGetNoAnswerHoldUpNoOther(t *testing.T) {
+	r := startNATS(t, func(c *jetstream.StreamConfig) { c.Subjects = []string{"out.earlier", "out.acme"} })
+	mustDeliver(t, r.sink, numbered("earlier", 12_000)...) // until steps are at their longest
+	conn := r.sink.js.Conn()
+	unanswered := must(conn.SubscribeSync("out.silent"))
+	ctx, giveUp := context.WithCancel(t.Context())
+	var stuck sync.WaitGroup
+	for range maxInFlight / maxLinked {
+		stuck.Go(func() {
+			if n, err := r.sink.SendBatch(ctx, numbered("silent", maxLinked)); n > 0 || err == nil {
+				t.Errorf("delivered %d without an answer: %v", n, err)
+			}
+		})
+	}
+	defer stuck.Wait()
+	defer giveUp()
+	for range maxInFlight {
+		must(unanswered.NextMsg(time.Minute))
+	}
+	patient, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	if n, err := r.sink.SendBatch(patient, numbered("acme", 100)); n != 100 {
+		t.Errorf("delivered %d of 100: %v", n, err)
 	}
 }
