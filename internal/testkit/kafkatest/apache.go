@@ -85,10 +85,12 @@ func (a Apache) start() (nodes []*node, err error) {
 			return nodes, err
 		}
 		n.classes, n.extra = a.Classes, map[string]string{}
-		for name := range a.Listeners {
-			n.extra[name] = freeAddress()
-		}
 		nodes = append(nodes, n)
+		for name := range a.Listeners {
+			if n.extra[name], err = freeAddress(); err != nil {
+				return nodes, err
+			}
+		}
 	}
 	clusterID := rand.Text()[:21] + "A" // 16 bytes in base64
 	var starts errgroup.Group

@@ -71,7 +71,7 @@ func StartFake(t testing.TB, opts ...kfake.Opt) *Cluster {
 // listenApart avoids the system's choice of ports. It gives those of a stopped fake to another test's, which would answer in its place.
 func listenApart(network, address string) (net.Listener, error) {
 	if strings.HasSuffix(address, ":0") {
-		address = freeAddress()
+		return listenReserved()
 	}
 	return net.Listen(network, address)
 }

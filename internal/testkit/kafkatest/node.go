@@ -3,13 +3,10 @@ package kafkatest
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -30,30 +27,16 @@ type node struct {
 
 func newNode(flags []string) (n *node, err error) {
 	n = &node{flags: flags}
+	for _, address := range []*string{&n.client, &n.replication, &n.controller} {
+		if *address, err = freeAddress(); err != nil {
+			return nil, err
+		}
+	}
 	if n.dir, err = os.MkdirTemp("", "weir-kafkatest-"); err != nil {
 		return nil, err
 	}
-	n.client, n.replication, n.controller = freeAddress(), freeAddress(), freeAddress()
 	n.watchdog, err = watchdog.Start(n.dir, syscall.SIGKILL)
 	return n, err
-}
-
-// givenAddresses are taken even while nothing listens on them.
-var givenAddresses sync.Map
-
-// freeAddress picks a loopback port below the range that the system gives to outgoing
-// connections, since one of those could take it while its broker starts or is down.
-func freeAddress() string {
-	for {
-		address := fmt.Sprint("127.0.0.1:", 10_000+rand.N(22_000))
-		if _, given := givenAddresses.LoadOrStore(address, true); given {
-			continue
-		}
-		if l, err := net.Listen("tcp", address); err == nil {
-			l.Close()
-			return address
-		}
-	}
 }
 
 func (n *node) path(name string) string { return filepath.Join(n.dir, name) }
