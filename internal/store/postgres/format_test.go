@@ -18,7 +18,7 @@ var pause = []policy.Rule{{Key: policy.Key{Kind: policy.Pause}}}
 
 // withFormat2 returns the same pool for a build in which every rule needs a made-up format.
 func withFormat2(s *Store) *Store {
-	newer := *s
+	newer := Store{pool: s.pool, db: s.db, ticks: s.ticks}
 	newer.formats = store.Formats{{Adds: "anything", NeededBy: func(policy.Rule) bool { return true }}}
 	return &newer
 }
