@@ -23,15 +23,18 @@ func Marshal(m *Message) []byte {
 }
 
 // Unmarshal reads what Marshal wrote. The message shares memory with data.
-func Unmarshal(data []byte) (*Message, error) {
+func Unmarshal(data []byte) (*Message, error) { return unmarshalLike(data, new(Message)) }
+
+// unmarshalLike shares the texts that the message has in common with its neighbour.
+func unmarshalLike(data []byte, like *Message) (*Message, error) {
 	if len(data) == 0 || data[0] < classFormat {
 		r := codec.Open(data, Format)
-		m := read(&r)
+		m := read(&r, like)
 		return m, r.Close()
 	}
 	r := codec.Open(data, classFormat)
-	class := r.Text()
-	m := read(&r)
+	class := r.TextLike(like.Class)
+	m := read(&r, like)
 	if m.Class = class; class == "" {
 		r.Fail()
 	}
@@ -57,12 +60,12 @@ func Pack(record []byte, m *Message) []byte {
 func Unpack(record []byte) ([]*Message, error) {
 	var messages []*Message
 	r := codec.Open(record, Format)
-	for r.More() {
-		m, err := Unmarshal(bytes.Clone(r.Bytes()))
+	for last := new(Message); r.More(); {
+		m, err := unmarshalLike(bytes.Clone(r.Bytes()), last)
 		if err != nil {
 			return nil, err
 		}
-		messages = append(messages, m)
+		messages, last = append(messages, m), m
 	}
 	return messages, r.Close()
 }
@@ -121,18 +124,22 @@ func write(w *codec.Writer, m *Message, body []byte) {
 	w.Bytes(body)
 }
 
-func read(r *codec.Reader) *Message {
-	m := &Message{Tenant: r.Text(), Origin: Origin{Partition: r.Text(), Offset: r.Int(), Time: r.Int()}}
+func read(r *codec.Reader, like *Message) *Message {
+	m := &Message{Tenant: r.TextLike(like.Tenant), Origin: Origin{Partition: r.TextLike(like.Origin.Partition), Offset: r.Int(), Time: r.Int()}}
 	m.Received = m.Origin.Time + r.Int()
 	m.Cost, m.OrderKey, m.Problem, m.ByReference = r.Int(), r.Uint(), r.Text(), r.Bool()
 	if m.ByReference {
 		return m
 	}
-	m.Subject, m.Topic, m.Key = r.Text(), r.Text(), r.Bytes()
+	m.Subject, m.Topic, m.Key = r.TextLike(like.Subject), r.TextLike(like.Topic), r.Bytes()
 	if n := r.Count(); n > 0 {
 		m.Headers = make([]delivery.Header, n)
 		for i := range m.Headers {
-			m.Headers[i] = delivery.Header{Name: r.Text(), Value: r.Bytes()}
+			usual := ""
+			if i < len(like.Headers) {
+				usual = like.Headers[i].Name
+			}
+			m.Headers[i] = delivery.Header{Name: r.TextLike(usual), Value: r.Bytes()}
 		}
 	}
 	m.Body = r.Bytes()

@@ -121,6 +121,14 @@ func (r *Reader) Count() int {
 
 func (r *Reader) Text() string { return string(r.take(r.Uint())) }
 
+// TextLike is Text, but takes no memory if the text is the usual one.
+func (r *Reader) TextLike(usual string) string {
+	if text := r.take(r.Uint()); string(text) != usual {
+		return string(text)
+	}
+	return usual
+}
+
 // Bytes returns a part of the data, not a copy.
 func (r *Reader) Bytes() []byte {
 	n := r.Uint()
