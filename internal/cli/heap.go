@@ -11,12 +11,18 @@ import (
 	"github.com/weir/weir/internal/wait"
 )
 
-// Go lets a heap double before it collects. A worker's is large only when it has very many lanes or a
-// large buffer, and those last. So it may double only up to modestHeap, but always grow by leastGrowth percent.
-const modestHeap, leastGrowth = 200 << 20, 25
+// Go lets a heap double before it collects. Messages turn a small heap over many times a second, so
+// that may grow by smallRoom. A large one has very many lanes or a large buffer, and those last, so it
+// may double only up to modestHeap.
+const (
+	smallRoom, modestHeap   = 64 << 20, 200 << 20
+	leastGrowth, mostGrowth = 25, 300 // percent
+)
 
 func heapGrowth(live uint64) (percent int) {
-	return min(max(int(100*modestHeap/max(live, 1<<20))-100, leastGrowth), 100)
+	size := int64(max(live, 1))
+	room := min(max(size, smallRoom), modestHeap-size)
+	return int(min(max(100*room/size, leastGrowth), mostGrowth))
 }
 
 // boundHeapGrowth leaves the collector alone if GOGC is set.
@@ -27,7 +33,7 @@ func boundHeapGrowth() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		live, set := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, heapGrowth(0)
+		live, set := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, 100
 		defer debug.SetGCPercent(set)
 		for wait.For(ctx, 200*time.Millisecond) {
 			metrics.Read(live)
