@@ -19,7 +19,7 @@ import (
 const (
 	// A step has up to maxLinked messages. One of more than shortStep waits while the sink has maxInFlight
 	// on their way, so that a quiet tenant's message never finds a long queue at the server.
-	maxLinked, shortStep, maxInFlight = 256, 4, 1024
+	maxLinked, shortStep, maxInFlight = 1000, 4, 1000
 	// While steps wait, that count starts afresh this often, since some subjects may get no answer at all.
 	countFor = 100 * time.Millisecond
 	// trustAfter is how many linked steps in a row must hold before any is silent.
@@ -245,7 +245,7 @@ func (r *relay) conclude(s *step) (stored int, err error) {
 			r.reach /= 2
 		}
 	case stored > r.reach:
-		r.reach = min(r.reach+4, maxLinked-1)
+		r.reach = min(r.reach+4+r.reach/16, maxLinked-1)
 		fallthrough
 	case stored > 1:
 		r.held++

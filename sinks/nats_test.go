@@ -197,7 +197,7 @@ func TestNATSLinksSurviveOtherPublishersAndRepeats(t *testing.T) {
 func (r natsRig) trusting() { mustDeliver(r.t, r.sink, numbered("earlier", 1000)...) }
 
 func TestNATSAsksForFewRepliesOnlyWhereARepeatIsDropped(t *testing.T) {
-	for window, most := range map[time.Duration]uint64{2 * time.Minute: 50, time.Second: 1000} {
+	for window, most := range map[time.Duration]uint64{2 * time.Minute: 40, time.Second: 1000} {
 		r := startNATS(t, func(c *jetstream.StreamConfig) { c.Duplicates = window })
 		r.trusting()
 		batch, before := numbered("acme", 1000), r.sink.js.Conn().Stats().InMsgs
@@ -309,7 +309,7 @@ func TestNATSOnACallersConnection(t *testing.T) {
 
 func TestNATSTenantsThatGetNoAnswerHoldUpNoOther(t *testing.T) {
 	r := startNATS(t, func(c *jetstream.StreamConfig) { c.Subjects = []string{"out.earlier", "out.acme"} })
-	mustDeliver(t, r.sink, numbered("earlier", 12_000)...) // until steps are at their longest
+	mustDeliver(t, r.sink, numbered("earlier", 20_000)...) // until steps are at their longest
 	conn := r.sink.js.Conn()
 	unanswered := must(conn.SubscribeSync("out.silent"))
 	ctx, giveUp := context.WithCancel(t.Context())
