@@ -2,33 +2,31 @@ package simulation
 
 import (
 	"context"
-	"errors"
-	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/weir/weir/consumer/internal/engine"
+	"github.com/weir/weir/internal/store"
 )
 
-func TestAWorkerThatCannotFinishJoiningLeavesNoSession(t *testing.T) {
-	t.Parallel()
-	var refused atomic.Bool
-	refused.Store(true)
-	story(t, "10/s", func(p *pool) {
-		p.startWorker()
-		time.Sleep(5500 * time.Millisecond)
-		view, err := p.store.View(t.Context())
-		p.must(err)
-		want(p, "sessions", len(view.Workers), 0)
+// lateJoin stands for a worker that is frozen while the store's answer is on its way.
+type lateJoin struct{ store.Worker }
 
-		refused.Store(false)
-		p.send("acme", 1)
-		time.Sleep(3 * time.Second)
-		p.wantDelivered("acme", 1, 1)
+func (s lateJoin) Join(ctx context.Context, pool store.Pool, info store.WorkerInfo) (store.WorkerID, store.View, error) {
+	defer time.Sleep(7 * time.Second)
+	return s.Worker.Join(ctx, pool, info)
+}
+
+func TestAWorkerThatHearsLateThatItHasJoinedKeepsTheRightTime(t *testing.T) {
+	t.Parallel()
+	story(t, "10/min fixed", func(p *pool) {
+		p.send("acme", 100)
+		p.work(1)
+		time.Sleep(time.Until(p.start.Add(59 * time.Second)))
+		p.wantDelivered("acme", 10, 10)
+		time.Sleep(2 * time.Second)
+		p.wantDelivered("acme", 20, 20)
 	}, func(s *setup) {
-		s.engine.Joined = func(context.Context) error {
-			if refused.Load() {
-				return errors.New("permission denied")
-			}
-			return nil
-		}
+		s.rewire = func(_ *worker, cfg *engine.Config) { cfg.Store = lateJoin{cfg.Store} }
 	})
 }

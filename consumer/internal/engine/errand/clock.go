@@ -23,6 +23,8 @@ type Clock struct {
 	offset   atomic.Int64
 	skew     time.Duration
 	slewedAt when.Instant
+	// late is how old the first reading may have been.
+	late time.Duration
 }
 
 // NewClock starts from the view that a worker joined with. machine reads the machine's time of day
@@ -41,6 +43,9 @@ func NewClock(id store.WorkerID, view store.View, machine func() (time.Time, tim
 	c.offset.Store(int64(c.slewedAt.Add(-awake)))
 	return c
 }
+
+// StartedLate says that the view may have been that old, as when the worker was frozen while it joined.
+func (c *Clock) StartedLate(by time.Duration) { c.late = by }
 
 func (c *Clock) poolSkew(view store.View) time.Duration {
 	for _, w := range view.Workers {
@@ -68,7 +73,7 @@ func (c *Clock) Observe(view store.View, sent, received when.Instant, mayStep bo
 	c.skew = min(max(sent.Sub(db), 0), received.Sub(db))
 	limit := received.Sub(c.slewedAt) / slewRatio
 	correction := min(max(-c.skew, -limit), limit)
-	if behind := db.Add(c.poolSkew(view)).Sub(received); mayStep && behind > 0 && behind < time.Second {
+	if behind := db.Add(c.poolSkew(view)).Sub(received); mayStep && behind > 0 && behind < time.Second+c.late {
 		correction = behind // the first reading came late
 	}
 	c.offset.Add(int64(correction))
