@@ -3,6 +3,7 @@ package simulation
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -383,5 +384,21 @@ func TestAnAccountsWaitOutlastsARestartOfEveryWorker(t *testing.T) {
 		want(p, "requests until the time is up", p.requestsDuring(55*time.Second), 0)
 		time.Sleep(20 * time.Second)
 		want(p, "deliveries", p.totals().Delivered, 21)
+	}, func(s *setup) { s.engine.BusyScope = delivery.ScopePool })
+}
+
+func TestAMessageThatIsAlwaysBusyKeepsNoOtherWorkerFromTheAccount(t *testing.T) {
+	t.Parallel()
+	story(t, "unlimited", func(p *pool) {
+		p.work(2)
+		poisoned := p.tenantOn(0)
+		p.setAnswer(failing(status(429, 0), func(m *sinks.Message) bool { return m.Tenant == poisoned }))
+		p.send(poisoned, 1)
+		time.Sleep(time.Minute)
+		owners := p.view().Shards
+		other := p.tenantOn(slices.IndexFunc(owners, func(row store.ShardRow) bool { return row.Owner != owners[0].Owner }))
+		p.send(other, 10)
+		time.Sleep(2 * time.Minute)
+		p.wantDelivered(other, 10, 10)
 	}, func(s *setup) { s.engine.BusyScope = delivery.ScopePool })
 }

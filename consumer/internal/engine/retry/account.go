@@ -13,6 +13,8 @@ const (
 	leastGrace = 250 * time.Millisecond
 	// newsTakes is how long it takes one worker to hear from another.
 	newsTakes = 500 * time.Millisecond
+	// yieldEvery is after how many waits in a row the other workers probe first.
+	yieldEvery = 8
 )
 
 // Account is the wait that all lanes of all workers share, when a busy answer is about all of them.
@@ -21,8 +23,8 @@ type Account struct {
 	standing
 	id   store.WorkerID
 	news store.Busy
-	// place is how many workers may probe before this one.
-	place int
+	// place is how many workers may probe before this one, and others how many there are beside it.
+	place, others int
 	// closedAfter is the last call that began before the wait did.
 	closedAfter int64
 	// probedAt is set while this worker's probe is in flight.
@@ -43,7 +45,8 @@ func (a *Account) closed() bool         { return !a.news.Until.IsZero() }
 func (a *Account) grace() time.Duration { return max(2*a.news.Took, leastGrace) }
 
 // NotBefore is when the worker's next call may begin. Whoever was refused last probes first. The
-// others follow one by one, in case it has nothing to send.
+// others follow one by one, in case it has nothing to send. Now and then it goes last, in case
+// it has only a message that is always refused.
 func (a *Account) NotBefore() when.Instant {
 	if a.pool != nil {
 		return max(a.notBefore(), a.pool.notBefore())
@@ -57,6 +60,8 @@ func (a *Account) notBefore() when.Instant {
 		return 0
 	case a.probedAt != 0:
 		return a.probedAt.Add(a.grace())
+	case a.news.By == a.id && a.others > 0 && a.news.Waits > 0 && a.news.Waits%yieldEvery == 0:
+		return when.Of(a.news.Until).Add(time.Duration(a.others+2) * (a.grace() + newsTakes))
 	case a.news.By == a.id:
 		return when.Of(a.news.Until)
 	}
@@ -82,12 +87,12 @@ func (a *Account) Watch(now when.Instant) (shortened, news bool) {
 func (a *Account) Hear(workers []store.WorkerRow) {
 	for i := range workers {
 		if workers[i].ID == a.id {
-			a.place = i
+			a.place, a.others = i, len(workers)-1
 		}
 		a.Inherit(store.Holds{Busy: workers[i].Status.Busy, ClassBusy: workers[i].Status.ClassBusy})
 	}
 	for _, class := range a.classes {
-		class.place = a.place
+		class.place, class.others = a.place, a.others
 	}
 }
 
