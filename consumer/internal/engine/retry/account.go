@@ -119,12 +119,16 @@ func (a *Account) Bequeath(now when.Instant) *store.Holds {
 	return &h
 }
 
-// hear lets the latest news hold, but one refusal does not shorten another's wait.
+// hear lets the latest news hold, but nobody shortens another's wait.
 func (a *Account) hear(heard store.Busy) {
 	if !heard.Until.IsZero() && a.closed() && heard.Until.After(a.news.Until) && heard.Until.After(a.news.At) {
 		a.news.Until, a.probedAt = heard.Until, 0
 	}
 	if !heard.At.After(a.news.At) {
+		return
+	}
+	if heard.Until.IsZero() && a.news.By == a.id && a.news.Until.After(heard.At) {
+		a.news.At = heard.At.Add(time.Microsecond) // it had not heard of this wait, and must
 		return
 	}
 	if !heard.Until.IsZero() {

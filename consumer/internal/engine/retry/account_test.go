@@ -63,3 +63,14 @@ func TestABadMessageHoldsTheAccountOnce(t *testing.T) {
 		t.Errorf("the ruling is %+v, and the account waits to %s", ruling, since(a.NotBefore()))
 	}
 }
+
+func TestAWorkerThatHadNotHeardOfAWaitDoesNotEndIt(t *testing.T) {
+	a, b := NewAccount(1), NewAccount(2)
+	newLane(b).call(0, 1, &Refusal{Kind: Busy, RetryAfter: time.Second, Account: b})
+	newLane(b).call(time.Second+10*ms, 1, nil)
+	newLane(a).call(time.Second, 1, &Refusal{Kind: Busy, RetryAfter: 10 * time.Second, Account: a})
+	confer(a, b)
+	if confer(a, b); since(a.NotBefore()) != 11*time.Second || since(b.NotBefore()) < 11*time.Second {
+		t.Errorf("they wait to %s and %s; want 11s and more", since(a.NotBefore()), since(b.NotBefore()))
+	}
+}
