@@ -142,7 +142,8 @@ func (l *lane) checkAwake() error {
 		awake = l.wakeAt() <= v.retryAt &&
 			(v.retryAt != when.Never || l.calls() > 0 || in.paging || count.Outbound().Count+count.Parked().Count > 0)
 	case none, unwanted, tooCostly, unread:
-		awake = in.reading && v.obstacle != none || l.wakeAt() <= l.s.now.Add(readRetry) || v.obstacle == unwanted && l.wakeAt() != when.Never
+		// A read ends in a review, and the next message may change while one is under way.
+		awake = in.reading || l.wakeAt() <= l.s.now.Add(readRetry) || v.obstacle == unwanted && l.wakeAt() != when.Never
 	}
 	if !awake {
 		return fmt.Errorf("it has work and is asleep: obstacle %d, timer in %s, lists %+v", v.obstacle, l.wakeAt().Sub(l.s.now), in)
