@@ -3,6 +3,7 @@ package simulation
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/weir/weir/internal/message/delivery"
@@ -66,13 +67,24 @@ func (s *storm) judgeAttempt(earlier []*request, next *request) {
 	if last.busy == nil || last.unanswered || next.worker != last.worker || next.attempt <= last.attempt || last.troubled() {
 		return
 	}
-	inherited := first.worker != last.worker && last.attempt > 2
+	inherited := last.attempt > 2 && (first.worker != last.worker || s.tookShard(last.worker, first.at, last.at))
 	passed := len(earlier) > 1 && (inherited || slices.ContainsFunc(s.sends, func(r request) bool {
 		return r.accepted && s.concerns(last, &r) && !r.answered.Before(first.at) && !r.answered.After(last.answered)
 	}))
 	if last.answer.Unsent || !passed {
 		s.t.Errorf("message %d used an attempt on a busy answer at %s, which was not its own fault%s", last.id, last.at.Sub(s.start), s.tell(last.id))
 	}
+}
+
+// tookShard reports whether the worker became an owner in that time, which it can do again of a shard that it had.
+func (s *storm) tookShard(w *worker, from, to time.Time) bool {
+	return slices.ContainsFunc(s.history, func(line string) bool {
+		if !strings.Contains(line, `msg="took a shard" w=`+w.name+" ") {
+			return false
+		}
+		since, err := time.ParseDuration(strings.Fields(line)[0] + "s")
+		return err == nil && s.start.Add(since).After(from) && s.start.Add(since).Before(to.Add(time.Millisecond))
+	})
 }
 
 // judgeStatedWait takes a message's first request, whose refusal cannot be put down to the message alone.

@@ -126,7 +126,7 @@ func TestTenantsThatWaitForTheirOwnConcurrencyAreNotLag(t *testing.T) {
 			}
 			time.Sleep(40 * time.Millisecond)
 		}
-		time.Sleep(2 * time.Second)
+		time.Sleep(3 * time.Second) // a full buffer is deferred within 2 s, and the flood can fill it twice
 		from := time.Now()
 		time.Sleep(8 * time.Second)
 		wantAtMost(p, "the quiet tenant's longest wait", p.longestWait(checker.Scope{Tenants: []string{"quiet"}, From: from, To: from.Add(5 * time.Second)}), 50*time.Millisecond)

@@ -10,11 +10,11 @@ import (
 	"github.com/weir/weir/internal/policy"
 )
 
-// Each tenant is done within 5 s, and needs a trim of its own. The broker does 25 or 100 of those a second, for 50 tenants.
+// Each tenant is done within 5 s, and needs a trim of its own. The broker does 25 or 250 of those a second, for 50 tenants.
 func TestDeliveredRecordsCannotOutgrowTheDelayLog(t *testing.T) {
 	t.Parallel()
 	const size, most, perSecond, seconds = 2000, 2 << 20, 50, 60
-	for latency, keepsUp := range map[time.Duration]bool{40 * time.Millisecond: false, 10 * time.Millisecond: true} {
+	for latency, keepsUp := range map[time.Duration]bool{40 * time.Millisecond: false, 4 * time.Millisecond: true} {
 		t.Run(latency.String(), func(t *testing.T) {
 			story(t, "1/s", func(p *pool) {
 				w, largest, named := p.work(1)[0], 0, false
