@@ -120,13 +120,13 @@ func TestTenantsThatWaitForTheirOwnConcurrencyAreNotLag(t *testing.T) {
 		p.answerIn(30 * time.Millisecond)
 		p.work(1)
 		defer p.trickle(100*time.Millisecond, "quiet")()
-		for range 25 {
+		for range 75 { // which takes 22 s to send
 			for _, tenant := range names("strict", 20) {
 				p.sendSized(tenant, 10, 3000)
 			}
 			time.Sleep(40 * time.Millisecond)
 		}
-		time.Sleep(3 * time.Second) // a full buffer is deferred within 2 s, and the flood can fill it twice
+		time.Sleep(7 * time.Second) // a full buffer is deferred within 2 s, and the flood can fill it a few times
 		from := time.Now()
 		time.Sleep(8 * time.Second)
 		wantAtMost(p, "the quiet tenant's longest wait", p.longestWait(checker.Scope{Tenants: []string{"quiet"}, From: from, To: from.Add(5 * time.Second)}), 50*time.Millisecond)
