@@ -75,7 +75,8 @@ func waitOutQuota(t *testing.T, c *cluster, quota string, bytesPerSecond float64
 }
 
 func idleWorkersAreQuiet(t *testing.T, c *cluster) {
-	const workers, connectionsEach, window = 3, 6, 5 * time.Second
+	// The window is no multiple of the 2, 3 and 5 s after which requests repeat, or it could count a round at each end.
+	const workers, connectionsEach, window = 3, 6, 8500 * time.Millisecond
 	source := kafkatest.Name("wide")
 	_, err := c.Admin().CreateTopic(t.Context(), 100, 1, nil, source) // the source's followers would only cost time
 	rig.Must(t, err)

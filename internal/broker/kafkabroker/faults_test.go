@@ -159,6 +159,24 @@ func TestFetchesShrinkToFitAQuota(t *testing.T) {
 	}
 }
 
+func TestAnIdleSourceGoesStraightToLongPolls(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, kafkatest.StartFake(t), 2)
+	b := r.open()
+	var first atomic.Int32 // the first wait that a partition which joins would not sit out
+	r.Fake().ControlKey(kmsg.Fetch.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		if millis := req.(*kmsg.FetchRequest).MaxWaitMillis; millis > kafkawire.Millis(patientFor) {
+			first.CompareAndSwap(0, millis)
+		}
+		return nil, nil, false
+	})
+	brokertest.Read(t, b)
+	brokertest.Eventually(t, "polls grow longer", func() bool { return first.Load() > 0 })
+	if got := first.Load(); got != kafkawire.Millis(longPoll) {
+		t.Fatalf("a poll waits %d ms; want %v", got, longPoll)
+	}
+}
+
 func TestInterleavedTenantsShareFetches(t *testing.T) {
 	t.Parallel()
 	const tenants, rounds = 1000, 4

@@ -156,7 +156,10 @@ func (f *fetcher) plan(ctx context.Context) time.Duration {
 }
 
 func (f *fetcher) startPoll(ctx context.Context, address string, feeds []*feed, now time.Time) {
-	p := &poll{address: address, rack: f.rack, restraint: f.restraints[address], began: now, wait: min(longPoll, max(shortPoll, now.Sub(f.joinedAt)))}
+	p := &poll{address: address, rack: f.rack, restraint: f.restraints[address], began: now, wait: longPoll}
+	if since := now.Sub(f.joinedAt); since < patientFor {
+		p.wait = max(shortPoll, since) // partitions join in a rush
+	}
 	// A broker serves partitions in order until the response is full, so they take turns at the front.
 	slices.SortFunc(feeds, func(a, b *feed) int { return a.served.Compare(b.served) })
 	for _, fd := range feeds {
