@@ -3,7 +3,6 @@ package simulation
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/weir/weir/internal/message/delivery"
@@ -41,7 +40,7 @@ func (s *storm) final(r *request) bool {
 	case r.unanswered:
 		return true
 	case r.busy != nil:
-		return !r.answer.Unsent && s.published[r.id].poison != 0
+		return !r.answer.Unsent && (s.published[r.id].poison != 0 || s.alwaysPanics(r.id))
 	}
 	return !r.accepted && !r.skipped
 }
@@ -67,7 +66,7 @@ func (s *storm) judgeAttempt(earlier []*request, next *request) {
 	if last.busy == nil || last.unanswered || next.worker != last.worker || next.attempt <= last.attempt || last.troubled() {
 		return
 	}
-	inherited := last.attempt > 2 && (first.worker != last.worker || s.tookShard(last.worker, first.at, last.at))
+	inherited := last.attempt > 2 && (first.worker != last.worker || last.worker.tookShard(first.at, last.at))
 	passed := len(earlier) > 1 && (inherited || slices.ContainsFunc(s.sends, func(r request) bool {
 		return r.accepted && s.concerns(last, &r) && !r.answered.Before(first.at) && !r.answered.After(last.answered)
 	}))
@@ -77,14 +76,10 @@ func (s *storm) judgeAttempt(earlier []*request, next *request) {
 }
 
 // tookShard reports whether the worker became an owner in that time, which it can do again of a shard that it had.
-func (s *storm) tookShard(w *worker, from, to time.Time) bool {
-	return slices.ContainsFunc(s.history, func(line string) bool {
-		if !strings.Contains(line, `msg="took a shard" w=`+w.name+" ") {
-			return false
-		}
-		since, err := time.ParseDuration(strings.Fields(line)[0] + "s")
-		return err == nil && s.start.Add(since).After(from) && s.start.Add(since).Before(to.Add(time.Millisecond))
-	})
+func (w *worker) tookShard(from, to time.Time) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.ContainsFunc(w.loaded, func(at time.Time) bool { return at.After(from) && !at.After(to) })
 }
 
 // judgeStatedWait takes a message's first request, whose refusal cannot be put down to the message alone.

@@ -145,7 +145,7 @@ func (s *storm) moodyAnswer(quick bool) func(m *sinks.Message) (time.Duration, e
 			}
 		}
 		switch n := s.random.IntN(odds); {
-		case s.panics && (n == 12 || idOf(m.Body)%500 == 7): // by chance, or at a message that always does it
+		case s.panics && n == 12 || s.alwaysPanics(idOf(m.Body)):
 			return latency, errPanic
 		case n < 4:
 			return latency, errFailed
@@ -164,6 +164,8 @@ func (s *storm) moodyAnswer(quick bool) func(m *sinks.Message) (time.Duration, e
 	}
 }
 
+func (s *storm) alwaysPanics(id int) bool { return s.panics && id%500 == 7 }
+
 func (s *storm) planOf(tenant string) *tenantPlan {
 	return s.tenants[slices.IndexFunc(s.tenants, func(t *tenantPlan) bool { return t.name == tenant })]
 }
@@ -180,7 +182,7 @@ func (s *storm) cure() {
 	}
 	held := map[*lanePlan]bool{}
 	for id, m := range s.published {
-		if m.poison == 0 && !ended[id] && !dead[id] && (!s.panics || id%500 != 7) {
+		if m.poison == 0 && !ended[id] && !dead[id] && !s.alwaysPanics(id) {
 			held[s.laneOf(m.tenant, m.class)] = true
 		}
 	}

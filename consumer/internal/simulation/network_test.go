@@ -112,6 +112,9 @@ func (p *pool) countMoved(runs []store.Run) {
 }
 
 func (s faultyStore) LoadShard(ctx context.Context, shard int, now time.Time) (store.StoredShard, error) {
+	s.w.mu.Lock()
+	s.w.loaded = append(s.w.loaded, time.Now())
+	s.w.mu.Unlock()
 	return call(ctx, s.w, "LoadShard", func(ctx context.Context) (store.StoredShard, error) {
 		stored, err := s.Worker.LoadShard(ctx, shard, now)
 		s.w.pool.count("loaded", len(stored.Tenants))

@@ -48,6 +48,8 @@ type worker struct {
 	troubles []span
 	// lent has the IDs of the messages that it has listed as loans.
 	lent map[string]bool
+	// loaded has the times at which it asked for a shard's rows, as a new owner does.
+	loaded []time.Time
 	// following counts the readers of each shard's inbox.
 	following map[int]int
 }
@@ -150,8 +152,12 @@ func call[T any](ctx context.Context, w *worker, name string, do func(ctx contex
 	}
 	switch {
 	case fault < 0.05 || errors.Is(broken, errHang):
-		<-ctx.Done()
-		return none, ctx.Err()
+		select {
+		case <-ctx.Done():
+			return none, ctx.Err()
+		case <-w.dead.Done():
+			return none, errDead
+		}
 	case fault < 0.35 || broken != nil:
 		return none, errLost
 	case fault < 0.65:
