@@ -25,15 +25,27 @@ type Outcome struct {
 
 // Send calls the sink once. The batch is one message, unless the sink takes batches.
 func (sh *Shard) Send(batch []delivery.Message, then func(*Outcome)) {
-	sh.r.running.Add(1)
-	go sh.r.send(sh.sendCtx, batch, then)
+	r, ctx := sh.r, sh.sendCtx
+	call := func() {
+		out := new(Outcome)
+		defer r.post(func() { then(out) })
+		r.callSink(ctx, batch, out)
+	}
+	select {
+	case r.calls <- call:
+	default:
+		r.running.Add(1)
+		go r.keepCalling(call)
+	}
 }
 
-func (r *Runner) send(ctx context.Context, batch []delivery.Message, then func(*Outcome)) {
+// keepCalling stays for further calls, which then need not grow a new stack.
+func (r *Runner) keepCalling(first func()) {
 	defer r.running.Done()
-	out := new(Outcome)
-	defer r.post(func() { then(out) })
-	r.callSink(ctx, batch, out)
+	first()
+	for next := range r.calls {
+		next()
+	}
 }
 
 // callSink sets the outcome, however the sink returns: it is the user's code, and may panic or

@@ -58,6 +58,8 @@ type Runner struct {
 	running   sync.WaitGroup
 	gate      gate
 	lead      lead
+	// calls hands a call of the sink to a goroutine that has ended its last.
+	calls chan func()
 	// listing is full while a shard lists its dormant tenants.
 	listing chan struct{}
 }
@@ -66,6 +68,7 @@ type Runner struct {
 func New(ctx context.Context, cfg Config) *Runner {
 	r := &Runner{cfg: cfg, events: make(chan func(), queuedEvents), gate: gate{clock: cfg.Clock}, listing: make(chan struct{}, 1)}
 	r.ctx, r.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	r.calls = make(chan func())
 	r.batchSink, _ = cfg.Sink.(delivery.BatchSink)
 	return r
 }
@@ -76,6 +79,7 @@ func (r *Runner) Events() <-chan func() { return r.events }
 // Close ends all errands, and waits for them.
 func (r *Runner) Close() {
 	r.cancel()
+	close(r.calls)
 	r.running.Wait()
 }
 
