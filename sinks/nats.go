@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/weir/weir/internal/message/delivery"
 	"github.com/weir/weir/internal/message/subject"
 )
 
@@ -35,6 +36,8 @@ type natsSink struct {
 	openBatches atomic.Int32
 	relay       relay
 }
+
+var _ delivery.MixedSink = (*natsSink)(nil)
 
 // NewNATS returns a sink that publishes to subject, in which {tenant} is filled in. A message is
 // delivered when a stream acknowledges it.
@@ -68,19 +71,51 @@ func (n *natsSink) SendBatch(ctx context.Context, batch []Message) (int, error) 
 	if len(batch) == 0 {
 		return 0, nil
 	}
-	to := n.subject.fill(subject.Token(batch[0].Tenant))
-	if len(to) > maxSubjectBytes {
-		return noteUnsent(ctx, 0, rejected(unsentError{fmt.Errorf("the tenant's name makes the subject longer than %d bytes", maxSubjectBytes)}))
+	to, err := n.subjectOf(batch[0].Tenant)
+	if err != nil {
+		return noteUnsent(ctx, 0, err)
 	}
 	reconnects := n.js.Conn().Stats().Reconnects
 	sent := 0
 	for sent < len(batch) {
 		count, err := n.sendRun(ctx, to, leadingRun(batch[sent:], atomicMaxBytes))
 		if sent += count; err != nil {
-			return noteUnsent(ctx, sent, n.outcome(fmt.Errorf("publish to %s: %w", to, err), reconnects))
+			return noteUnsent(ctx, sent, n.outcome(err, to, reconnects))
 		}
 	}
 	return sent, nil
+}
+
+// SendMixed implements delivery.MixedSink.
+func (n *natsSink) SendMixed(ctx context.Context, messages []Message, ended func(int, error)) {
+	fail := func(i int, err error) {
+		_, err = noteUnsent(ctx, 0, err)
+		ended(i, err)
+	}
+	chains := make([]chain, 0, len(messages))
+	for i := range messages {
+		if to, err := n.subjectOf(messages[i].Tenant); err != nil {
+			fail(i, err)
+		} else {
+			chains = append(chains, chain{to: to, run: messages[i : i+1], place: i})
+		}
+	}
+	reconnects := n.js.Conn().Stats().Reconnects
+	n.relay.publish(ctx, chains, func(c *chain) {
+		if c.err != nil {
+			fail(c.place, n.outcome(c.err, c.to, reconnects))
+		} else {
+			ended(c.place, nil)
+		}
+	})
+}
+
+func (n *natsSink) subjectOf(tenant string) (string, error) {
+	to := n.subject.fill(subject.Token(tenant))
+	if len(to) > maxSubjectBytes {
+		return "", rejected(unsentError{fmt.Errorf("the tenant's name makes the subject longer than %d bytes", maxSubjectBytes)})
+	}
+	return to, nil
 }
 
 // sendRun publishes a start of run, and returns its length.
@@ -99,22 +134,15 @@ func (n *natsSink) sendRun(ctx context.Context, to string, run []Message) (int, 
 			return len(run), nil
 		}
 	}
-	stored, err := n.relay.publish(&chain{ctx: ctx, to: to, run: run, header: fullNATSHeader, can: can})
-	// A refused message is not stored. It sheds Weir's headers for as long as its size is the cause.
-	for _, header := range []func(*Message) nats.Header{ownNATSHeader, plainNATSHeader} {
-		if isTooLargeForNATS(err) {
-			var more int
-			more, err = n.relay.publish(&chain{ctx: ctx, to: to, run: run[stored : stored+1], header: header})
-			stored += more
-		}
-	}
-	return stored, err
+	only := []chain{{to: to, run: run, can: can}}
+	n.relay.publish(ctx, only, func(*chain) {})
+	return only[0].stored, only[0].err
 }
 
 // outcome sorts a failed publish. reconnects is the connection's count from before it.
-func (n *natsSink) outcome(err error, reconnects uint64) error {
+func (n *natsSink) outcome(err error, to string, reconnects uint64) error {
 	conn := n.js.Conn()
-	switch {
+	switch err = fmt.Errorf("publish to %s: %w", to, err); {
 	case isTooLargeForNATS(err):
 		return rejected(err)
 	case errors.Is(err, jetstream.ErrNoStreamResponse), errors.Is(err, nats.ErrNoResponders):

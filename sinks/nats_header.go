@@ -13,6 +13,9 @@ import (
 // encodedPrefix goes before a header that NATS would refuse or alter. Its name and value are percent-encoded.
 const encodedPrefix = "Weir-Encoded-"
 
+// natsHeaders are tried in turn, for as long as a message is refused for its size.
+var natsHeaders = [...]func(*Message) nats.Header{fullNATSHeader, ownNATSHeader, plainNATSHeader}
+
 // fullNATSHeader returns m's headers and Weir's own.
 func fullNATSHeader(m *Message) nats.Header {
 	header := ownNATSHeader(m)

@@ -59,19 +59,22 @@ type relay struct {
 	held int
 }
 
-// chain is a run on its way. Its fields belong to the relay's lock until done has a value.
+// chain is a run on its way. Its fields belong to the relay's lock until it has ended.
 type chain struct {
-	ctx    context.Context
-	to     string
-	run    []Message
-	header func(*Message) nats.Header
+	ctx context.Context
+	to  string
+	run []Message
 	// can is what the stream is known to support.
-	can    streamAbilities
+	can streamAbilities
+	// place is the caller's number for it, and shed the place of its headers in natsHeaders.
+	place, shed int
+	// stored counts its messages, and err says why the next is not among them.
 	stored int
+	err    error
 	// doubted says that more may be stored, by a silent step.
-	doubted bool
-	done    chan error
-	step    step
+	doubted, ended bool
+	done           chan<- *chain
+	step           step
 }
 
 // step is a chain's publishes in flight.
@@ -88,28 +91,51 @@ type step struct {
 	ends [2]uint64
 }
 
-// publish returns how many messages were stored, and why not the next.
-func (r *relay) publish(c *chain) (int, error) {
-	c.done = make(chan error, 1)
+// publish sends the chains side by side, and calls ended for each as it ends.
+func (r *relay) publish(ctx context.Context, chains []chain, ended func(*chain)) {
+	done := make(chan *chain, len(chains))
 	r.mu.Lock()
-	r.advance(c, r.subscribe())
-	r.mu.Unlock()
-	select {
-	case err := <-c.done:
-		return c.stored, err
-	case <-c.ctx.Done():
+	for i := range chains {
+		chains[i].ctx, chains[i].done = ctx, done
+		r.advance(&chains[i], r.subscribe())
 	}
+	r.mu.Unlock()
+	for left, cut := len(chains), ctx.Done(); left > 0; {
+		select {
+		case c := <-done:
+			left--
+			ended(c)
+		case <-cut:
+			cut = nil
+			r.giveUp(chains, ctx.Err())
+		}
+	}
+}
+
+func (r *relay) giveUp(chains []chain, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(c.done) > 0 {
-		return c.stored, <-c.done
+	for i := range chains {
+		if c := &chains[i]; !c.ended {
+			for token := range uint64(c.step.tokens) {
+				delete(r.waiting, c.step.first+token)
+			}
+			r.end(&c.step)
+			r.finish(c, err)
+		}
 	}
-	for i := range uint64(c.step.tokens) {
-		delete(r.waiting, c.step.first+i)
-	}
-	r.end(&c.step)
 	r.startQueued()
-	return c.stored, c.ctx.Err()
+}
+
+// finish ends the chain, unless its next message may fit with fewer headers. A refused message is not stored.
+func (r *relay) finish(c *chain, err error) {
+	if isTooLargeForNATS(err) && c.shed+1 < len(natsHeaders) {
+		c.run, c.can, c.shed, c.step = c.run[:c.stored+1], streamAbilities{}, c.shed+1, step{}
+		r.start(c)
+		return
+	}
+	c.err, c.ended = err, true
+	c.done <- c
 }
 
 func (r *relay) subscribe() (err error) {
@@ -133,7 +159,7 @@ func (r *relay) unsubscribe() error {
 func (r *relay) advance(c *chain, err error) {
 	switch c.step = (step{}); {
 	case err != nil || c.stored == len(c.run):
-		c.done <- err
+		r.finish(c, err)
 	case r.stepSize(c) > shortStep:
 		r.queued.Push(c)
 	default:
@@ -144,7 +170,9 @@ func (r *relay) advance(c *chain, err error) {
 
 func (r *relay) startQueued() {
 	for r.queued.Len() > 0 && r.inFlight < maxInFlight {
-		r.start(r.queued.Pop())
+		if c := r.queued.Pop(); !c.ended { // or its run is no longer the sink's
+			r.start(c)
+		}
 	}
 	if r.queued.Len() > 0 && r.recount == nil {
 		r.recount = time.AfterFunc(countFor, func() {
@@ -169,19 +197,18 @@ func (r *relay) stepSize(c *chain) int {
 	return min(1+r.reach, len(c.run)-c.stored)
 }
 
-// start looks at ctx first, since the run of a chain that was given up is no longer the sink's.
 func (r *relay) start(c *chain) {
 	if err := cmp.Or(c.ctx.Err(), connected(r.conn)); err != nil {
 		if unsent, ok := errors.AsType[unsentError](err); ok && c.doubted {
 			err = unsent.error
 		}
-		c.done <- err
+		r.finish(c, err)
 		return
 	}
 	messages, s := c.run[c.stored:][:r.stepSize(c)], &c.step
 	s.first, s.silent = r.last+1, len(messages) > 2 && c.can.dedupe && r.held >= trustAfter
 	for i := range messages {
-		msg := &nats.Msg{Subject: c.to, Header: c.header(&messages[i]), Data: messages[i].Body}
+		msg := &nats.Msg{Subject: c.to, Header: natsHeaders[c.shed](&messages[i]), Data: messages[i].Body}
 		if i > 0 {
 			msg.Header[jetstream.ExpectedLastMsgIDHeader] = []string{messages[i-1].ID}
 		}
@@ -198,7 +225,7 @@ func (r *relay) start(c *chain) {
 		}
 	}
 	if s.good, s.unanswered, r.inFlight = s.tokens, s.tokens, r.inFlight+s.size; s.tokens == 0 {
-		c.done <- s.err
+		r.finish(c, s.err)
 	}
 }
 

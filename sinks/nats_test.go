@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/weir/weir/internal/message/delivery"
 	"github.com/weir/weir/internal/message/subject"
 	"github.com/weir/weir/internal/testkit/natstest"
 )
@@ -330,5 +331,55 @@ func TestNATSTenantsThatGetNoAnswerHoldUpNoOther(t *testing.T) {
 	defer cancel()
 	if n, err := r.sink.SendBatch(patient, numbered("acme", 100)); n != 100 {
 		t.Errorf("delivered %d of 100: %v", n, err)
+	}
+}
+
+func TestNATSMixedMessagesEndApart(t *testing.T) {
+	const limit = 4096
+	r := startNATS(t, func(c *jetstream.StreamConfig) {
+		c.Subjects, c.MaxMsgSize = []string{"out.acme", "out.fits", "out.large"}, limit
+	})
+	must(r.sink.js.Conn().SubscribeSync("out.silent"))
+	cases := []struct {
+		tenant, outcome string
+		size            int
+		unsent          bool
+	}{
+		{tenant: "silent", outcome: "attempt"},
+		{tenant: strings.Repeat(".", 2000), outcome: "rejected", unsent: true},
+		{tenant: "streamless", outcome: "busy"},
+		{tenant: "large", size: limit + 1, outcome: "rejected"},
+		{tenant: "fits", size: limit - 64, outcome: "delivered"},
+		{tenant: "acme", outcome: "delivered"},
+	}
+	var messages []Message
+	for _, c := range cases {
+		m := numbered(c.tenant, 1)[0]
+		m.Body = make([]byte, c.size)
+		messages = append(messages, m)
+	}
+	patient, giveUp := context.WithTimeout(t.Context(), time.Minute)
+	defer giveUp()
+	call, ended := &delivery.Call{Context: patient}, map[int]int{}
+	r.sink.SendMixed(call, messages, func(i int, err error) {
+		wantOutcome(t, err, cases[i].outcome)
+		if call.Answer.Unsent != cases[i].unsent {
+			t.Errorf("%.20s is unsent: %t", cases[i].tenant, call.Answer.Unsent)
+		}
+		call.Answer = delivery.Answer{}
+		if ended[i]++; len(ended) == len(cases)-1 {
+			if patient.Err() != nil {
+				t.Error("the others waited for the one that gets no answer")
+			}
+			giveUp()
+		}
+	})
+	for i, c := range cases {
+		if ended[i] != 1 {
+			t.Errorf("%.20s ended %d times", c.tenant, ended[i])
+		}
+	}
+	if stored := r.stored(); len(stored) != 2 || stored[0].Subject != "out.acme" || len(stored[1].Data) != limit-64 {
+		t.Errorf("%d messages are stored, want that of acme and the one that fits", len(stored))
 	}
 }

@@ -138,6 +138,9 @@ func (s *session) step() when.Instant {
 	s.admit()
 	s.reviewTouched()
 	s.dispatch()
+	for _, sh := range s.shards {
+		sh.io.Flush()
+	}
 	s.watchAccount()
 	s.startReads()
 	s.startPaging()

@@ -32,8 +32,8 @@ import (
 type setup struct {
 	broker membroker.Config
 	engine engine.Config
-	// batches gives the workers a sink that takes batches.
-	batches bool
+	// batches gives the workers a sink that takes batches, and mixes has it take many lanes in one call too.
+	batches, mixes bool
 	// keepsReceipts has them store receipts, in pool.receipts.
 	keepsReceipts bool
 	// classifies has the workers that start from now on read each message's class.
@@ -255,7 +255,12 @@ func (p *pool) startWorker() *worker {
 	w.health = health.New(cfg.Log)
 	cfg.Health, cfg.Observer = w.health, w
 	cfg.Store, cfg.Broker = faultyStore{p.store, w}, faultyBroker{p.cluster.Open(), w}
-	if cfg.Sink = (sink{w}); p.batches {
+	switch {
+	case !p.batches:
+		cfg.Sink = sink{w}
+	case p.mixes:
+		cfg.Sink = mixedSink{batchSink{sink{w}}}
+	default:
 		cfg.Sink = batchSink{sink{w}}
 	}
 	if p.keepsReceipts {

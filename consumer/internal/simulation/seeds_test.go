@@ -77,6 +77,7 @@ var situations = map[string]func(s *storm) bool{
 	"a message passed by reference":                     func(s *storm) bool { return s.calls["Blob"] > 0 },
 	"a high rate: 1,000 requests in a second":           func(s *storm) bool { return s.busiestSecond() >= 1000 },
 	"rapid edits: 40 reads of changed rules":            func(s *storm) bool { return s.calls["changed rules"] >= 40 },
+	"several lanes in one call":                         func(s *storm) bool { return s.calls["shared calls"] > 0 },
 	"a panic of the sink":                               func(s *storm) bool { return s.logged("the sink panicked") },
 	"a worker that was fenced":                          func(s *storm) bool { return s.logged("the leases were taken over") },
 	"a dead letter of a message that is always busy":    func(s *storm) bool { return s.buried(func(r *request) bool { return r.busy != nil }) },

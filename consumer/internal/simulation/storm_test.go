@@ -78,7 +78,7 @@ func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choic
 
 func randomSetup(r *rand.Rand, seed uint64) setup {
 	s := defaults()
-	s.seed, s.batches = seed, r.IntN(4) == 0
+	s.seed, s.batches, s.mixes = seed, r.IntN(4) == 0 || seed%16 == 3, !traitsOf(seed).panics
 	s.broker.Shards, s.broker.MaxRecord = pick(r, 1, 2, 5), pick(r, 2000, 1<<20)
 	if r.IntN(2) == 0 {
 		likeKafka(&s)

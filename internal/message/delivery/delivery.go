@@ -67,6 +67,16 @@ type BatchSink interface {
 	SendBatch(ctx context.Context, batch []Message) (int, error)
 }
 
+// MixedSink is a BatchSink that also takes one message each of many lanes at once. With many tenants most
+// batches are of one message, and a call for each would cost more than the sending.
+type MixedSink interface {
+	BatchSink
+	// SendMixed sends the messages side by side. As soon as one has ended, it calls ended with its
+	// index and the error that Send would return. Answer.Unsent is then about that message.
+	// It returns when it has done so for all, one at a time.
+	SendMixed(ctx context.Context, messages []Message, ended func(i int, err error))
+}
+
 // BusyError says that the sink cannot take the tenant's messages now, through no fault of this one.
 type BusyError struct {
 	Err error

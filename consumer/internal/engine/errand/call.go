@@ -23,14 +23,21 @@ type Outcome struct {
 	Answer    delivery.Answer
 }
 
-// Send calls the sink once. The batch is one message, unless the sink takes batches.
+// Send calls the sink once. The batch is one message, unless the sink takes batches. Flush must follow.
 func (sh *Shard) Send(batch []delivery.Message, then func(*Outcome)) {
 	r, ctx := sh.r, sh.sendCtx
-	call := func() {
+	if r.mixedSink != nil && len(batch) == 1 {
+		sh.mix(single{&batch[0], then})
+		return
+	}
+	r.start(func() {
 		out := new(Outcome)
 		defer r.post(func() { then(out) })
 		r.callSink(ctx, batch, out)
-	}
+	})
+}
+
+func (r *Runner) start(call func()) {
 	select {
 	case r.calls <- call:
 	default:

@@ -50,8 +50,9 @@ type Config struct {
 // Runner runs one session's errands. Its methods are for the loop alone.
 type Runner struct {
 	cfg Config
-	// batchSink is the sink, if it takes batches.
+	// Each of these is the sink, if it is of that kind.
 	batchSink delivery.BatchSink
+	mixedSink delivery.MixedSink
 	ctx       context.Context
 	cancel    context.CancelFunc
 	events    chan func()
@@ -70,6 +71,7 @@ func New(ctx context.Context, cfg Config) *Runner {
 	r.ctx, r.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	r.calls = make(chan func())
 	r.batchSink, _ = cfg.Sink.(delivery.BatchSink)
+	r.mixedSink, _ = cfg.Sink.(delivery.MixedSink)
 	return r
 }
 

@@ -16,6 +16,8 @@ type Shard struct {
 	// ctx ends when draining starts; sendCtx, when sends and appends are to be cut short.
 	ctx, sendCtx    context.Context
 	stop, stopSends context.CancelFunc
+	// singles wait for Flush.
+	singles []single
 }
 
 // Shard begins a shard's errands.
