@@ -148,11 +148,9 @@ type WorkerStatus struct {
 	// Evicted is the last session that this worker found expired, and asked to have ended.
 	Evicted Evicted `json:"evicted,omitzero"`
 	// Lag is measured by the lead alone.
-	Lag  *Lag `json:"lag,omitempty"`
-	Busy Busy `json:"busy,omitzero"`
-	// ClassBusy is like Busy, for the waits that hold one class of all tenants.
-	ClassBusy map[string]Busy `json:"class_busy,omitempty"`
-	Loans     []Loan          `json:"loans,omitempty"`
+	Lag *Lag `json:"lag,omitempty"`
+	Holds
+	Loans []Loan `json:"loans,omitempty"`
 }
 
 // Loan is a call that was in flight when the worker released its shard. The shard's owner awaits its end.

@@ -12,7 +12,7 @@ func (s *session) status() store.WorkerStatus {
 	return store.WorkerStatus{
 		Leaving: s.leaving(), Clock: s.now.Time(), Skew: s.clock.Skew(), Problems: s.cfg.Health.Problems(),
 		Slots: s.cfg.Slots, SlotsUsed: s.slots.Used(), Buffer: s.cfg.Buffer, BufferUsed: s.buffer.Used(), Lag: s.io.Lag(),
-		RulesVersion: s.rules.version, Busy: s.sink.account.News(), ClassBusy: s.sink.account.ClassNews(s.now), Loans: s.loans(),
+		RulesVersion: s.rules.version, Holds: s.sink.account.News(s.now), Loans: s.loans(),
 		CapCalls: s.caps.calls(), Evicted: s.keeper.Evicted(),
 	}
 }

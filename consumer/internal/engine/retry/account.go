@@ -69,7 +69,9 @@ func (a *Account) notBefore() when.Instant {
 }
 
 // News is what the other workers should hear.
-func (a *Account) News() store.Busy { return a.news }
+func (a *Account) News(now when.Instant) store.Holds {
+	return store.Holds{Busy: a.news, ClassBusy: a.classNews(now)}
+}
 
 // Watch reports whether, since its last call, a wait has become shorter, and whether this worker has made news.
 func (a *Account) Watch(now when.Instant) (shortened, news bool) {
@@ -89,7 +91,7 @@ func (a *Account) Hear(workers []store.WorkerRow) {
 		if workers[i].ID == a.id {
 			a.place, a.others = i, len(workers)-1
 		}
-		a.Inherit(store.Holds{Busy: workers[i].Status.Busy, ClassBusy: workers[i].Status.ClassBusy})
+		a.Inherit(workers[i].Status.Holds)
 	}
 	for _, class := range a.classes {
 		class.place, class.others = a.place, a.others
@@ -108,7 +110,7 @@ func (a *Account) Inherit(h store.Holds) {
 
 // Bequeath returns the news if any wait has yet to end, and else nil.
 func (a *Account) Bequeath(now when.Instant) *store.Holds {
-	h := store.Holds{Busy: a.news, ClassBusy: a.ClassNews(now)}
+	h := a.News(now)
 	until := h.Busy.Until
 	for _, class := range h.ClassBusy {
 		until = later(until, class.Until)

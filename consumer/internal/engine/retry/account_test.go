@@ -11,7 +11,7 @@ import (
 func confer(accounts ...*Account) {
 	var rows []store.WorkerRow
 	for _, a := range accounts {
-		rows = append(rows, store.WorkerRow{ID: a.id, Status: store.WorkerStatus{Busy: a.News()}})
+		rows = append(rows, store.WorkerRow{ID: a.id, Status: store.WorkerStatus{Holds: store.Holds{Busy: a.news}}})
 	}
 	for _, a := range accounts {
 		a.Hear(rows)

@@ -32,8 +32,8 @@ func (a *Account) Class(class string) *Account {
 	return a.classes[class]
 }
 
-// ClassNews is like News, by class. It forgets the classes that have long been quiet.
-func (a *Account) ClassNews(now when.Instant) (news map[string]store.Busy) {
+// classNews is like News, by class. It forgets the classes that have long been quiet.
+func (a *Account) classNews(now when.Instant) (news map[string]store.Busy) {
 	for name, class := range a.classes {
 		if now.Time().Sub(later(class.news.At, class.news.Until)) > quietFor {
 			delete(a.classes, name)
