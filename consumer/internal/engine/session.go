@@ -65,9 +65,9 @@ type loop struct {
 	err   error
 }
 
-func newSession(ctx context.Context, cfg Config, id store.WorkerID, view store.View, viewAge time.Duration) *session {
+func newSession(ctx context.Context, cfg Config, id store.WorkerID, view store.View, asked time.Time) *session {
 	s := &session{
-		cfg: cfg, id: id, clock: errand.NewClock(id, view, viewAge, cfg.Now),
+		cfg: cfg, id: id, clock: errand.NewClock(id, view, asked, cfg.Now),
 		keeper: lease.New(id, cfg.Info.TTL), buffer: fifo.NewBuffer(cfg.Buffer),
 	}
 	s.slots = fair.New[*lane](cfg.Slots, cfg.MaxCalls, s.buffer.Size(fifo.Open))

@@ -140,7 +140,7 @@ func join(ctx context.Context, cfg Config) (*session, error) {
 	if err != nil {
 		return nil, fmt.Errorf("join the pool: %w", err)
 	}
-	s := newSession(ctx, cfg, id, view, time.Since(asked))
+	s := newSession(ctx, cfg, id, view, asked)
 	if cfg.Joined != nil {
 		if err = cfg.Joined(ctx); err == nil {
 			rules, version, err = cfg.Store.Rules(ctx, 0)

@@ -72,8 +72,8 @@ type BatchSink interface {
 type MixedSink interface {
 	BatchSink
 	// SendMixed sends the messages side by side. As soon as one has ended, it calls ended with its
-	// index and the error that Send would return. Answer.Unsent is then about that message.
-	// It returns when it has done so for all, one at a time.
+	// index and the error that Send would return. Answer.Unsent is then about that message,
+	// which is the caller's again. It returns when it has done so for all, one at a time.
 	SendMixed(ctx context.Context, messages []Message, ended func(i int, err error))
 }
 

@@ -27,18 +27,18 @@ type Clock struct {
 	late time.Duration
 }
 
-// NewClock starts from the view that a worker joined with. That may be as old as late, if the worker was
-// frozen while it joined. machine reads the machine's time of day and its monotonic clock; nil is the real ones.
-func NewClock(id store.WorkerID, view store.View, late time.Duration, machine func() (time.Time, time.Duration)) *Clock {
+// NewClock starts from the view that a worker joined with. It asked for that at asked, and may have
+// been frozen since. machine reads the machine's time of day and its monotonic clock; nil is the real ones.
+func NewClock(id store.WorkerID, view store.View, asked time.Time, machine func() (time.Time, time.Duration)) *Clock {
 	if start := time.Now(); machine == nil {
 		machine = func() (time.Time, time.Duration) {
 			now := time.Now()
 			return now, now.Sub(start)
 		}
 	}
-	c := &Clock{id: id, machine: machine, late: late}
+	c := &Clock{id: id, machine: machine}
 	_, awake := machine()
-	c.skew = c.poolSkew(view)
+	c.late, c.skew = time.Since(asked), c.poolSkew(view)
 	c.slewedAt = when.Of(view.Now.Add(c.skew))
 	c.offset.Store(int64(c.slewedAt.Add(-awake)))
 	return c

@@ -39,8 +39,10 @@ func (r *Runner) callMixed(parent context.Context, singles []single) {
 		messages[i] = *s.message
 	}
 	end := func(i int, out Outcome) {
-		outcomes[i] = out
-		r.post(func() { singles[i].then(&outcomes[i]) })
+		then := singles[i].then
+		// One message that gets no answer must not keep the others in memory.
+		outcomes[i], singles[i], messages[i] = out, single{}, delivery.Message{}
+		r.post(func() { then(&outcomes[i]) })
 	}
 	if !r.gate.leased() {
 		for i := range singles {
