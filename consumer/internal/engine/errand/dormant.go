@@ -12,10 +12,13 @@ import (
 	"github.com/weir/weir/consumer/internal/engine/when"
 	"github.com/weir/weir/internal/message"
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/wait"
 )
 
+const lookAgain = 100 * time.Millisecond
+
 // ListDormant reads which of the shard's tenants are dormant. Nothing waits for that, so the shards
-// take turns and leave the store's connections to others. If the shard drains first, then is not called.
+// take turns, and let those go first that have yet to load. If the shard drains first, then is not called.
 func (sh *Shard) ListDormant(then func(dormant.Filter)) {
 	r := sh.r
 	r.running.Go(func() {
@@ -24,6 +27,11 @@ func (sh *Shard) ListDormant(then func(dormant.Filter)) {
 			defer func() { <-r.listing }()
 		case <-sh.ctx.Done():
 			return
+		}
+		for r.loading.Load() > 0 {
+			if !wait.For(sh.ctx, lookAgain) {
+				return
+			}
 		}
 		persist(sh, "dormant tenants", func(ctx context.Context) (dormant.Filter, error) {
 			found := dormant.New(r.cfg.Pool.Shards)

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/broker"
@@ -61,8 +62,9 @@ type Runner struct {
 	lead      lead
 	// calls hands a call of the sink to a goroutine that has ended its last.
 	calls chan func()
-	// listing is full while a shard lists its dormant tenants.
+	// listing is full while a shard lists its dormant tenants. loading counts the shards that are being read.
 	listing chan struct{}
+	loading atomic.Int32
 }
 
 // New returns a runner whose errands have the values of ctx, and last until Close.

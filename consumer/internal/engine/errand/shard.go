@@ -83,6 +83,8 @@ func (sh *Shard) post(event func()) {
 func (sh *Shard) Load(then func(saved.Shard)) {
 	cfg := &sh.r.cfg
 	insist(sh, "state", func(ctx context.Context) (saved.Shard, error) {
+		sh.r.loading.Add(1)
+		defer sh.r.loading.Add(-1)
 		stored, err := cfg.Store.LoadShard(ctx, sh.number, cfg.Clock.now().Time())
 		if err == nil && stored.HasClasses {
 			err = sh.completeFamilies(ctx, &stored)
