@@ -29,7 +29,7 @@ func TestDormantTenantsAreListedOnceAllShardsHaveLoaded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
 		r := New(t.Context(), Config{
-			Store: slowLoads{}, Pool: store.Pool{Shards: 2}, Health: health.New(slog.New(slog.DiscardHandler)),
+			Store: slowLoads{}, Pool: store.Pool{Definition: store.Definition{Shards: 2}}, Health: health.New(slog.New(slog.DiscardHandler)),
 			Clock: NewClock(1, store.View{Now: start}, start, nil),
 		})
 		defer r.Close()
