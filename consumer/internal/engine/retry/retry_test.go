@@ -3,6 +3,7 @@ package retry
 import (
 	"cmp"
 	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -101,11 +102,11 @@ func TestTimelines(t *testing.T) {
 			{at: 100 * ms, seq: 2, waitsTo: 100 * ms, window: 2},
 			{at: 100 * ms, seq: 1, refusal: asks(time.Minute), attempts: 1, retryAt: 100*ms + time.Minute, waitsTo: 100 * ms, window: 2},
 		},
-		"but not while new messages are refused too": {
+		"but not while new messages are refused too, which makes the oldest the probe": {
 			{seq: 1, refusal: busy, waitsTo: 100 * ms, window: 1, probeAfter: fresh},
 			{seq: 2, waitsTo: 100 * ms, window: 2},
-			{seq: 3, refusal: busy, waitsTo: 100 * ms, window: 1, probeAfter: fresh},
-			{seq: 1, refusal: busy, waitsTo: 200 * ms, window: 1, probeAfter: fresh},
+			{seq: 3, refusal: busy, waitsTo: 100 * ms, window: 1},
+			{seq: 1, refusal: busy, waitsTo: 200 * ms, window: 1},
 		},
 		"nor at an endpoint that has taken what it refused before, where the oldest message probes": {
 			{seq: 1, refusal: busy, waitsTo: 100 * ms, window: 1, probeAfter: fresh},
@@ -253,5 +254,30 @@ func TestTheSinkIsDownOnceThreeTenantsHaveFailedForTenSeconds(t *testing.T) {
 	}
 	if o.Abandoned(start.Add(3*time.Minute), 30*time.Second) || !o.Abandoned(start.Add(4*time.Minute), 30*time.Second) {
 		t.Error("it should count as abandoned 150 s after the last probe")
+	}
+}
+
+// The endpoint takes the first call after each wait. If that is always a new message, the old ones look bad.
+func TestALimitOfOneCallAWaitBuriesNothing(t *testing.T) {
+	l, limited := newLane(NewAccount(1)), &Refusal{Kind: Busy, RetryAfter: time.Second}
+	var waiting []int64
+	var last int64
+	add := func() int64 { last++; waiting = append(waiting, last); return last }
+	for at := time.Duration(0); at < 5*time.Minute; at += time.Second {
+		probe := slices.IndexFunc(waiting, func(seq int64) bool { return seq > l.ProbeAfter() })
+		if probe < 0 {
+			probe = len(waiting)
+			add()
+		}
+		l.call(at, waiting[probe], nil)
+		waiting = slices.Delete(waiting, probe, probe+1)
+		for i := 0; !l.Failing(); i++ {
+			if i == len(waiting) {
+				add()
+			}
+			if l.call(at, waiting[i], limited).Dead {
+				t.Fatalf("message %d is a dead letter after %v", waiting[i], at)
+			}
+		}
 	}
 }

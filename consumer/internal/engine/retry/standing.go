@@ -50,5 +50,6 @@ func (s *standing) refused(call int64) {
 // message has cost a relapse.
 func (s *standing) trusted() bool { return s.trust > -relapse }
 
-// fickle reports whether the endpoint is known to refuse good messages.
-func (s *standing) fickle() bool { return s.trust < -2*relapse }
+// fickle reports whether the endpoint seems to refuse good messages. A rate limit may push trust no lower:
+// once it is not trusted, an old message's refusal stops the lane before a new one can cost a relapse.
+func (s *standing) fickle() bool { return s.trust < -relapse }
