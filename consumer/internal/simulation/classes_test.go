@@ -334,3 +334,21 @@ func TestPromiseACrowdedTenantsClassesKeepTheirLanesThroughAHandOver(t *testing.
 		want(p, "lost", p.totals().Lost, 0)
 	}, withClasses, oneShard, drainFor(time.Minute))
 }
+
+func TestAnUrgentMessageThatIsAlwaysBusyDoesNotTakeEveryProbeOfTheAccount(t *testing.T) {
+	t.Parallel()
+	for name, wait := range map[string]time.Duration{"no wait is stated": 0, "a wait is stated": time.Second} {
+		t.Run(name, func(t *testing.T) {
+			story(t, "100/s", func(p *pool) {
+				p.setClass("otp", policy.Settings{Priority: new(9)})
+				p.setAnswer(failing(status(429, wait), func(m *sinks.Message) bool { return m.Class == "otp" }))
+				p.work(1)
+				p.sendClass("acme", "otp", 1)
+				time.Sleep(time.Minute)
+				p.sendClass("acme", "ads", 10)
+				time.Sleep(time.Minute)
+				want(p, "deliveries of the other class", len(p.deliveredOf("acme", "ads")), 10)
+			}, withClasses, func(s *setup) { s.engine.BusyScope = delivery.ScopePool })
+		})
+	}
+}

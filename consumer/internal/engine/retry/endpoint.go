@@ -191,7 +191,11 @@ func (e *Endpoint) backOff(now when.Instant, c Call, r *Refusal) (backedOff, beg
 		e.trouble.slow, e.trouble.probeAfter = r.Took >= time.Second, e.nextProbe(r)
 	}
 	if backedOff || r.RetryAfter > 0 {
-		e.saved.NotBefore = max(e.saved.NotBefore, now.Add(r.pause(e.backoffs)))
+		wait := r.pause(e.backoffs)
+		if r.Account != nil && e.backoffs >= lastingFailure {
+			wait += leastGrace // other lanes probe the account first, even those of a lower priority
+		}
+		e.saved.NotBefore = max(e.saved.NotBefore, now.Add(wait))
 	}
 	return backedOff, backedOff && e.backoffs == 1
 }
