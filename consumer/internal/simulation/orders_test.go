@@ -20,8 +20,9 @@ func TestSeedsOfOperatorsOrders(t *testing.T) {
 			t.Parallel()
 			r := rand.New(rand.NewPCG(seed, 7))
 			story(t, "20/s", func(p *pool) {
+				tries := map[int]int{} // not attempts, which stand still while several such messages look like an outage
 				p.setAnswer(func(m *sinks.Message) (time.Duration, error) {
-					if idOf(m.Body)%23 == 0 && m.Attempt < 4 {
+					if tries[idOf(m.Body)]++; idOf(m.Body)%23 == 0 && tries[idOf(m.Body)] < 4 {
 						return 20 * time.Millisecond, errFailed
 					}
 					return time.Duration(idOf(m.Body)%5*20+1) * time.Millisecond, nil
